@@ -47,8 +47,10 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.HierarchyConfigSpec{}.OpenAPIModelName():            schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref),
 		v1alpha1.HierarchyConfigStatus{}.OpenAPIModelName():          schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref),
 		v1alpha1.InheritedObject{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_InheritedObject(ref),
+		v1alpha1.KeyChange{}.OpenAPIModelName():                      schema_pkg_apis_tenancy_v1alpha1_KeyChange(ref),
 		v1alpha1.Measure{}.OpenAPIModelName():                        schema_pkg_apis_tenancy_v1alpha1_Measure(ref),
 		v1alpha1.MovedCopy{}.OpenAPIModelName():                      schema_pkg_apis_tenancy_v1alpha1_MovedCopy(ref),
+		v1alpha1.MovedKey{}.OpenAPIModelName():                       schema_pkg_apis_tenancy_v1alpha1_MovedKey(ref),
 		v1alpha1.MyNamespace{}.OpenAPIModelName():                    schema_pkg_apis_tenancy_v1alpha1_MyNamespace(ref),
 		v1alpha1.MyNamespaceList{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_MyNamespaceList(ref),
 		v1alpha1.MyNamespaceStatus{}.OpenAPIModelName():              schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref),
@@ -88,6 +90,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.TreeQuotaSpec{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref),
 		v1alpha1.TreeQuotaStatus{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_TreeQuotaStatus(ref),
 		v1alpha1.Verdict{}.OpenAPIModelName():                        schema_pkg_apis_tenancy_v1alpha1_Verdict(ref),
+		v1alpha1.WithdrawnCopy{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_WithdrawnCopy(ref),
 		resource.Quantity{}.OpenAPIModelName():                       schema_apimachinery_pkg_api_resource_Quantity(ref),
 		v1.APIGroup{}.OpenAPIModelName():                             schema_pkg_apis_meta_v1_APIGroup(ref),
 		v1.APIGroupList{}.OpenAPIModelName():                         schema_pkg_apis_meta_v1_APIGroupList(ref),
@@ -1617,12 +1620,48 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 					},
+					"withdrawn": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "withdrawn lists the copies that have gone from this namespace, each with its reason, sorted. It holds the latest 100 of the past hour, as far as the replica that answers has been running.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.WithdrawnCopy{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"overridden": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "overridden lists the namespace's own labels and annotations that an inherited one hides, sorted.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.KeyChange{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"parent", "ancestors", "children", "resources", "inherited"},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
+			v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.KeyChange{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1alpha1.WithdrawnCopy{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
 	}
 }
 
@@ -1923,6 +1962,44 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 					},
+					"stripLabels": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "stripLabels are globs of labels that are left off every copy, beside those of the deploy tools and controllers that Copse knows.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+					"stripAnnotations": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "stripAnnotations are globs of annotations that are left off every copy.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
 					"excludeNamespaces": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -1949,7 +2026,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "inheritLabels are globs of the namespace labels that flow down. The highest ancestor's value wins.",
+							Description: "inheritLabels are globs of the namespace labels that flow down. The highest ancestor's value wins; for Pod Security, the strictest level on the path does.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2089,6 +2166,32 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 							},
 						},
 					},
+					"formatVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "formatVersion is 2. It is absent if the status was written by a release that copied no object with finalizers.",
+							Type:        []string{"integer"},
+							Format:      "int32",
+						},
+					},
+					"upgrading": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "upgrading lists, after an upgrade from such a release, the types in which Copse has yet to annotate the objects that stayed home because of their finalizers, so that they go on staying home.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
 				},
 			},
 		},
@@ -2138,6 +2241,50 @@ func schema_pkg_apis_tenancy_v1alpha1_InheritedObject(ref common.ReferenceCallba
 					},
 				},
 				Required: []string{"group", "resource", "name", "from"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_KeyChange(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "KeyChange is one label or annotation of a namespace, with two values.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"field": {
+						SchemaProps: spec.SchemaProps{
+							Description: "field is \"labels\" or \"annotations\".",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"key": {
+						SchemaProps: spec.SchemaProps{
+							Description: "key is its name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "from is the value that gives way; absent if the key is added.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"to": {
+						SchemaProps: spec.SchemaProps{
+							Description: "to is the value that takes its place; absent if the key is removed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"field", "key"},
 			},
 		},
 	}
@@ -2237,6 +2384,58 @@ func schema_pkg_apis_tenancy_v1alpha1_MovedCopy(ref common.ReferenceCallback) co
 					},
 				},
 				Required: []string{"group", "resource", "name", "from", "namespace"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_MovedKey(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "MovedKey is a label or an annotation that a move changes.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"field": {
+						SchemaProps: spec.SchemaProps{
+							Description: "field is \"labels\" or \"annotations\".",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"key": {
+						SchemaProps: spec.SchemaProps{
+							Description: "key is its name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "from is the value that gives way; absent if the key is added.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"to": {
+						SchemaProps: spec.SchemaProps{
+							Description: "to is the value that takes its place; absent if the key is removed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "namespace has the key.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"field", "key", "namespace"},
 			},
 		},
 	}
@@ -2535,11 +2734,65 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 					},
+					"quotasLeft": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "quotasLeft lists the TreeQuotas that the namespace leaves, and that go on binding the rest of their subtree.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.QuotaReference{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"quotasUnbound": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "quotasUnbound lists the TreeQuotas that stop binding anything, because their target is no longer below them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.QuotaReference{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"keys": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "keys lists the labels and annotations that change, sorted. Copse's own, such as the depth labels, are left out.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.MovedKey{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.MovedCopy{}.OpenAPIModelName(), v1alpha1.QuotaReference{}.OpenAPIModelName()},
+			v1alpha1.MovedCopy{}.OpenAPIModelName(), v1alpha1.MovedKey{}.OpenAPIModelName(), v1alpha1.QuotaReference{}.OpenAPIModelName()},
 	}
 }
 
@@ -4672,6 +4925,60 @@ func schema_pkg_apis_tenancy_v1alpha1_Verdict(ref common.ReferenceCallback) comm
 					},
 				},
 				Required: []string{"condition", "reason", "message"},
+			},
+		},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_WithdrawnCopy(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "WithdrawnCopy names a copy that a namespace no longer holds.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"group": {
+						SchemaProps: spec.SchemaProps{
+							Description: "group is the object's API group; empty for the core group.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "resource is the plural of the object's type.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "name is the name of both the copy and its source.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "from is the namespace that holds the source.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"reason": {
+						SchemaProps: spec.SchemaProps{
+							Description: "reason says why it was withdrawn.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"group", "resource", "name", "from", "reason"},
 			},
 		},
 	}

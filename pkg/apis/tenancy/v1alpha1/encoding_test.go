@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand"
 	"os"
+	"path/filepath"
 	"reflect"
 	"testing"
 
@@ -59,38 +60,52 @@ func TestEveryKindSurvivesJSONAndDeepCopy(t *testing.T) {
 	}
 }
 
-// The fixtures are what etcd holds in running clusters. Add new fields to them, and change none.
+// The fixtures are what etcd holds in running clusters, so none is ever changed. When a kind gains a field,
+// add KIND.vN.json with the next number. The newest fixture of each kind must set every field.
 func TestStoredKindsAreRewrittenUnchanged(t *testing.T) {
-	codecs := serializer.NewCodecFactory(newScheme(), serializer.EnableStrict)
 	for kind, goType := range ownKinds() {
 		if _, hasSpec := goType.FieldByName("Spec"); !hasSpec || kind == "NamespaceMove" {
 			continue
 		}
 		t.Run(kind, func(t *testing.T) {
-			stored, err := os.ReadFile("testdata/" + kind + ".json")
+			later, err := filepath.Glob("testdata/" + kind + ".v*.json")
 			if err != nil {
 				t.Fatal(err)
 			}
-			object, err := runtime.Decode(codecs.UniversalDecoder(), stored)
-			if err != nil {
-				t.Fatal(err)
+			newest := checkRewritten(t, "testdata/"+kind+".json")
+			for _, fixture := range later {
+				newest = checkRewritten(t, fixture)
 			}
 			for _, part := range []string{"Spec", "Status"} {
-				checkAllSet(t, reflect.ValueOf(object).Elem().FieldByName(part), part)
-			}
-			encoded, err := runtime.Encode(codecs.LegacyCodec(v1alpha1.SchemeGroupVersion), object)
-			var got bytes.Buffer
-			if err == nil {
-				err = json.Indent(&got, encoded, "", "  ")
-			}
-			if err != nil {
-				t.Fatal(err)
-			}
-			if diff := cmp.Diff(string(stored), got.String()); diff != "" {
-				t.Errorf("(-stored +encoded):\n%s", diff)
+				checkAllSet(t, reflect.ValueOf(newest).Elem().FieldByName(part), part)
 			}
 		})
 	}
+}
+
+// checkRewritten decodes a fixture, and checks that encoding it gives the same bytes.
+func checkRewritten(t *testing.T, fixture string) runtime.Object {
+	codecs := serializer.NewCodecFactory(newScheme(), serializer.EnableStrict)
+	stored, err := os.ReadFile(fixture)
+	if err != nil {
+		t.Fatal(err)
+	}
+	object, err := runtime.Decode(codecs.UniversalDecoder(), stored)
+	if err != nil {
+		t.Fatal(err)
+	}
+	encoded, err := runtime.Encode(codecs.LegacyCodec(v1alpha1.SchemeGroupVersion), object)
+	var got bytes.Buffer
+	if err == nil {
+		err = json.Indent(&got, encoded, "", "  ")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(string(stored), got.String()); diff != "" {
+		t.Errorf("%s (-stored +encoded):\n%s", fixture, diff)
+	}
+	return object
 }
 
 func checkAllSet(t *testing.T, value reflect.Value, path string) {

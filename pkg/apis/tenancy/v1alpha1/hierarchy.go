@@ -46,11 +46,21 @@ type HierarchyConfigSpec struct {
 	// +optional
 	// +listType=atomic
 	ExcludeObjects []metav1.LabelSelector `json:"excludeObjects,omitempty"`
+	// stripLabels are globs of labels that are left off every copy, beside those
+	// of the deploy tools and controllers that Copse knows.
+	// +optional
+	// +listType=atomic
+	StripLabels []string `json:"stripLabels,omitempty"`
+	// stripAnnotations are globs of annotations that are left off every copy.
+	// +optional
+	// +listType=atomic
+	StripAnnotations []string `json:"stripAnnotations,omitempty"`
 	// excludeNamespaces are globs of namespaces that are never in a tree, beside kube-* and Copse's own.
 	// +optional
 	// +listType=atomic
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
-	// inheritLabels are globs of the namespace labels that flow down. The highest ancestor's value wins.
+	// inheritLabels are globs of the namespace labels that flow down. The highest
+	// ancestor's value wins; for Pod Security, the strictest level on the path does.
 	// +optional
 	// +listType=atomic
 	InheritLabels []string `json:"inheritLabels,omitempty"`
@@ -124,6 +134,14 @@ type HierarchyConfigStatus struct {
 	// +optional
 	// +listType=atomic
 	Resources []ResourceCount `json:"resources,omitempty"`
+	// formatVersion is 2. It is absent if the status was written by a release that copied no object with finalizers.
+	// +optional
+	FormatVersion int32 `json:"formatVersion,omitempty"`
+	// upgrading lists, after an upgrade from such a release, the types in which Copse has yet to annotate
+	// the objects that stayed home because of their finalizers, so that they go on staying home.
+	// +optional
+	// +listType=atomic
+	Upgrading []string `json:"upgrading,omitempty"`
 }
 
 // ResourceCount counts the sources and copies of one type.
@@ -190,6 +208,37 @@ type EffectiveHierarchyConfigStatus struct {
 	// inherited lists the copies in this namespace, sorted.
 	// +listType=atomic
 	Inherited []InheritedObject `json:"inherited"`
+	// withdrawn lists the copies that have gone from this namespace, each with its reason, sorted. It
+	// holds the latest 100 of the past hour, as far as the replica that answers has been running.
+	// +optional
+	// +listType=atomic
+	Withdrawn []WithdrawnCopy `json:"withdrawn,omitempty"`
+	// overridden lists the namespace's own labels and annotations that an inherited one hides, sorted.
+	// +optional
+	// +listType=atomic
+	Overridden []KeyChange `json:"overridden,omitempty"`
+}
+
+// WithdrawnCopy names a copy that a namespace no longer holds.
+type WithdrawnCopy struct {
+	InheritedObject `json:",inline"`
+
+	// reason says why it was withdrawn.
+	Reason string `json:"reason"`
+}
+
+// KeyChange is one label or annotation of a namespace, with two values.
+type KeyChange struct {
+	// field is "labels" or "annotations".
+	Field string `json:"field"`
+	// key is its name.
+	Key string `json:"key"`
+	// from is the value that gives way; absent if the key is added.
+	// +optional
+	From *string `json:"from,omitempty"`
+	// to is the value that takes its place; absent if the key is removed.
+	// +optional
+	To *string `json:"to,omitempty"`
 }
 
 // InheritedObject names one copy and its source.

@@ -30,6 +30,13 @@ const (
 	// claimed, and names that Subnamespace's namespace.
 	SubnamespaceOfAnnotation = "copse.dev/subnamespace-of"
 
+	// MoveFromAnnotation on a new Subnamespace names the current parent of the namespace that it claims,
+	// or is empty for a root. Without it, a Subnamespace takes no namespace from another place in a tree.
+	MoveFromAnnotation = "copse.dev/move-from"
+	// KeepOwnKeysAnnotation on a Namespace lists, with commas, the labels and annotations that it does not
+	// inherit. Its own values hold there, and flow down. Only a cluster admin can set it.
+	KeepOwnKeysAnnotation = "copse.dev/keep-own-keys"
+
 	// ClustersAnnotation on a Namespace is a label selector for the clusters that the
 	// BindingPolicies in its subtree may select. Those of all ancestors must match too.
 	ClustersAnnotation = "copse.dev/clusters"

@@ -113,6 +113,26 @@ type NamespaceMoveStatus struct {
 	// +optional
 	// +listType=atomic
 	Quotas []QuotaReference `json:"quotas"`
+	// quotasLeft lists the TreeQuotas that the namespace leaves, and that go on binding the rest of their subtree.
+	// +optional
+	// +listType=atomic
+	QuotasLeft []QuotaReference `json:"quotasLeft,omitempty"`
+	// quotasUnbound lists the TreeQuotas that stop binding anything, because their target is no longer below them.
+	// +optional
+	// +listType=atomic
+	QuotasUnbound []QuotaReference `json:"quotasUnbound,omitempty"`
+	// keys lists the labels and annotations that change, sorted. Copse's own, such as the depth labels, are left out.
+	// +optional
+	// +listType=atomic
+	Keys []MovedKey `json:"keys,omitempty"`
+}
+
+// MovedKey is a label or an annotation that a move changes.
+type MovedKey struct {
+	KeyChange `json:",inline"`
+
+	// namespace has the key.
+	Namespace string `json:"namespace"`
 }
 
 // MovedCopy names a copy that a move adds or removes.

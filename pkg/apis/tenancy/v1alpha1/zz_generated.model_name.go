@@ -156,6 +156,11 @@ func (in InheritedObject) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in KeyChange) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.KeyChange"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Measure) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.Measure"
 }
@@ -163,6 +168,11 @@ func (in Measure) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in MovedCopy) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.MovedCopy"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in MovedKey) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.MovedKey"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -358,4 +368,9 @@ func (in TreeQuotaStatus) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Verdict) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.Verdict"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in WithdrawnCopy) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.WithdrawnCopy"
 }

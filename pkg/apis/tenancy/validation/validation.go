@@ -32,6 +32,8 @@ func ValidateHierarchyConfig(config *v1alpha1.HierarchyConfig) field.ErrorList {
 	spec := field.NewPath("spec")
 	errs = slices.Concat(errs,
 		validateEach(config.Spec.ExcludeObjects, spec.Child("excludeObjects"), validateExclusion),
+		validateEach(config.Spec.StripLabels, spec.Child("stripLabels"), validateGlob),
+		validateEach(config.Spec.StripAnnotations, spec.Child("stripAnnotations"), validateGlob),
 		validateEach(config.Spec.ExcludeNamespaces, spec.Child("excludeNamespaces"), validateGlob),
 		validateEach(config.Spec.InheritLabels, spec.Child("inheritLabels"), validateGlob),
 		validateEach(config.Spec.InheritAnnotations, spec.Child("inheritAnnotations"), validateGlob),
@@ -46,7 +48,10 @@ func ValidateHierarchyConfig(config *v1alpha1.HierarchyConfig) field.ErrorList {
 			errs = append(errs, validateOneOf(entry.Mode, propagationModes, path.Child("mode"))...)
 			errs = append(errs, validateOneOf(entry.OnConflict, conflictPolicies, path.Child("onConflict"))...)
 			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
+			propagates := entry.Mode == v1alpha1.ModePropagate || entry.Mode == v1alpha1.ModeAllowPropagate
 			switch {
+			case propagates && WhyNeverCopied(resource) != "":
+				errs = append(errs, field.Invalid(path.Child("resource"), entry.Resource, "this type cannot be copied: "+WhyNeverCopied(resource)))
 			case entry.Group == rbacv1.GroupName && (entry.Resource == "roles" || entry.Resource == "rolebindings"):
 				errs = append(errs, field.Forbidden(path, "Roles and RoleBindings always propagate; remove this entry"))
 			case seen.Has(resource):

@@ -311,6 +311,18 @@ var schemaYAML = typed.YAMLObject(`types:
           elementType:
             namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.PropagatedResource
           elementRelationship: atomic
+    - name: stripAnnotations
+      type:
+        list:
+          elementType:
+            scalar: string
+          elementRelationship: atomic
+    - name: stripLabels
+      type:
+        list:
+          elementType:
+            scalar: string
+          elementRelationship: atomic
     - name: tenantAnnotations
       type:
         list:
@@ -334,6 +346,9 @@ var schemaYAML = typed.YAMLObject(`types:
           elementRelationship: associative
           keys:
           - type
+    - name: formatVersion
+      type:
+        scalar: numeric
     - name: observedGeneration
       type:
         scalar: numeric
@@ -343,6 +358,12 @@ var schemaYAML = typed.YAMLObject(`types:
         list:
           elementType:
             namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.ResourceCount
+          elementRelationship: atomic
+    - name: upgrading
+      type:
+        list:
+          elementType:
+            scalar: string
           elementRelationship: atomic
 - name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.Measure
   map:

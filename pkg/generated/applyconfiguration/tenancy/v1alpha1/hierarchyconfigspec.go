@@ -17,9 +17,15 @@ type HierarchyConfigSpecApplyConfiguration struct {
 	// excludeObjects keeps objects that match any of these selectors from being
 	// copied, Roles and RoleBindings too.
 	ExcludeObjects []v1.LabelSelectorApplyConfiguration `json:"excludeObjects,omitempty"`
+	// stripLabels are globs of labels that are left off every copy, beside those
+	// of the deploy tools and controllers that Copse knows.
+	StripLabels []string `json:"stripLabels,omitempty"`
+	// stripAnnotations are globs of annotations that are left off every copy.
+	StripAnnotations []string `json:"stripAnnotations,omitempty"`
 	// excludeNamespaces are globs of namespaces that are never in a tree, beside kube-* and Copse's own.
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
-	// inheritLabels are globs of the namespace labels that flow down. The highest ancestor's value wins.
+	// inheritLabels are globs of the namespace labels that flow down. The highest
+	// ancestor's value wins; for Pod Security, the strictest level on the path does.
 	InheritLabels []string `json:"inheritLabels,omitempty"`
 	// inheritAnnotations are globs of the namespace annotations that flow down.
 	InheritAnnotations []string `json:"inheritAnnotations,omitempty"`
@@ -60,6 +66,26 @@ func (b *HierarchyConfigSpecApplyConfiguration) WithExcludeObjects(values ...*v1
 			panic("nil value passed to WithExcludeObjects")
 		}
 		b.ExcludeObjects = append(b.ExcludeObjects, *values[i])
+	}
+	return b
+}
+
+// WithStripLabels adds the given value to the StripLabels field in the declarative configuration
+// and returns the receiver, so that objects can be build by chaining "With" function invocations.
+// If called multiple times, values provided by each call will be appended to the StripLabels field.
+func (b *HierarchyConfigSpecApplyConfiguration) WithStripLabels(values ...string) *HierarchyConfigSpecApplyConfiguration {
+	for i := range values {
+		b.StripLabels = append(b.StripLabels, values[i])
+	}
+	return b
+}
+
+// WithStripAnnotations adds the given value to the StripAnnotations field in the declarative configuration
+// and returns the receiver, so that objects can be build by chaining "With" function invocations.
+// If called multiple times, values provided by each call will be appended to the StripAnnotations field.
+func (b *HierarchyConfigSpecApplyConfiguration) WithStripAnnotations(values ...string) *HierarchyConfigSpecApplyConfiguration {
+	for i := range values {
+		b.StripAnnotations = append(b.StripAnnotations, values[i])
 	}
 	return b
 }

@@ -15,6 +15,11 @@ type HierarchyConfigStatusApplyConfiguration struct {
 	// resources counts the objects of each type over all trees, sorted, with
 	// Roles and RoleBindings. It is refreshed at most every 3 seconds.
 	Resources []ResourceCountApplyConfiguration `json:"resources,omitempty"`
+	// formatVersion is 2. It is absent if the status was written by a release that copied no object with finalizers.
+	FormatVersion *int32 `json:"formatVersion,omitempty"`
+	// upgrading lists, after an upgrade from such a release, the types in which Copse has yet to annotate
+	// the objects that stayed home because of their finalizers, so that they go on staying home.
+	Upgrading []string `json:"upgrading,omitempty"`
 }
 
 // HierarchyConfigStatusApplyConfiguration constructs a declarative configuration of the HierarchyConfigStatus type for use with
@@ -53,6 +58,24 @@ func (b *HierarchyConfigStatusApplyConfiguration) WithResources(values ...*Resou
 			panic("nil value passed to WithResources")
 		}
 		b.Resources = append(b.Resources, *values[i])
+	}
+	return b
+}
+
+// WithFormatVersion sets the FormatVersion field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the FormatVersion field is set to the value of the last call.
+func (b *HierarchyConfigStatusApplyConfiguration) WithFormatVersion(value int32) *HierarchyConfigStatusApplyConfiguration {
+	b.FormatVersion = &value
+	return b
+}
+
+// WithUpgrading adds the given value to the Upgrading field in the declarative configuration
+// and returns the receiver, so that objects can be build by chaining "With" function invocations.
+// If called multiple times, values provided by each call will be appended to the Upgrading field.
+func (b *HierarchyConfigStatusApplyConfiguration) WithUpgrading(values ...string) *HierarchyConfigStatusApplyConfiguration {
+	for i := range values {
+		b.Upgrading = append(b.Upgrading, values[i])
 	}
 	return b
 }
