@@ -50,7 +50,7 @@ rules:
   verbs: [create]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [copse-copies]
+  resourceNames: [copse-copies, copse-copies-warning]
   verbs: [create, patch, delete]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]

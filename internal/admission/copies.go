@@ -17,27 +17,61 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-const copyGuardName = "copse-copies"
+const (
+	copyGuardName   = "copse-copies"
+	copyWarningName = "copse-copies-warning"
+)
 
-// copyGuard keeps tenants from making, changing or deleting copies of any type. It runs
-// inside kube-apiserver, so it holds while Copse is down. Whoever has the verb on the type
-// cluster-wide passes: that is Copse, controllers and restores, and Copse reverts their drift.
-func copyGuard(owner metav1.OwnerReference) (*apply.ValidatingAdmissionPolicyApplyConfiguration, *apply.ValidatingAdmissionPolicyBindingApplyConfiguration) {
+// markedObjects matches the writes in which the old or the new object is labelled as a copy.
+func markedObjects() *apply.MatchResourcesApplyConfiguration {
 	rule := func(group string, resources ...string) *apply.NamedRuleWithOperationsApplyConfiguration {
 		return apply.NamedRuleWithOperations().WithOperations(registrationv1.Create, registrationv1.Update, registrationv1.Delete).
 			WithAPIGroups(group).WithAPIVersions("*").WithResources(resources...).WithScope(registrationv1.NamespacedScope)
 	}
-	// The selector matches if either the old or the new object has the label.
 	marked := metaapply.LabelSelector().WithMatchExpressions(
 		metaapply.LabelSelectorRequirement().WithKey(v1alpha1.InheritedFromLabel).WithOperator(metav1.LabelSelectorOpExists))
-	match := apply.MatchResources().WithObjectSelector(marked).WithResourceRules(rule("*", "*", "*/status")).
+	return apply.MatchResources().WithObjectSelector(marked).WithResourceRules(rule("*", "*", "*/status")).
 		// Defaults, stated because this struct is atomic: without them an apply counts as a change, and can write.
 		WithMatchPolicy(registrationv1.Equivalent).WithNamespaceSelector(metaapply.LabelSelector()).
 		// These get their Service's labels.
 		WithExcludeResourceRules(rule("", "endpoints"), rule("discovery.k8s.io", "endpointslices"))
+}
 
+// markOf is CEL for the optional value of an object's mark as a copy.
+func markOf(object string) string {
+	return fmt.Sprintf("%s.metadata.?labels[?'%s']", object, v1alpha1.InheritedFromLabel)
+}
+
+// isControlled is CEL for an object that a controller has made. If it is marked, it has that label from a copy, and is none itself.
+func isControlled(object string) string {
+	return object + ".metadata.?ownerReferences.orValue([]).exists(r, r.?controller.orValue(false))"
+}
+
+// addsMark is CEL for a write by which someone other than Copse makes an object a copy, as when applying an exported one.
+func addsMark(ownUser string) string {
+	return fmt.Sprintf("request.userInfo.username != %q && object != null && %s.hasValue() && !%s && (oldObject == null || %s != %[2]s)",
+		ownUser, markOf("object"), isControlled("object"), markOf("oldObject"))
+}
+
+const removeMark = "to keep it as an object of its own, remove the label " + v1alpha1.InheritedFromLabel
+
+// copyWarning tells whoever writes a copy that Copse may delete it. It cannot be refused: a restore may bring a copy before its source.
+func copyWarning(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfiguration {
+	return apply.ValidatingAdmissionPolicySpec().WithFailurePolicy(registrationv1.Ignore).WithMatchConstraints(markedObjects()).
+		WithValidations(apply.Validation().WithExpression("!(" + addsMark(ownUser) + ")").
+			WithMessage("this is marked as a copy, so Copse deletes it unless an ancestor has a source of this name for it; " + removeMark))
+}
+
+// copyGuard keeps tenants from making, changing or deleting copies of any type. It runs
+// inside kube-apiserver, so it holds while Copse is down. Whoever has the verb on the type
+// cluster-wide passes: that is Copse, controllers and restores, and Copse reverts their drift.
+// Not even they may put a copy where its source cannot reach, because Copse would delete it.
+func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfiguration {
 	variable := func(name, expression string) *apply.VariableApplyConfiguration {
 		return apply.Variable().WithName(name).WithExpression(expression)
+	}
+	hasDepthLabel := func(name string) string {
+		return fmt.Sprintf("(%s + '%s') in variables.namespaceLabels", name, v1alpha1.DepthLabelSuffix)
 	}
 	clusterWide := func(verb string) string {
 		return "authorizer.group(request.resource.group).resource(request.resource.resource).subresource(variables.subresource).check(" + verb + ").allowed()"
@@ -45,28 +79,33 @@ func copyGuard(owner metav1.OwnerReference) (*apply.ValidatingAdmissionPolicyApp
 	keeps := func(field, empty string) string {
 		return fmt.Sprintf("object.metadata.?%[1]s.orValue(%[2]s) == oldObject.metadata.?%[1]s.orValue(%[2]s)", field, empty)
 	}
-	spec := apply.ValidatingAdmissionPolicySpec().WithFailurePolicy(registrationv1.Fail).WithMatchConstraints(match).
+	return apply.ValidatingAdmissionPolicySpec().WithFailurePolicy(registrationv1.Fail).WithMatchConstraints(markedObjects()).
 		WithVariables(
 			variable("subresource", "request.?subResource.orValue('')"),
-			variable("source", fmt.Sprintf("oldObject == null ? '' : oldObject.metadata.?labels[?'%s'].orValue('')", v1alpha1.InheritedFromLabel)),
+			variable("source", "oldObject == null ? '' : "+markOf("oldObject")+".orValue('')"),
 			variable("hasVerbClusterWide", clusterWide("request.operation.lowerAscii()")),
 			variable("mayPatchClusterWide", "request.operation == 'UPDATE' && "+clusterWide("'patch'")),
 			variable("changesOnlyStatus", "variables.subresource == 'status' && "+
 				strings.Join([]string{keeps("labels", "{}"), keeps("annotations", "{}"), keeps("finalizers", "[]"), keeps("ownerReferences", "[]")}, " && ")),
-			// A controller has passed the label on from a copy to something that it made.
-			variable("isDerived", "oldObject != null && oldObject.metadata.?ownerReferences.orValue([]).exists(r, r.?controller.orValue(false))"),
+			variable("isDerived", "oldObject != null && "+isControlled("oldObject")),
 			variable("emptiesNamespace", "request.operation == 'DELETE' && has(namespaceObject.metadata.deletionTimestamp)"),
+			variable("newSource", markOf("object")+".orValue('')"),
+			variable("namespaceLabels", "namespaceObject.metadata.?labels.orValue({})"),
+			// Until Copse has written a namespace's depth labels, as in a restore, its ancestors are unknown here.
+			variable("mayBeBelowSource", fmt.Sprintf("'%s' in variables.namespaceLabels && variables.newSource != request.namespace && (!(%s) || %s)",
+				v1alpha1.ParentLabel, hasDepthLabel("request.namespace"), hasDepthLabel("variables.newSource"))),
 		).
-		WithValidations(apply.Validation().WithReason(metav1.StatusReasonForbidden).
-			WithExpression("variables.changesOnlyStatus || variables.isDerived || variables.emptiesNamespace || variables.hasVerbClusterWide || variables.mayPatchClusterWide").
-			WithMessageExpression(fmt.Sprintf("variables.source == '' ? 'only Copse sets the label %s; leave it out' : "+
-				"'this is a copy; change its source in namespace ' + variables.source + ', or annotate that with %s to leave this namespace out'",
-				v1alpha1.InheritedFromLabel, v1alpha1.TreeSelectAnnotation)))
-
-	ownedBy := metaapply.OwnerReference().WithAPIVersion(owner.APIVersion).WithKind(owner.Kind).WithName(owner.Name).WithUID(owner.UID)
-	return apply.ValidatingAdmissionPolicy(copyGuardName).WithOwnerReferences(ownedBy).WithSpec(spec),
-		apply.ValidatingAdmissionPolicyBinding(copyGuardName).WithOwnerReferences(ownedBy).WithSpec(
-			apply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(copyGuardName).WithValidationActions(registrationv1.Deny))
+		WithValidations(
+			apply.Validation().WithReason(metav1.StatusReasonForbidden).
+				WithExpression("variables.changesOnlyStatus || variables.isDerived || variables.emptiesNamespace || variables.hasVerbClusterWide || variables.mayPatchClusterWide").
+				WithMessageExpression(fmt.Sprintf("variables.source == '' ? 'only Copse sets the label %s; leave it out' : "+
+					"'this is a copy; change its source in namespace ' + variables.source + ', or annotate that with %s to leave this namespace out'",
+					v1alpha1.InheritedFromLabel, v1alpha1.TreeSelectAnnotation)),
+			apply.Validation().WithReason(metav1.StatusReasonForbidden).
+				WithExpression("!("+addsMark(ownUser)+") || variables.mayBeBelowSource").
+				WithMessageExpression("'this is marked as a copy from ' + variables.newSource + ', which is not an ancestor of ' + request.namespace + "+
+					"', so Copse would delete it; "+removeMark+"'"),
+		)
 }
 
 // scaleGuard closes the one way past that policy: a Scale does not carry its object's labels.

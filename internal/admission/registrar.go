@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -18,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	apply "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
+	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"copse.dev/copse/internal/apiservice"
@@ -74,7 +77,9 @@ func NewRegistrar(
 		r.guarding.Trigger()
 	})
 	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
-		watches.Notify(manager, watches.Target{GroupResource: registrationv1.Resource(resource), Name: copyGuardName}, r.guarding.Trigger)
+		for _, name := range []string{copyGuardName, copyWarningName} {
+			watches.Notify(manager, watches.Target{GroupResource: registrationv1.Resource(resource), Name: name}, r.guarding.Trigger)
+		}
 	}
 	configs.OnChange(func(watches.Key) { r.writing.Trigger() })
 	forest.OnChange(func(change tree.Change) {
@@ -154,6 +159,7 @@ func (r *Registrar) write(ctx context.Context) error {
 	}
 	next.Webhooks = append(quotaWebhooks(wanted, r.forest.Roots(), r.ownNamespace, versionOf),
 		probeWebhook(wanted, r.ownNamespace), namespaceGuard(r.forest.Rules(), r.ownUser))
+	next.Webhooks = append(next.Webhooks, movingWebhooks(next.Webhooks)...)
 	if config, found := r.configs.Get(watches.Key{Name: v1alpha1.HierarchyConfigName}); found {
 		next.Webhooks = append(next.Webhooks, scaleGuard(config.Spec.Resources)...)
 	}
@@ -176,14 +182,27 @@ func (r *Registrar) guardCopies(ctx context.Context) error {
 	if owner == nil {
 		return nil
 	}
-	policy, binding := copyGuard(owner.OwnerReference())
+	return errors.Join(
+		r.applyPolicy(ctx, copyGuardName, copyGuard(r.ownUser), registrationv1.Deny, owner.OwnerReference()),
+		r.applyPolicy(ctx, copyWarningName, copyWarning(r.ownUser), registrationv1.Warn, owner.OwnerReference()),
+	)
+}
+
+// applyPolicy writes a ValidatingAdmissionPolicy, and the binding of the same name that puts it in force.
+func (r *Registrar) applyPolicy(
+	ctx context.Context, name string, spec *apply.ValidatingAdmissionPolicySpecApplyConfiguration, action registrationv1.ValidationAction, owner metav1.OwnerReference,
+) error {
+	ownedBy := metaapply.OwnerReference().WithAPIVersion(owner.APIVersion).WithKind(owner.Kind).WithName(owner.Name).WithUID(owner.UID)
+	policy := apply.ValidatingAdmissionPolicy(name).WithOwnerReferences(ownedBy).WithSpec(spec)
+	binding := apply.ValidatingAdmissionPolicyBinding(name).WithOwnerReferences(ownedBy).
+		WithSpec(apply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(name).WithValidationActions(action))
 	client, options := r.host.AdmissionregistrationV1(), metav1.ApplyOptions{FieldManager: "copse", Force: true}
 	_, err := client.ValidatingAdmissionPolicies().Apply(ctx, policy, options)
 	if err == nil {
 		_, err = client.ValidatingAdmissionPolicyBindings().Apply(ctx, binding, options)
 	}
 	if err != nil {
-		return fmt.Errorf("writing ValidatingAdmissionPolicy %s and its binding: %w", copyGuardName, err)
+		return fmt.Errorf("writing ValidatingAdmissionPolicy %s and its binding: %w", name, err)
 	}
 	return nil
 }

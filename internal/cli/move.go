@@ -19,8 +19,9 @@ func newSetParent(s *session) *cobra.Command {
 		Short: "Adopt a namespace, or move it with all that is below it",
 		Long: `Adopt a namespace, or move it with all that is below it.
 
-It lists the copies gained and lost and the quotas entered, and returns when the move
-is in force. If a Subnamespace owns the namespace, that moves to the new parent too.`,
+It lists the copies gained and lost and the quotas entered, warns of each label and
+annotation that changes and each quota that is left, and returns when the move is in force.
+If a Subnamespace owns the namespace, that moves to the new parent too.`,
 		Example: `  kubectl copse set-parent shop team-b --dry-run
   kubectl copse set-parent shop team-b`,
 		Args:              arguments(2, 2),
@@ -97,6 +98,7 @@ func (c *cluster) moveOwner(ctx context.Context, old *v1alpha1.Subnamespace, par
 		next := &v1alpha1.Subnamespace{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
 			Name: old.Name, Labels: gitops.WithoutOwnership(old.Labels), Annotations: gitops.WithoutOwnership(old.Annotations),
 		}}
+		delete(next.Annotations, v1alpha1.MoveFromAnnotation) // it was about an earlier move
 		if _, err := c.copse.Subnamespaces(parent).Create(ctx, next, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return withCure(fmt.Errorf("the namespace has moved, but its Subnamespace is still in %s: %w", old.Namespace, err),
 				"Run kubectl copse create %s -n %s, and then kubectl copse delete %[1]s -n %[3]s.", old.Name, parent, old.Namespace)

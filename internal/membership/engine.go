@@ -47,6 +47,8 @@ type Copies interface {
 type Budgets interface {
 	// Entering lists the quotas that a move puts a subtree under, and says why not if it does not fit in one.
 	Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error)
+	// Leaving lists the quotas that a move takes a subtree out of, and those that it parts from their target.
+	Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference)
 	// AdmitNamespace reserves room for a new child.
 	AdmitNamespace(ctx context.Context, position tree.Position, isDryRun bool) error
 	// Applied lists the quotas that bind a namespace.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -21,6 +22,7 @@ import (
 // the user in ctx. old is nil for a create, and next is nil for a delete.
 func (e *Engine) Guard(ctx context.Context, old, next *tree.Namespace, isDryRun bool) error {
 	r, name := e.newReview(ctx), cmp.Or(next, old).Name
+	r.isOthersWrite = true
 	done, err := r.inTurn(name, isDryRun, func() error {
 		r.read[name] = old
 		var refusal error
@@ -56,24 +58,61 @@ func (r *review) checkKeys(old, next *tree.Namespace) error {
 		corrections := tree.Changes(part, next, desired)
 		for _, key := range slices.Sorted(maps.Keys(tree.Changes(part, old, next))) {
 			_, isCorrected := corrections[key]
-			switch isGuarded := r.rules.Guards(key); {
-			case part == tree.Labels && key == v1alpha1.ParentLabel:
-			case isGuarded && tree.IsDerived(key):
-				if !r.isClusterAdmin() {
-					return fmt.Errorf("only Copse sets %s; leave it as it is, or out of a new namespace", key)
-				}
-			case isCorrected:
-				if !r.isClusterAdmin() {
-					return fmt.Errorf("%s is inherited from an ancestor; leave it as it is, and ask that ancestor's admin to change it there", key)
-				}
-				r.warnings = append(r.warnings, key+" is inherited from an ancestor, and Copse will set it back; change it there")
-			case isGuarded:
-				if err := r.require(moveRight(position.Parent), "change "+key); err != nil {
-					return err
-				}
-				if _, err := labels.Parse(next.Annotations[key]); key == v1alpha1.ClustersAnnotation && err != nil {
-					return fmt.Errorf("the annotation %s must be a label selector, such as region=eu,tier!=prod: %w", key, err)
-				}
+			if err := r.checkKey(position, part, key, isCorrected); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkKey decides on the change of one key. isCorrected says that Copse would undo it.
+func (r *review) checkKey(position tree.Position, part tree.Part, key string, isCorrected bool) error {
+	isGuarded, flowsDown := r.rules.Guards(key), position.InTree && r.rules.Inherits(part, key)
+	switch {
+	case part == tree.Labels && key == v1alpha1.ParentLabel:
+	case isGuarded && tree.IsDerived(key):
+		if !r.isClusterAdmin() {
+			return fmt.Errorf("only Copse sets %s; leave it as it is, or out of a new namespace", key)
+		}
+	case isCorrected:
+		if !r.isClusterAdmin() {
+			return fmt.Errorf("%s is inherited from an ancestor; leave it as it is, and ask that ancestor's admin to change it there", key)
+		}
+		r.warnings = append(r.warnings, key+" is inherited from an ancestor, and Copse will set it back; change it there")
+	case flowsDown && position.Fault != nil:
+		if !r.isClusterAdmin() {
+			return fmt.Errorf("%s may be inherited, and cannot be changed while the tree is broken: %s", key, position.Fault.Message)
+		}
+	case flowsDown && slices.Contains(tree.KeptKeys(position.Namespace), key):
+		return r.require(moveRight(""), fmt.Sprintf("change %s, which %s names", key, v1alpha1.KeepOwnKeysAnnotation))
+	case isGuarded:
+		needed := moveRight(position.Parent)
+		if key == v1alpha1.KeepOwnKeysAnnotation {
+			needed = moveRight("")
+		}
+		if err := r.require(needed, "change "+key); err != nil {
+			return err
+		}
+		return checkValue(position.Namespace, key)
+	}
+	return nil
+}
+
+// checkValue refuses an annotation of Copse's that cannot be read.
+func checkValue(namespace *tree.Namespace, key string) error {
+	switch key {
+	case v1alpha1.ClustersAnnotation:
+		if _, err := labels.Parse(namespace.Annotations[key]); err != nil {
+			return fmt.Errorf("the annotation %s must be a label selector, such as region=eu,tier!=prod: %w", key, err)
+		}
+	case v1alpha1.KeepOwnKeysAnnotation:
+		if _, isLabel := namespace.Labels[key]; isLabel {
+			return fmt.Errorf("%s is an annotation; remove the label", key)
+		}
+		for _, kept := range tree.KeptKeys(namespace) {
+			if len(content.IsLabelKey(kept)) > 0 {
+				return fmt.Errorf("the annotation %s must list whole keys with commas between them, such as tier,example.com/owner; %.64q is not a key", key, kept)
 			}
 		}
 	}
@@ -85,7 +124,7 @@ func (r *review) checkDelete(namespace *tree.Namespace, mayCascade bool, howToCa
 	if _, inTree := r.rules.ParentOf(namespace); !inTree || namespace.DeletionTimestamp != nil {
 		return nil
 	}
-	r.reshapes = true
+	r.reshapes, r.deleted = true, []string{namespace.Name}
 	children := r.children(namespace.Name)
 	// In a cycle the way down ends where it began.
 	for level := children; len(level) > 0; {
@@ -101,6 +140,10 @@ func (r *review) checkDelete(namespace *tree.Namespace, mayCascade bool, howToCa
 			// Cut off, it would keep its copies and be under no quota: that is leaving the tree.
 			case owner.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain && !r.isClusterAdmin():
 				return fmt.Errorf("namespace %s is below it and would be retained with no parent; move it, or set its deletionPolicy to Delete", below.Name)
+			case owner.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain || slices.Contains(r.survivors, owner.Namespace):
+				r.survivors = append(r.survivors, below.Name)
+			default:
+				r.deleted = append(r.deleted, below.Name)
 			}
 			r.read[below.Name], parents = below, append(parents, below.Name)
 		}

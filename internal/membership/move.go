@@ -33,14 +33,16 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 		defer done()
 		old := r.namespace(name)
 		positions = r.subtreeAt(withParent(old, parent))
-		if status.Gained, status.Lost, err = e.Copies.Preview(ctx, positions); r.verdict(err) != nil {
+		status = r.status
+		status.Gained, status.Lost, err = e.Copies.Preview(ctx, positions)
+		if r.verdict(err) != nil {
 			return r.verdict(err)
 		}
 		// Its depth labels change with its parent, so the new tree's quotas bind it at once.
 		written, err = tree.WriteKeys(ctx, e.Host.CoreV1().Namespaces(), old, r.locate(withParent(old, parent)).Desired(), dryRun)
 		return err
 	})
-	if status.Quotas = r.quotas; err != nil || len(dryRun) > 0 {
+	if err != nil || len(dryRun) > 0 {
 		return status, err
 	}
 

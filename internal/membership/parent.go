@@ -57,8 +57,11 @@ func rightsToMove(from, to tree.Position) []string {
 	case to.Parent == "", isCutOff(to), isCutOff(from):
 		// Without the way up, nobody can say whose tree it is.
 		return []string{""}
-	case !from.InTree:
+	case from.Namespace == nil:
 		return []string{to.Parent}
+	case !from.InTree:
+		// The new parent's admins get all that is in the namespace. The right to patch its labels does not give that.
+		return []string{to.Parent, from.Namespace.Name}
 	}
 	for _, ancestor := range slices.Backward(to.Ancestors) {
 		if slices.Contains(from.Ancestors, ancestor) {
@@ -83,6 +86,9 @@ func describeMove(name string, to tree.Position) string {
 // checkPlace decides whether a namespace can go to a position, given the right to put it there.
 func (r *review) checkPlace(from, to tree.Position) error {
 	r.reshapes = true
+	if from.Namespace != nil {
+		r.move = &move{from: from, to: to}
+	}
 	if !to.InTree {
 		return nil
 	}
@@ -151,7 +157,8 @@ func (r *review) checkUnclaimed(to tree.Position) error {
 func (r *review) checkFit(from, to tree.Position) error {
 	quotas, misfit, err := r.Budgets.Entering(r.ctx, from, to)
 	r.found(err, "reading the quotas")
-	if r.quotas = append(r.quotas, quotas...); misfit != "" {
+	r.status.Quotas = append(r.status.Quotas, quotas...)
+	if misfit != "" {
 		return errors.New(misfit)
 	}
 	return nil

@@ -36,7 +36,7 @@ func TestRightsThatAMoveTakes(t *testing.T) {
 		{"shop", "acme", []string{"acme"}},
 		{"shop", "guest", []string{"acme", "guest"}},
 		{"acme", "guest", []string{"acme", "guest"}},
-		{"plain", "team", []string{"team"}},
+		{"plain", "team", []string{"team", "plain"}},
 		{"shop", "", []string{clusterWide}},
 		{"shop", none, []string{clusterWide}},
 		{"shop", "gone", []string{clusterWide}},

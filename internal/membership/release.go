@@ -16,11 +16,19 @@ import (
 // Release deletes the namespace of a Subnamespace that the user in ctx is deleting, if it owns one and neither
 // its policy nor the request asks to keep it. The caller calls done once the record's delete has landed or failed.
 func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error) {
+	isDryRun := len(dryRun) > 0
 	if sub.Spec.DeletionPolicy != v1alpha1.DeletionPolicyDelete {
-		return func() {}, nil
+		return func() {}, e.newReview(ctx).recordDeletedAncestors(sub, dryRun)
 	}
 	if asksToOrphan {
-		if done, err = e.newReview(ctx).keep(sub, len(dryRun) > 0); !errors.Is(err, errMustGo) {
+		r := e.newReview(ctx)
+		done, err = r.keep(sub, isDryRun)
+		if err == nil {
+			if err = r.recordDeletedAncestors(sub, dryRun); err != nil {
+				done()
+			}
+		}
+		if !errors.Is(err, errMustGo) {
 			return done, err
 		}
 	}

@@ -40,6 +40,8 @@ type review struct {
 	isRehearsal bool
 	// writesRecord is set if the write is to a Subnamespace, and leaves its namespace as it is.
 	writesRecord bool
+	// isOthersWrite is set if kube-apiserver makes the write as its sender asked, so that Copse adds no keys to it.
+	isOthersWrite bool
 
 	// The rest belongs to one pass of a decision.
 	read map[string]*tree.Namespace
@@ -49,8 +51,12 @@ type review struct {
 	reshapes bool
 	// newChild is set if it makes a namespace in a tree.
 	newChild *tree.Position
-	quotas   []v1alpha1.QuotaReference
-	warnings []string
+	// move is set if it gives a namespace that exists another place, and status says what that changes.
+	move   *move
+	status v1alpha1.NamespaceMoveStatus
+	// deleted are the namespaces that a delete takes, and survivors are those below that it leaves, cut off from their tree.
+	deleted, survivors []string
+	warnings           []string
 }
 
 func (e *Engine) newReview(ctx context.Context) *review {
@@ -162,7 +168,7 @@ func (r *review) inTurn(name string, isDryRun bool, decide func() error) (done f
 	var announced intent
 	done = func() {}
 	for {
-		r.read, r.reshapes, r.newChild, r.quotas, r.warnings = map[string]*tree.Namespace{}, false, nil, []v1alpha1.QuotaReference{}, nil
+		r.startPass()
 		r.isPreliminary = r.isRehearsal || !isDryRun && announced.Namespace == ""
 		if err := r.verdict(decide()); err != nil {
 			done()
@@ -184,8 +190,30 @@ func (r *review) inTurn(name string, isDryRun bool, decide func() error) (done f
 	}
 }
 
+// startPass forgets what an earlier pass of the decision has read and found.
+func (r *review) startPass() {
+	r.read, r.reshapes, r.newChild, r.move = map[string]*tree.Namespace{}, false, nil, nil
+	r.deleted, r.survivors, r.warnings = nil, nil, nil
+	r.status = v1alpha1.NamespaceMoveStatus{Quotas: []v1alpha1.QuotaReference{}}
+}
+
 // conclude does what must be done only once, and only for a write that is otherwise allowed.
 func (r *review) conclude(isDryRun bool) error {
+	if r.isRehearsal {
+		r.move = nil // the real write reports it
+	}
+	if r.move != nil {
+		r.reportMove()
+	}
+	r.reportSurvivors()
+	if r.err != nil {
+		return undecided(r.err)
+	}
+	if r.move != nil && !isDryRun {
+		if err := r.markMoving(); err != nil {
+			return err
+		}
+	}
 	for _, text := range r.warnings {
 		warning.AddWarning(r.ctx, "", text)
 	}

@@ -94,7 +94,7 @@ func (r *review) checkCreate(sub *v1alpha1.Subnamespace) (tree.Position, error) 
 		return position, err
 	}
 	if old != nil {
-		if err := r.checkClaim(old, next); err != nil {
+		if err := r.checkClaim(sub, old, next); err != nil {
 			taken := apierrors.NewAlreadyExists(namespaces, sub.Name)
 			taken.ErrStatus.Message += ", and " + err.Error()
 			return position, taken
@@ -112,8 +112,8 @@ func (r *review) checkCreate(sub *v1alpha1.Subnamespace) (tree.Position, error) 
 }
 
 // checkClaim decides whether an existing namespace may be taken over, and with it the power to delete it.
-func (r *review) checkClaim(old, next *tree.Namespace) error {
-	_, inTree := r.rules.ParentOf(old)
+func (r *review) checkClaim(sub *v1alpha1.Subnamespace, old, next *tree.Namespace) error {
+	parent, inTree := r.rules.ParentOf(old)
 	_, isMade := old.Annotations[v1alpha1.SubnamespaceOfAnnotation]
 	switch {
 	case old.DeletionTimestamp != nil:
@@ -124,6 +124,16 @@ func (r *review) checkClaim(old, next *tree.Namespace) error {
 	}
 	if err := r.checkParent(old, next); err != nil {
 		return fmt.Errorf("cannot be claimed: %w; or choose another name", err)
+	}
+	// A restore under another name has every right, and must still not take the live namespace.
+	// This comes last, so that only those who may move the namespace learn where it is.
+	from, isMove := sub.Annotations[v1alpha1.MoveFromAnnotation]
+	if inTree && parent != sub.Namespace && (!isMove || from != parent) {
+		place := "is under " + parent
+		if parent == "" {
+			place = "is a root"
+		}
+		return fmt.Errorf("%s; choose another name or, to move it here, annotate the Subnamespace %s=%q", place, v1alpha1.MoveFromAnnotation, parent)
 	}
 	return nil
 }
@@ -148,6 +158,9 @@ func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespac
 
 // placeOf is the position of a Subnamespace's namespace, whether or not that exists.
 func (r *review) placeOf(sub *v1alpha1.Subnamespace) tree.Position {
+	if namespace := r.namespace(sub.Name); owns(r.rules, sub, namespace) {
+		return r.locate(namespace)
+	}
 	return r.locate(withParent(&tree.Namespace{Name: sub.Name}, sub.Namespace))
 }
 
@@ -163,18 +176,25 @@ func (r *review) checkTenantKeys(sub, old *v1alpha1.Subnamespace, position tree.
 // refusedKeys lists the keys, of those that differ from old's, that would not reach the namespace.
 func refusedKeys(rules *tree.Rules, sub, old *v1alpha1.Subnamespace, position tree.Position) field.ErrorList {
 	var errs field.ErrorList
-	asked, held, inherited := tree.TenantKeys(sub), tree.TenantKeys(old), position.Inherited()
+	asked, held := tree.TenantKeys(sub), tree.TenantKeys(old)
+	overriding := position.Overriding(asked)
 	for _, part := range tree.Parts {
 		for _, key := range slices.Sorted(maps.Keys(asked[part])) {
 			path := field.NewPath("spec", string(part)).Key(key)
 			before, isOld := held[part][key]
-			switch above, isInherited := inherited[part][key]; {
+			inForce, isOverridden := overriding[part][key]
+			switch {
 			case isOld && before == asked[part][key]:
 			case !rules.TenantMaySet(part, key):
 				errs = append(errs, field.Forbidden(path, fmt.Sprintf("remove this key, or ask a cluster admin to allow it in the HierarchyConfig's tenant%s%s",
 					strings.ToUpper(string(part[:1])), part[1:])))
-			case isInherited && above != asked[part][key]:
-				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the value %q is inherited from an ancestor; remove this key", above)))
+			case !isOverridden:
+			case slices.Contains(tree.KeptKeys(position.Namespace), key):
+				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the namespace keeps its own value, by its annotation %s; remove this key", v1alpha1.KeepOwnKeysAnnotation)))
+			case inForce == nil:
+				errs = append(errs, field.Forbidden(path, "it goes with the Pod Security level, which is inherited from an ancestor; remove this key"))
+			default:
+				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the value %q is inherited from an ancestor; remove this key", *inForce)))
 			}
 		}
 	}

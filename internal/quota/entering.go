@@ -14,6 +14,7 @@ import (
 	"copse.dev/copse/internal/quota/accounting"
 	"copse.dev/copse/internal/quota/ledger"
 	"copse.dev/copse/internal/tree"
+	"copse.dev/copse/internal/watches"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -48,6 +49,33 @@ func (e *Engine) Entering(ctx context.Context, from, to tree.Position) (quotas [
 		}
 	}
 	return quotas, misfit, nil
+}
+
+// Leaving lists, root first, the quotas that a move takes a subtree out of. Those in unbound then
+// bind nothing: what they bind goes along with the subtree, and they stay behind or are in no tree.
+func (e *Engine) Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference) {
+	if !from.InTree {
+		return nil, nil
+	}
+	for _, home := range from.Path() {
+		keys := e.Quotas.KeysIn(home)
+		slices.SortFunc(keys, func(a, b watches.Key) int { return cmp.Compare(a.Name, b.Name) })
+		for _, key := range keys {
+			stored, found := e.Quotas.Get(key)
+			if !found {
+				continue
+			}
+			quota, reference := specOf(stored), v1alpha1.QuotaReference{Namespace: key.Namespace, Name: key.Name}
+			topMoves := slices.Contains(e.Forest.Position(quota.Top()).Path(), from.Namespace.Name)
+			switch {
+			case topMoves && (!to.InTree || !slices.Contains(to.Path(), home)):
+				unbound = append(unbound, reference)
+			case !topMoves && quota.Binds(from.Path()) && !quota.Binds(to.Path()):
+				left = append(left, reference)
+			}
+		}
+	}
+	return left, unbound
 }
 
 // withLatestCounts settles a copy, as a batch does: in a busy tree the stored counts lag.

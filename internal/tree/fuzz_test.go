@@ -16,7 +16,7 @@ func FuzzGlobsMatchAsShellPatternsDo(f *testing.F) {
 			return
 		}
 		want, _ := path.Match(strings.ReplaceAll(glob, "/", "\x00"), strings.ReplaceAll(name, "/", "\x00"))
-		if got := compileGlobs([]string{glob}).MatchString(name); got != want {
+		if got := CompileGlobs([]string{glob}).MatchString(name); got != want {
 			t.Errorf("got %t, want %t", got, want)
 		}
 	})

@@ -1,51 +1,25 @@
 package tree
 
 import (
-	"encoding/json"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/labels"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// A namespace's keys are layered: its own, then those of its Subnamespace, then those
-// that it inherits. Each upper layer is recorded in an annotation, with the values that
-// it hides, so that taking it off removes exactly what Copse wrote and loses nothing.
 const (
-	tenantKeysAnnotation    = "copse.dev/tenant-keys"
-	inheritedKeysAnnotation = "copse.dev/inherited-keys"
-	layerVersion            = 1
+	// MovingToLabel is on a namespace that is about to enter another tree, and names that tree's root. It makes
+	// kube-apiserver send the namespace's writes to Copse while its depth labels still name the old tree.
+	MovingToLabel = "copse.dev/moving-to"
+	// DeletedAncestorsAnnotation is on a namespace that was retained while its parent was deleted. It names, with
+	// commas, the ancestors that were deleted, which tells them from ones that a restore has yet to bring.
+	DeletedAncestorsAnnotation = "copse.dev/deleted-ancestors"
 )
 
-// layer is the JSON in one of those annotations.
-type layer struct {
-	Version int `json:"version"`
-	// Hides holds, for each key of the layer, the value beneath; null if there is none.
-	Hides map[Part]map[string]*string `json:"hides"`
-}
-
-// without returns a copy of a namespace, with a layer taken off.
-func without(namespace *Namespace, annotation string) *Namespace {
-	result := *namespace
-	result.Labels, result.Annotations = labels.Merge(namespace.Labels, nil), labels.Merge(namespace.Annotations, nil)
-	delete(result.Annotations, annotation)
-	var recorded layer
-	if text, found := namespace.Annotations[annotation]; !found || json.Unmarshal([]byte(text), &recorded) != nil {
-		return &result // only a cluster admin can damage it; the keys then count as the namespace's own
-	}
-	for _, part := range Parts {
-		for key, hidden := range recorded.Hides[part] {
-			if delete(part.Of(&result), key); hidden != nil {
-				part.Of(&result)[key] = *hidden
-			}
-		}
-	}
-	return &result
-}
+// Keys are some labels and annotations.
+type Keys map[Part]map[string]string
 
 // Own returns the keys that a namespace would have in any place: those set on it, and those that its Subnamespace sets.
 func Own(namespace *Namespace) (own, asked *Namespace) {
@@ -61,48 +35,26 @@ func Own(namespace *Namespace) (own, asked *Namespace) {
 	return own, asked
 }
 
-// cover puts a layer on a namespace that without returned.
-func (p Position) cover(namespace *Namespace, annotation string, keys map[Part]map[string]string) {
-	// HNC wrote its managed keys straight on each namespace. Kept as the namespace's own, they would outlive their source.
-	_, isRecorded := p.Namespace.Annotations[annotation]
-	takesOverFromHNC := !isRecorded && p.Namespace.Labels[hncIncludedLabel] == "true"
-	recorded := layer{Version: layerVersion, Hides: map[Part]map[string]*string{}}
-	for part, values := range keys {
-		for key, value := range values {
-			if recorded.Hides[part] == nil {
-				recorded.Hides[part] = map[string]*string{}
-			}
-			recorded.Hides[part][key] = nil
-			if hidden, found := part.Of(namespace)[key]; found && (hidden != value || !takesOverFromHNC) {
-				recorded.Hides[part][key] = &hidden
-			}
-			part.Of(namespace)[key] = value
-		}
-	}
-	if len(recorded.Hides) > 0 {
-		text, err := json.Marshal(recorded)
-		utilruntime.Must(err) // it holds only strings
-		namespace.Annotations[annotation] = string(text)
-	}
-}
-
-// Inherited returns the keys that the ancestors give a namespace. The highest one's value wins.
-func (p Position) Inherited() map[Part]map[string]string {
-	inherited := map[Part]map[string]string{Labels: {}, Annotations: {}}
+// inherited returns the keys that the parent passes down. It works them out from
+// the ancestors' own keys, because what Copse has written on those may be out of date.
+func (p Position) inherited() Keys {
+	passed := Keys{Labels: {}, Annotations: {}}
 	if len(p.rules.spec.InheritLabels)+len(p.rules.spec.InheritAnnotations) == 0 {
-		return inherited
+		return passed
 	}
 	for _, ancestor := range p.Above {
-		own := without(ancestor, inheritedKeysAnnotation)
-		for _, part := range Parts {
-			for key, value := range part.Of(own) {
-				if _, taken := inherited[part][key]; !taken && p.rules.inherits(part, key) {
-					inherited[part][key] = value
-				}
+		inForce := without(ancestor, inheritedKeysAnnotation)
+		for part, values := range prevailing(passed, inForce) {
+			for key, value := range values {
+				setKey(inForce, part, key, value)
 			}
 		}
+		for _, part := range Parts {
+			passed[part] = part.Of(inForce)
+			maps.DeleteFunc(passed[part], func(key, _ string) bool { return !p.rules.Inherits(part, key) })
+		}
 	}
-	return inherited
+	return passed
 }
 
 // Desired returns a copy of the namespace with the depth labels and inherited keys that it should have.
@@ -110,16 +62,43 @@ func (p Position) Desired() *Namespace {
 	return p.withDerivedKeys(without(p.Namespace, inheritedKeysAnnotation))
 }
 
+// DesiredAs is Desired for a namespace that a Subnamespace owns. Keys that the rules do not allow are left out.
+func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
+	own := without(without(p.Namespace, inheritedKeysAnnotation), tenantKeysAnnotation)
+	keys := TenantKeys(sub)
+	for part, values := range keys {
+		maps.DeleteFunc(values, func(key, _ string) bool { return !p.rules.TenantMaySet(part, key) })
+	}
+	p.cover(own, tenantKeysAnnotation, keys)
+	desired := p.withDerivedKeys(own)
+	desired.Annotations[v1alpha1.SubnamespaceOfAnnotation] = sub.Namespace
+	return desired
+}
+
+// withDerivedKeys adds what a namespace's place gives it. Every write of a namespace's keys is worked out here.
 func (p Position) withDerivedKeys(desired *Namespace) *Namespace {
+	inherited := p.inherited()
+	if p.Fault != nil {
+		// What the ancestors above the break would give is unknown, so no key is removed or changed.
+		p.cover(desired, inheritedKeysAnnotation, inherited)
+		if slices.ContainsFunc(allChanges(p.Namespace, desired), func(c v1alpha1.KeyChange) bool { return c.From != nil }) {
+			return withOwnMaps(p.Namespace)
+		}
+		return desired
+	}
 	writesHNC := p.InTree && p.rules.spec.HNCLabels
 	maps.DeleteFunc(desired.Labels, func(key, _ string) bool {
 		return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || writesHNC && strings.HasSuffix(key, hncDepthSuffix)
 	})
+	delete(desired.Annotations, DeletedAncestorsAnnotation)
+	path := p.Path()
+	if !p.InTree || desired.Labels[MovingToLabel] == path[0] {
+		delete(desired.Labels, MovingToLabel)
+	}
 	if !p.InTree {
 		return desired
 	}
-	inherited := p.Inherited()
-	for level, name := range p.Path() {
+	for level, name := range path {
 		depth := strconv.Itoa(len(p.Ancestors) - level)
 		desired.Labels[name+v1alpha1.DepthLabelSuffix] = depth
 		if writesHNC {
@@ -131,24 +110,46 @@ func (p Position) withDerivedKeys(desired *Namespace) *Namespace {
 	return desired
 }
 
-// DesiredAs is Desired for a namespace that a Subnamespace owns. Keys that the rules do not allow are left out.
-func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
-	own := without(without(p.Namespace, inheritedKeysAnnotation), tenantKeysAnnotation)
-	own.Annotations[v1alpha1.SubnamespaceOfAnnotation] = sub.Namespace
-	keys := TenantKeys(sub)
-	for part, values := range keys {
-		maps.DeleteFunc(values, func(key, _ string) bool { return !p.rules.TenantMaySet(part, key) })
+// Overridden lists the keys, of the namespace's own and its Subnamespace's, that an inherited one hides.
+func (p Position) Overridden() []v1alpha1.KeyChange {
+	if p.Namespace.Annotations[inheritedKeysAnnotation] == "" {
+		return nil
 	}
-	p.cover(own, tenantKeysAnnotation, keys)
-	return p.withDerivedKeys(own)
+	changes := KeyChanges(without(p.Namespace, inheritedKeysAnnotation), p.Namespace)
+	return slices.DeleteFunc(changes, func(c v1alpha1.KeyChange) bool { return c.From == nil })
+}
+
+// Overriding returns, for the keys that a Subnamespace asks for and that would not hold at this position, what holds instead.
+func (p Position) Overriding(asked Keys) map[Part]map[string]*string {
+	beneath := &Namespace{Labels: asked[Labels], Annotations: asked[Annotations]}
+	overriding := prevailing(p.inherited(), beneath)
+	for part, values := range overriding {
+		for _, key := range KeptKeys(p.Namespace) {
+			values[key] = valueOf(p.Namespace, part, key)
+		}
+		maps.DeleteFunc(values, func(key string, value *string) bool {
+			wish, isAsked := asked[part][key]
+			return !isAsked || value != nil && *value == wish
+		})
+	}
+	return overriding
+}
+
+// DeletedAncestors lists the ancestors, past and present, that are known to have been deleted.
+func (p Position) DeletedAncestors() []string {
+	var deleted []string
+	for _, namespace := range append(slices.Clip(p.Above), p.Namespace) {
+		if names := namespace.Annotations[DeletedAncestorsAnnotation]; names != "" {
+			deleted = append(deleted, strings.Split(names, ",")...)
+		}
+		if namespace.DeletionTimestamp != nil {
+			deleted = append(deleted, namespace.Name)
+		}
+	}
+	return deleted
 }
 
 // TenantKeys returns a copy of the keys that a Subnamespace asks for.
-func TenantKeys(sub *v1alpha1.Subnamespace) map[Part]map[string]string {
-	return map[Part]map[string]string{Labels: maps.Clone(sub.Spec.Labels), Annotations: maps.Clone(sub.Spec.Annotations)}
-}
-
-// SameKeys reports whether two namespaces have the same labels and annotations.
-func SameKeys(a, b *Namespace) bool {
-	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
+func TenantKeys(sub *v1alpha1.Subnamespace) Keys {
+	return Keys{Labels: maps.Clone(sub.Spec.Labels), Annotations: maps.Clone(sub.Spec.Annotations)}
 }

@@ -20,7 +20,7 @@ const (
 var (
 	copseKeys = []string{"copse.dev/*", "*.copse.dev/*"}
 	// reserved keys neither flow down nor come from a Subnamespace, whatever a glob says.
-	reserved = compileGlobs(append([]string{corev1.LabelMetadataName, "hnc.x-k8s.io/*", "*.hnc.x-k8s.io/*"}, copseKeys...))
+	reserved = CompileGlobs(append([]string{corev1.LabelMetadataName, "hnc.x-k8s.io/*", "*.hnc.x-k8s.io/*"}, copseKeys...))
 )
 
 // GlobPattern is a regular expression for whatever one of the globs matches.
@@ -32,7 +32,8 @@ func GlobPattern(globs []string) string {
 	return "^(" + strings.Join(patterns, "|") + ")$"
 }
 
-func compileGlobs(globs []string) *regexp.Regexp { return regexp.MustCompile(GlobPattern(globs)) }
+// CompileGlobs returns a regular expression that matches whatever one of the globs does.
+func CompileGlobs(globs []string) *regexp.Regexp { return regexp.MustCompile(GlobPattern(globs)) }
 
 // Part is a namespace's labels or its annotations.
 type Part string
@@ -68,21 +69,27 @@ type Rules struct {
 }
 
 func newRules(ownNamespace string, spec v1alpha1.HierarchyConfigSpec) *Rules {
-	spec.Resources, spec.ExcludeObjects = nil, nil
+	spec = withoutObjectRules(spec)
 	r := &Rules{
 		ownNamespace: ownNamespace,
 		spec:         spec,
-		excluded:     compileGlobs(spec.ExcludeNamespaces),
-		inherited:    map[Part]*regexp.Regexp{Labels: compileGlobs(spec.InheritLabels), Annotations: compileGlobs(spec.InheritAnnotations)},
-		tenant:       map[Part]*regexp.Regexp{Labels: compileGlobs(spec.TenantLabels), Annotations: compileGlobs(spec.TenantAnnotations)},
+		excluded:     CompileGlobs(spec.ExcludeNamespaces),
+		tenant:       map[Part]*regexp.Regexp{Labels: CompileGlobs(spec.TenantLabels), Annotations: CompileGlobs(spec.TenantAnnotations)},
 	}
-	r.guarded = compileGlobs(r.GuardedKeys())
+	r.inherited = map[Part]*regexp.Regexp{Labels: CompileGlobs(r.InheritedKeys(Labels)), Annotations: CompileGlobs(r.InheritedKeys(Annotations))}
+	r.guarded = CompileGlobs(r.GuardedKeys())
 	return r
+}
+
+// withoutObjectRules leaves what a config says about namespaces.
+func withoutObjectRules(spec v1alpha1.HierarchyConfigSpec) v1alpha1.HierarchyConfigSpec {
+	spec.Resources, spec.ExcludeObjects, spec.StripLabels, spec.StripAnnotations = nil, nil, nil, nil
+	return spec
 }
 
 // With returns the rules of another config: r itself, if they are the same.
 func (r *Rules) With(spec v1alpha1.HierarchyConfigSpec) *Rules {
-	if spec.Resources, spec.ExcludeObjects = nil, nil; equality.Semantic.DeepEqual(r.spec, spec) {
+	if equality.Semantic.DeepEqual(r.spec, withoutObjectRules(spec)) {
 		return r
 	}
 	return newRules(r.ownNamespace, spec)
@@ -102,7 +109,8 @@ func (r *Rules) ParentOf(namespace *Namespace) (parent string, inTree bool) {
 	return parent, true
 }
 
-func (r *Rules) inherits(part Part, key string) bool {
+// Inherits reports whether a key flows down.
+func (r *Rules) Inherits(part Part, key string) bool {
 	return r.inherited[part].MatchString(key) && !reserved.MatchString(key) && !gitops.IsOwnership(key)
 }
 
@@ -122,16 +130,23 @@ func (r *Rules) GuardedKeys() []string {
 // Guards reports whether a key is one of those.
 func (r *Rules) Guards(key string) bool { return r.guarded.MatchString(key) }
 
-// InheritedKeys are globs of the keys that flow down.
+// InheritedKeys are globs of the keys that flow down. A Pod Security level takes its version label along.
 func (r *Rules) InheritedKeys(part Part) []string {
-	if part == Labels {
-		return r.spec.InheritLabels
+	if part == Annotations {
+		return r.spec.InheritAnnotations
 	}
-	return r.spec.InheritAnnotations
+	globs := slices.Clone(r.spec.InheritLabels)
+	listed := CompileGlobs(globs)
+	for _, level := range podSecurityLabels {
+		if listed.MatchString(level) && !listed.MatchString(level+versionSuffix) {
+			globs = append(globs, level+versionSuffix)
+		}
+	}
+	return globs
 }
 
 // IsDerived reports whether a guarded key is one that Copse computes, not one that people set.
 func IsDerived(key string) bool {
 	return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || strings.HasSuffix(key, hncDepthSuffix) ||
-		key == inheritedKeysAnnotation || key == tenantKeysAnnotation || key == v1alpha1.SubnamespaceOfAnnotation
+		slices.Contains([]string{inheritedKeysAnnotation, tenantKeysAnnotation, v1alpha1.SubnamespaceOfAnnotation, MovingToLabel, DeletedAncestorsAnnotation}, key)
 }

@@ -9,21 +9,6 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// Changes gives, for each key of a part that differs, its value in next; nil if it has none.
-func Changes(part Part, held, next *Namespace) map[string]*string {
-	changes := map[string]*string{}
-	for key := range part.Of(held) {
-		changes[key] = nil
-	}
-	for key, value := range part.Of(next) {
-		changes[key] = &value
-		if old, found := part.Of(held)[key]; found && old == value {
-			delete(changes, key)
-		}
-	}
-	return changes
-}
-
 // WriteKeys gives a namespace the labels and annotations of next, and touches
 // nothing else. It fails with a conflict unless the namespace is still as held.
 func WriteKeys(ctx context.Context, client coreclient.NamespaceInterface, held, next *Namespace, dryRun []string) (*Namespace, error) {
