@@ -12,14 +12,35 @@ var (
 		"app.kubernetes.io/managed-by",
 		"helm.sh/chart",
 		"kubectl.kubernetes.io/last-applied-configuration",
-		"config.k8s.io/owning-inventory",
 	}
 	ownershipDomains = []string{
-		"argocd.argoproj.io",
-		"kustomize.toolkit.fluxcd.io",
-		"helm.toolkit.fluxcd.io",
-		"meta.helm.sh",
-		"applyset.kubernetes.io",
+		"applyset.kubernetes.io",      // kubectl apply --prune
+		"argocd.argoproj.io",          // Argo CD
+		"kustomize.toolkit.fluxcd.io", // Flux
+		"helm.toolkit.fluxcd.io",      // Flux
+		"fluxcd.io", "helm.fluxcd.io", // Flux v1
+		"meta.helm.sh",                     // Helm
+		"kapp.k14s.io", "kappctrl.k14s.io", // Carvel
+		"objectset.rio.cattle.io", "fleet.cattle.io", // Rancher Fleet
+		"configmanagement.gke.io", "configsync.gke.io", // Config Sync
+		"config.k8s.io", "cli-utils.sigs.k8s.io", // kpt and Config Sync
+		"internal.kpt.dev",           // kpt
+		"tanka.dev",                  // Tanka
+		"kubecfg.ksonnet.io",         // kubecfg
+		"qbec.io",                    // qbec
+		"kluctl.io",                  // Kluctl
+		"instance.timoni.sh",         // Timoni
+		"werf.io", "project.werf.io", // werf
+		"skaffold.dev",                                  // Skaffold
+		"pulumi.com",                                    // Pulumi
+		"pipecd.dev",                                    // PipeCD
+		"app.oam.dev",                                   // KubeVela
+		"harness.io",                                    // Harness
+		"artifact.spinnaker.io", "moniker.spinnaker.io", // Spinnaker
+		"resources.gardener.cloud",        // Gardener
+		"projectsveltos.io",               // Sveltos
+		"apps.open-cluster-management.io", // Open Cluster Management
+		"generate.kyverno.io",             // Kyverno
 	}
 )
 

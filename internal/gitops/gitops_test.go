@@ -11,6 +11,11 @@ func TestWithoutOwnershipDropsOnlyClaims(t *testing.T) {
 		"app.kubernetes.io/instance":                       "shop",
 		"argocd.argoproj.io/tracking-id":                   "shop",
 		"kustomize.toolkit.fluxcd.io/name":                 "shop",
+		"kapp.k14s.io/app":                                 "1700000000",
+		"kapp.k14s.io/identity":                            "v1;shop//ConfigMap/web;v1",
+		"objectset.rio.cattle.io/hash":                     "abc",
+		"config.k8s.io/owning-inventory":                   "shop",
+		"tanka.dev/environment":                            "abc",
 		"meta.helm.sh/release-name":                        "shop",
 		"kubectl.kubernetes.io/last-applied-configuration": "{}",
 	}

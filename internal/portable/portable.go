@@ -63,6 +63,10 @@ func Of(object *unstructured.Unstructured) *unstructured.Unstructured {
 // dropAssigned removes what a cluster gives an object of a built-in kind, and another would refuse or misread.
 func dropAssigned(saved *unstructured.Unstructured) {
 	drop := func(path ...string) { unstructured.RemoveNestedField(saved.Object, path...) }
+	assigned := AssignedFields(saved)
+	for _, path := range assigned {
+		drop(path...)
+	}
 	switch saved.GroupVersionKind().GroupKind().String() {
 	case "Service":
 		DropAllocations(saved.Object)
@@ -75,19 +79,35 @@ func dropAssigned(saved *unstructured.Unstructured) {
 			dropKeys(saved, func(key string) bool { return strings.HasPrefix(key, "kubernetes.io/legacy-token-") })
 		}
 	case "PersistentVolumeClaim":
-		drop("spec", "volumeName")
 		dropKeys(saved, func(key string) bool {
 			return strings.HasPrefix(key, "pv.kubernetes.io/") || strings.HasPrefix(key, "volume.kubernetes.io/") || key == "volume.beta.kubernetes.io/storage-provisioner"
 		})
 	case "Job.batch":
-		if isManual, _, _ := unstructured.NestedBool(saved.Object, "spec", "manualSelector"); !isManual {
-			drop("spec", "selector")
-			for _, key := range []string{batchv1.ControllerUidLabel, "controller-uid"} {
-				dropKeys(saved, func(other string) bool { return other == key })
-				drop("spec", "template", "metadata", "labels", key)
-			}
+		if len(assigned) > 0 {
+			dropKeys(saved, func(key string) bool { return slices.Contains(JobUIDLabels, key) })
 		}
 	}
+}
+
+// JobUIDLabels are the labels by which kube-apiserver ties a Job to its pods.
+var JobUIDLabels = []string{batchv1.ControllerUidLabel, "controller-uid"}
+
+// AssignedFields gives the paths of the fields that Kubernetes fills in for one object, and that can never change.
+func AssignedFields(object *unstructured.Unstructured) [][]string {
+	switch object.GroupVersionKind().GroupKind().String() {
+	case "PersistentVolumeClaim":
+		return [][]string{{"spec", "volumeName"}}
+	case "Job.batch":
+		if isManual, _, _ := unstructured.NestedBool(object.Object, "spec", "manualSelector"); isManual {
+			return nil
+		}
+		paths := [][]string{{"spec", "selector"}}
+		for _, key := range JobUIDLabels {
+			paths = append(paths, []string{"spec", "template", "metadata", "labels", key})
+		}
+		return paths
+	}
+	return nil
 }
 
 // DropAllocations removes the addresses and ports that no two Services can share.

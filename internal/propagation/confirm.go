@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -32,17 +31,13 @@ func (l liveReads) path() []*tree.Namespace {
 	return append(slices.Clip(l.position.Above), l.position.Namespace)
 }
 
-func (l liveReads) holdingOf(resource schema.GroupResource) holding {
-	return l.holdings[slices.IndexFunc(l.holdings, func(h holding) bool { return h.resource == resource })]
-}
-
 // sourceOf finds what a step's copy was made from. home is nil if that namespace is not on the path.
 func (l liveReads) sourceOf(s step) (source *object, home *tree.Namespace) {
 	level := slices.IndexFunc(l.position.Above, func(above *tree.Namespace) bool { return above.Name == s.held.from })
 	if level < 0 {
 		return nil, nil
 	}
-	return l.holdingOf(s.of.GroupResource()).levels[level][s.name], l.position.Above[level]
+	return holdingOf(l.holdings, s.of.GroupResource()).levels[level][s.name], l.position.Above[level]
 }
 
 // confirmPlace returns errBehind if the namespace is not where the steps take it to be, or its source's namespace is going.
@@ -75,7 +70,7 @@ func (l liveReads) confirmReach(s step) error {
 	selecting := []*object{source}
 	if name := source.role(); name != "" {
 		for level, namespace := range l.position.Path() {
-			role := l.holdingOf(roles).levels[level][name]
+			role := holdingOf(l.holdings, roles).levels[level][name]
 			if err := l.confirmRole(namespace, name, role); err != nil {
 				return err
 			}
@@ -116,7 +111,7 @@ func (l liveReads) confirmLabel(namespaces []*tree.Namespace, key string) error 
 }
 
 func (l liveReads) confirmRole(namespace, name string, seen *object) error {
-	of := l.holdingOf(roles).state.Type
+	of := holdingOf(l.holdings, roles).state.Type
 	live, err := l.Host.Resource(of.GroupVersionResource).Namespace(namespace).Get(l.ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err) && seen == nil:

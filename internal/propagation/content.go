@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"maps"
-	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,7 +12,6 @@ import (
 
 	"copse.dev/copse/internal/gitops"
 	"copse.dev/copse/internal/kinds"
-	"copse.dev/copse/internal/portable"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -23,8 +21,14 @@ var (
 	configMaps      = schema.GroupResource{Resource: "configmaps"}
 	secrets         = schema.GroupResource{Resource: "secrets"}
 	services        = schema.GroupResource{Resource: "services"}
+	volumeClaims    = schema.GroupResource{Resource: "persistentvolumeclaims"}
+	jobs            = schema.GroupResource{Group: "batch", Resource: "jobs"}
+	statefulSets    = schema.GroupResource{Group: "apps", Resource: "statefulsets"}
 	serviceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
 )
+
+// backupLabel keeps Velero from saving copies, which Copse makes again after a restore.
+const backupLabel = "velero.io/exclude-from-backup"
 
 type digest [sha256.Size]byte
 
@@ -37,25 +41,19 @@ func contentOf(resource schema.GroupResource, item *unstructured.Unstructured) *
 
 	labels, annotations := gitops.WithoutOwnership(item.GetLabels()), gitops.WithoutOwnership(item.GetAnnotations())
 	_, isCopy := labels[v1alpha1.InheritedFromLabel]
-	maps.DeleteFunc(labels, isInstruction)
-	maps.DeleteFunc(annotations, isInstruction)
-	labels["velero.io/exclude-from-backup"] = "true"
-	for _, key := range portable.ServerAnnotations {
-		delete(annotations, key)
-	}
+	isLocal := func(key, _ string) bool { return isLocalKey(key) }
+	maps.DeleteFunc(labels, isLocal)
+	maps.DeleteFunc(annotations, isLocal)
+	labels[backupLabel] = "true"
 	content.SetName(item.GetName())
 	content.SetLabels(labels)
 	content.SetAnnotations(annotations)
 
-	switch resource {
-	case serviceAccounts:
-		delete(content.Object, "secrets")
-	case services:
-		portable.DropAllocations(content.Object)
-	case roleBindings:
+	dropLocalFields(resource, item, content)
+	if resource == roleBindings && !isCopy {
 		// In a descendant, a subject with no namespace would name the descendant's account.
 		for _, subject := range kinds.Entries(content.Object, "subjects") {
-			if !isCopy && subject["kind"] == rbacv1.ServiceAccountKind && text(subject, "namespace") == "" {
+			if subject["kind"] == rbacv1.ServiceAccountKind && text(subject, "namespace") == "" {
 				subject["namespace"] = item.GetNamespace()
 			}
 		}
@@ -63,16 +61,27 @@ func contentOf(resource schema.GroupResource, item *unstructured.Unstructured) *
 	return content
 }
 
-// isInstruction reports whether a key is Copse's or HNC's, and so is about the source alone.
-func isInstruction(key, _ string) bool {
-	domain, _, _ := strings.Cut(key, "/")
-	return domain == "copse.dev" || domain == exceptionDomain || domain == hncDomain || strings.HasSuffix(domain, "."+hncDomain)
-}
-
-func digestOf(content *unstructured.Unstructured) digest {
-	data, err := json.Marshal(content.Object)
+// bodyOf digests content, less its metadata and its replicas.
+func bodyOf(content *unstructured.Unstructured) digest {
+	body := maps.Clone(content.Object)
+	delete(body, "metadata")
+	if spec, isMap := body["spec"].(map[string]any); isMap && replicasOf(content) >= 0 {
+		spec = maps.Clone(spec)
+		delete(spec, "replicas")
+		body["spec"] = spec
+	}
+	data, err := json.Marshal(body)
 	utilruntime.Must(err) // it was decoded from JSON
 	return sha256.Sum256(data)
+}
+
+// replicasOf returns -1 for an object that has no whole number in spec.replicas.
+func replicasOf(item *unstructured.Unstructured) int64 {
+	replicas, found, _ := unstructured.NestedInt64(item.Object, "spec", "replicas")
+	if !found || replicas < 0 {
+		return -1
+	}
+	return replicas
 }
 
 func text(fields map[string]any, path ...string) string {

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 
 	"copse.dev/copse/internal/watches"
@@ -28,6 +30,8 @@ func (e *Engine) take(ctx context.Context, namespace string, s step) error {
 	var err error
 	action := fmt.Sprintf("copying %s to %s", s, namespace)
 	switch {
+	case s.releases():
+		action, err = fmt.Sprintf("releasing the copy of %s", s), release(ctx, client, s)
 	case s.source == nil:
 		action, err = fmt.Sprintf("withdrawing the copy of %s", s), withdraw(ctx, client, s)
 	case s.swapsRole():
@@ -42,8 +46,6 @@ func (e *Engine) take(ctx context.Context, namespace string, s step) error {
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "): // RBAC's wording; admission also answers 403
 		return fmt.Errorf("%s: %w; if Copse lacks the right, %s", action, err,
 			watches.GrantAdvice(s.of.GroupResource(), "get, create, update, patch, delete"))
-	case apierrors.IsInvalid(err) && s.held != nil:
-		return fmt.Errorf("%s: it cannot be updated, and recreating it could lose data; delete the source and create it again, or rename it: %w", action, err)
 	}
 	return fmt.Errorf("%s: %w", action, err)
 }
@@ -53,16 +55,70 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, s s
 	if err != nil {
 		return err
 	}
+	s.strip.apply(content)
 	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{v1alpha1.InheritedFromLabel: s.from}))
 	if s.held == nil {
-		_, err = client.Create(ctx, content, metav1.CreateOptions{})
+		_, err = client.Create(ctx, content, metav1.CreateOptions{FieldManager: fieldManager})
 		return err
 	}
+	err = update(ctx, client, s, content.DeepCopy())
+	if apierrors.IsInvalid(err) {
+		return e.recreate(ctx, client, s, content, err)
+	}
+	return err
+}
+
+// update writes content over what is held, and keeps what the namespace's own controllers have given that.
+func update(ctx context.Context, client dynamic.ResourceInterface, s step, content *unstructured.Unstructured) error {
+	if s.held.hasAdditions || !s.held.isCopy {
+		live, err := client.Get(ctx, s.name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		keepLocalFields(s.of.GroupResource(), live, content)
+		// A namespace's own object that is overwritten keeps no more: its tenant could have hung anything on it.
+		if s.held.isCopy {
+			keepAdditions(s.held, live, content)
+		}
+	}
 	content.SetResourceVersion(s.held.resourceVersion)
-	_, err = client.Update(ctx, content, metav1.UpdateOptions{})
-	if apierrors.IsInvalid(err) && s.held.isCopy && s.held.from != s.from {
-		// It is another source's copy, which the namespace has lost in any case. The next plan makes the new one.
-		return withdraw(ctx, client, s)
+	_, err := client.Update(ctx, content, metav1.UpdateOptions{FieldManager: fieldManager})
+	return err
+}
+
+// recreate replaces what is held, after kube-apiserver has refused to update it.
+func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, s step, content *unstructured.Unstructured, refusal error) error {
+	// A finalizer on a custom resource is how its controller says that something else goes with it, such as a database.
+	isCustom := !scheme.Scheme.IsGroupRegistered(s.of.Group)
+	if s.held.holdsData || isCustom && s.held.hasFinalizers {
+		return fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
+	}
+	if body, found := e.recreated.Get(s.held.uid); found && body == s.source.body {
+		return fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
+	}
+	// Another source's copy is lost to the namespace in any case.
+	if !s.held.isCopy || s.held.from == s.from {
+		if err := tryCreate(ctx, client, content); err != nil {
+			return err
+		}
+	}
+	if err := withdraw(ctx, client, s); err != nil {
+		return err
+	}
+	created, err := client.Create(ctx, content, metav1.CreateOptions{FieldManager: fieldManager})
+	if err == nil {
+		e.recreated.Add(created.GetUID(), s.source.body)
+	}
+	return err
+}
+
+// tryCreate returns the error that a new copy would meet once the old one is gone. An admission
+// policy answers Invalid just as an immutable field does, and an old copy is better than none.
+func tryCreate(ctx context.Context, client dynamic.ResourceInterface, content *unstructured.Unstructured) error {
+	_, err := client.Create(ctx, content.DeepCopy(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	// A full ResourceQuota will have room. Its refusal has no type of its own.
+	if apierrors.IsAlreadyExists(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+		return nil
 	}
 	return err
 }
@@ -83,38 +139,61 @@ func (e *Engine) swapRole(ctx context.Context, client dynamic.ResourceInterface,
 	return e.copy(ctx, client, s)
 }
 
+// sourceVersion names one version of one source.
+type sourceVersion struct {
+	uid             types.UID
+	resourceVersion string
+}
+
 // contentFor returns the content that the plan was made for.
 func (e *Engine) contentFor(ctx context.Context, s step) (*unstructured.Unstructured, error) {
-	if cached, found := e.contents.Get(s.source.content); found {
+	version := sourceVersion{s.source.uid, s.source.resourceVersion}
+	if cached, found := e.contents.Get(version); found {
 		return cached.(*unstructured.Unstructured).DeepCopy(), nil
 	}
 	live, err := e.Host.Resource(s.of.GroupVersionResource).Namespace(s.from).Get(ctx, s.name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	content := contentOf(s.of.GroupResource(), live)
-	if digestOf(content) != s.source.content {
+	if !project(s.of, live).isSameSource(s.source) {
 		return nil, errBehind
 	}
-	e.contents.Add(s.source.content, content)
+	content := contentOf(s.of.GroupResource(), live)
+	e.contents.Add(version, content)
 	return content.DeepCopy(), nil
 }
 
-// withdraw deletes exactly the copy that the plan saw. Finalizers go first,
-// because RBAC honours a binding for as long as it is terminating.
+// withdraw deletes exactly the object that the plan saw.
 func withdraw(ctx context.Context, client dynamic.ResourceInterface, s step) error {
 	resourceVersion := s.held.resourceVersion
-	if s.held.hasFinalizers {
+	// Finalizers go first, because RBAC honours a binding for as long as it is terminating. So do a tenant's, on an
+	// object of its own. Those on other copies are controllers', which must be left to clean up, say, a load balancer.
+	switch {
+	case s.held.hasFinalizers && (s.of.Group == rbacv1.GroupName || !s.held.isCopy):
 		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":null}}`, resourceVersion)
-		stripped, err := client.Patch(ctx, s.name, types.MergePatchType, patch, metav1.PatchOptions{})
+		stripped, err := client.Patch(ctx, s.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 		if err != nil {
 			return err
 		}
 		resourceVersion = stripped.GetResourceVersion()
+	case s.held.terminating:
+		return nil
 	}
-	err := client.Delete(ctx, s.name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &s.held.uid, ResourceVersion: &resourceVersion}})
+	err := client.Delete(ctx, s.name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &s.held.uid, ResourceVersion: &resourceVersion},
+		// By default a Job's pods would be left running.
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
+	return err
+}
+
+// release makes a copy that holds data an object of its namespace's own, which goes no further down.
+func release(ctx context.Context, client dynamic.ResourceInterface, s step) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:"true"}}}`,
+		s.held.resourceVersion, v1alpha1.InheritedFromLabel, backupLabel, v1alpha1.NoneAnnotation)
+	_, err := client.Patch(ctx, s.name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 	return err
 }

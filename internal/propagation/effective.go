@@ -1,6 +1,9 @@
 package propagation
 
 import (
+	"slices"
+	"time"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/progress"
@@ -14,6 +17,7 @@ import (
 func (e *Engine) effective(key watches.Key) (*v1alpha1.EffectiveHierarchyConfig, metav1.Object, error) {
 	position := e.Forest.Position(key.Name)
 	if !position.InTree {
+		e.withdrawals.forget(key.Name)
 		return nil, nil, view.ErrGone
 	}
 	holdings, _ := e.holdings(position.Path())
@@ -24,12 +28,19 @@ func (e *Engine) effective(key watches.Key) (*v1alpha1.EffectiveHierarchyConfig,
 	failure := e.failures[key.Name]
 	e.mu.RUnlock()
 
+	todo := planFor(position, holdings)
 	status := v1alpha1.EffectiveHierarchyConfigStatus{
-		Progress:  verdictFor(position, holdings, failure).At(position.Namespace.Generation),
-		Parent:    position.Parent,
-		Ancestors: position.Ancestors,
-		Children:  e.Forest.Children(key.Name),
-		Inherited: sortedCopies(heldCopies(holdings)),
+		Overridden: position.Overridden(),
+		Progress:   verdictFor(todo, holdings, failure).At(position.Namespace.Generation),
+		Parent:     position.Parent,
+		Ancestors:  position.Ancestors,
+		Children:   e.Forest.Children(key.Name),
+		Inherited:  sortedCopies(heldCopies(holdings)),
+	}
+	gone, expiry := e.withdrawals.recent(key.Name, time.Now())
+	if len(gone) > 0 {
+		status.Withdrawn = todo.explainWithdrawn(holdings, gone)
+		e.publisher.TouchAfter(key, time.Until(expiry))
 	}
 	for _, h := range holdings {
 		status.Resources = append(status.Resources, count(h, h.own()))
@@ -37,7 +48,13 @@ func (e *Engine) effective(key watches.Key) (*v1alpha1.EffectiveHierarchyConfig,
 	return &v1alpha1.EffectiveHierarchyConfig{Status: status}, position.Namespace, nil
 }
 
-func verdictFor(position tree.Position, holdings []holding, failure string) progress.Verdict {
+func verdictFor(todo plan, holdings []holding, failure string) progress.Verdict {
+	position := todo.position
+	// A type that cannot be read, or a write that fails, is why a new namespace has no access yet.
+	var withheld string
+	if slices.ContainsFunc(todo.steps, todo.access.mayWait) {
+		withheld = "inherited RoleBindings and workloads wait until every other copy is in place: "
+	}
 	if position.Namespace.DeletionTimestamp != nil {
 		return progress.Reconciling("Terminating", "the namespace is being deleted")
 	}
@@ -47,14 +64,14 @@ func verdictFor(position tree.Position, holdings []holding, failure string) prog
 	for _, h := range holdings {
 		// A type that is not installed has nothing to copy. The HierarchyConfig reports it.
 		if problem := h.state.Problem; problem != nil && problem.Reason != watches.ReasonTypeNotFound {
-			return progress.Stalled(problem.Reason, problem.Message)
+			return progress.Stalled(problem.Reason, withheld+problem.Message)
 		}
 	}
-	switch todo := planFor(position, holdings); {
+	switch {
 	case failure != "":
-		return progress.Stalled("WriteFailed", failure)
+		return progress.Stalled("WriteFailed", withheld+failure)
 	case len(todo.steps) > 0:
-		return progress.Reconciling("Propagating", progress.FirstOf("waiting for the copy of "+todo.steps[0].String(), len(todo.steps)))
+		return progress.Reconciling("Propagating", progress.FirstOf("waiting for "+todo.steps[0].outcome(), len(todo.steps)))
 	case !tree.SameKeys(position.Namespace, position.Desired()):
 		return progress.Reconciling("Propagating", "waiting for the namespace's labels and annotations")
 	case len(todo.complaints) > 0:

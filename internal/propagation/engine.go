@@ -23,6 +23,7 @@ import (
 	"copse.dev/copse/internal/watches"
 	"copse.dev/copse/internal/work"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	"copse.dev/copse/pkg/apis/tenancy/validation"
 	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
 )
 
@@ -34,6 +35,8 @@ const (
 	countDelay = 3 * time.Second
 	// cachedSources is how many sources' content is kept, so that one read serves a whole subtree.
 	cachedSources = 64
+	// rememberedRecreations bounds what is kept to see that recreating a copy has not helped.
+	rememberedRecreations = 100_000
 )
 
 var configKey = watches.Key{Name: v1alpha1.HierarchyConfigName}
@@ -58,6 +61,10 @@ type Engine struct {
 	writing     work.Queue[string]
 	reporting   *work.Single
 	contents    *lru.Cache
+	// recreated holds, by the UID of each copy that was made to replace one that could not be updated, its source's body.
+	recreated   *lru.Cache
+	withdrawals withdrawals
+	cutOff      cutOff
 	lag         lag
 	helping     *semaphore.Weighted
 	// watch feeds a cache until stop is called.
@@ -66,6 +73,7 @@ type Engine struct {
 	mu       sync.RWMutex // guards the rest
 	applied  *v1alpha1.HierarchyConfig
 	excluded selector.Labels
+	strip    stripping
 	types    map[schema.GroupResource]watchedType
 	failures map[string]string              // by namespace: why its last write failed
 	told     map[string]sets.Set[complaint] // by namespace: what has been said in Events
@@ -80,7 +88,7 @@ type watchedType struct {
 // New returns an engine. Call it before the informers start.
 func New(config Config) *Engine {
 	e := &Engine{
-		Config: config, contents: lru.New(cachedSources), helping: semaphore.NewWeighted(helpers),
+		Config: config, contents: lru.New(cachedSources), recreated: lru.New(rememberedRecreations), helping: semaphore.NewWeighted(helpers),
 		types: map[schema.GroupResource]watchedType{}, failures: map[string]string{}, told: map[string]sets.Set[complaint]{},
 	}
 	e.watch = func(resource schema.GroupResource, sink watches.Sink[*object]) func() {
@@ -95,6 +103,7 @@ func New(config Config) *Engine {
 	e.Forest.OnChange(func(change tree.Change) {
 		e.touch(change.Below...)
 		if change.Moved {
+			e.touch(e.cutOff.holdingFrom(change.Below...)...)
 			e.publisher.Touch(viewKeys(change.Above)...)
 		}
 	})
@@ -149,6 +158,14 @@ func policiesOf(config *v1alpha1.HierarchyConfig) map[schema.GroupResource]v1alp
 	return policies
 }
 
+// whyRefused says why an entry cannot be followed. Validation refuses such entries, but a stored config may be older than that rule.
+func whyRefused(resource schema.GroupResource, policy v1alpha1.PropagatedResource) string {
+	if !(holding{policy: policy}).propagates() {
+		return ""
+	}
+	return validation.WhyNeverCopied(resource)
+}
+
 // configure starts and stops watches to match the config.
 func (e *Engine) configure() {
 	config, found := e.Configs.Get(configKey)
@@ -156,14 +173,15 @@ func (e *Engine) configure() {
 		config = &v1alpha1.HierarchyConfig{}
 	}
 	e.mu.Lock()
-	isSame := e.applied != nil && e.applied.UID == config.UID && e.applied.Generation == config.Generation
-	e.applied = config
+	isSame := e.applied != nil && e.applied.UID == config.UID && e.applied.Generation == config.Generation &&
+		slices.Equal(upgradingTypes(e.applied), upgradingTypes(config))
+	e.applied, e.strip = config, newStripping(config.Spec)
 	var err error
 	e.excluded, err = selector.ParseLabels(config.Spec.ExcludeObjects)
 	utilruntime.HandleError(err) // nil: validation has parsed them
 	policies := policiesOf(config)
-	maps.DeleteFunc(policies, func(_ schema.GroupResource, policy v1alpha1.PropagatedResource) bool {
-		return policy.Mode == v1alpha1.ModeIgnore
+	maps.DeleteFunc(policies, func(resource schema.GroupResource, policy v1alpha1.PropagatedResource) bool {
+		return policy.Mode == v1alpha1.ModeIgnore || whyRefused(resource, policy) != ""
 	})
 	for resource, watched := range e.types {
 		if _, wanted := policies[resource]; !wanted {
@@ -174,7 +192,8 @@ func (e *Engine) configure() {
 	for resource, policy := range policies {
 		watched, running := e.types[resource]
 		if !running {
-			watched.cache = watches.NewCache(e.objectChanged, e.touchAll)
+			changed := func(key watches.Key, before, after *object) { e.objectChanged(resource, key, before, after) }
+			watched.cache = watches.NewCache(changed, e.touchAll)
 			watched.stop = e.watch(resource, watched.cache)
 		}
 		watched.policy = policy
@@ -186,7 +205,10 @@ func (e *Engine) configure() {
 	}
 }
 
-func (e *Engine) objectChanged(key watches.Key, before, after *object) {
+func (e *Engine) objectChanged(resource schema.GroupResource, key watches.Key, before, after *object) {
+	if before != nil && before.isCopy && (after == nil || !after.isCopy || after.from != before.from) {
+		e.withdrawals.add(key.Namespace, v1alpha1.InheritedObject{Group: resource.Group, Resource: resource.Resource, Name: key.Name, From: before.from}, time.Now())
+	}
 	isOwn := func(o *object) bool { return o != nil && !o.isCopy }
 	if !isOwn(before) && !isOwn(after) {
 		e.touch(key.Namespace)
@@ -197,6 +219,9 @@ func (e *Engine) objectChanged(key watches.Key, before, after *object) {
 	}
 	subtree, _ := e.Forest.Subtree(key.Namespace)
 	e.touch(subtree.Members...)
+	if resource == roleBindings {
+		e.touch(e.cutOff.holdingFrom(key.Namespace)...)
+	}
 }
 
 // holdings reads every watched type in the namespaces, sorted by type, and the config that named them.
@@ -204,8 +229,10 @@ func (e *Engine) holdings(namespaces []string) ([]holding, *v1alpha1.HierarchyCo
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	var holdings []holding
+	upgrading := upgradingTypes(e.applied)
 	for _, resource := range slices.SortedFunc(maps.Keys(e.types), watches.CompareResources) {
-		h := holding{resource: resource, policy: e.types[resource].policy, excluded: e.excluded}
+		h := holding{resource: resource, policy: e.types[resource].policy, excluded: e.excluded, strip: e.strip}
+		h.isUpgrading = slices.Contains(upgrading, resource.String())
 		h.levels, h.state = e.types[resource].cache.In(namespaces...)
 		if h.isCurrent() && !h.state.Type.Namespaced {
 			h.state.Problem = watches.NotNamespaced(resource)

@@ -29,27 +29,41 @@ func (j Judge) project(item *unstructured.Unstructured) *object {
 // WhyNowhere says why no namespace gets a copy of an object, or "" if some may.
 func (j Judge) WhyNowhere(item *unstructured.Unstructured) string {
 	h := holding{resource: j.Resource, policy: v1alpha1.PropagatedResource{Mode: j.Mode}, excluded: j.Excluded}
-	switch source := j.project(item); {
-	case h.offers(source):
-		return ""
-	case j.Mode != v1alpha1.ModePropagate && j.Mode != v1alpha1.ModeAllowPropagate:
-		return fmt.Sprintf("the HierarchyConfig does not propagate %s", j.Resource)
-	case source.from != "":
-		return "it is a copy itself, from " + source.from
-	case source.terminating:
-		return "it is being deleted"
-	case source.hasFinalizers:
-		return "it has finalizers"
+	source := j.project(item)
+	switch {
+	case !h.propagates() || source.from != "" || source.terminating:
 	case !source.isSource:
-		return "it is one of the objects that belong to their namespace alone"
+		return whyHome(j.Resource, item)
 	case !h.considers(source):
 		return fmt.Sprintf("the HierarchyConfig's excludeObjects has %s", j.Excluded.First(source.labels))
 	case source.reach.err != nil:
 		return "its annotation " + source.reach.err.Error()
+	}
+	return h.whyNotOffered(source)
+}
+
+// whyNotOffered says why no namespace gets a copy of an object, or "" if some may.
+// It quotes nothing from the object or the config, because a descendant's tenants may read neither.
+func (h holding) whyNotOffered(source *object) string {
+	switch {
+	case h.offers(source):
+		return ""
+	case !h.propagates():
+		return fmt.Sprintf("the HierarchyConfig does not propagate %s", h.resource)
+	case source.from != "":
+		return "it is a copy itself, from " + source.from
+	case source.terminating:
+		return "it is being deleted"
+	case !source.isSource:
+		return "it belongs to its own namespace alone"
+	case !h.considers(source):
+		return "the HierarchyConfig's excludeObjects matches it"
+	case source.reach.err != nil:
+		return "it has an exception that cannot be read"
 	case source.reach.none:
 		return "it is annotated " + v1alpha1.NoneAnnotation
 	}
-	return fmt.Sprintf("%s are copied only if they opt in; annotate it %s=true", j.Resource, v1alpha1.AllAnnotation)
+	return fmt.Sprintf("%s are copied only if they opt in; annotate it %s=true", h.resource, v1alpha1.AllAnnotation)
 }
 
 // WhyNotTo says why an object is not offered to the last namespace of path, which has these labels, or "" if it is.

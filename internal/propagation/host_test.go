@@ -34,6 +34,8 @@ type host struct {
 	forest *tree.Forest
 	// written is told of each of the engine's writes, after it is made. after is nil for a delete.
 	written func(key objectKey, before, after *unstructured.Unstructured)
+	// refuses, if set, may turn down the engine's creates and updates.
+	refuses func(key objectKey) error
 
 	mu         sync.Mutex // guards the rest
 	revision   uint64
@@ -157,12 +159,31 @@ func (c objectClient) List(context.Context, metav1.ListOptions) (*unstructured.U
 	return list, nil
 }
 
-func (c objectClient) Create(_ context.Context, item *unstructured.Unstructured, _ metav1.CreateOptions, _ ...string) (*unstructured.Unstructured, error) {
+func (c objectClient) Create(_ context.Context, item *unstructured.Unstructured, options metav1.CreateOptions, _ ...string) (*unstructured.Unstructured, error) {
+	if len(options.DryRun) > 0 {
+		return item, nil
+	}
 	return item, c.write(item.GetName(), "", item)
 }
 
 func (c objectClient) Update(_ context.Context, item *unstructured.Unstructured, _ metav1.UpdateOptions, _ ...string) (*unstructured.Unstructured, error) {
 	return item, c.write(item.GetName(), item.GetResourceVersion(), item)
+}
+
+func (c objectClient) Patch(ctx context.Context, name string, _ types.PatchType, patch []byte, _ metav1.PatchOptions, _ ...string) (*unstructured.Unstructured, error) {
+	item, err := c.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	data, err := json.Marshal(item.Object)
+	if err == nil {
+		data, err = jsonpatch.MergePatch(data, patch)
+	}
+	patched := &unstructured.Unstructured{}
+	if err := errors.Join(err, json.Unmarshal(data, &patched.Object)); err != nil {
+		return nil, err
+	}
+	return patched, c.write(name, patched.GetResourceVersion(), patched)
 }
 
 func (c objectClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, _ ...string) error {
@@ -175,6 +196,11 @@ func (c objectClient) write(name, resourceVersion string, item *unstructured.Uns
 	held := c.host.objects[c.key(name)]
 	if held == nil && resourceVersion != "" || held != nil && held.GetResourceVersion() != resourceVersion {
 		return errConflict
+	}
+	if item != nil && c.host.refuses != nil {
+		if err := c.host.refuses(c.key(name)); err != nil {
+			return err
+		}
 	}
 	if held != nil && item != nil && text(held.Object, "roleRef", "name") != text(item.Object, "roleRef", "name") {
 		return apierrors.NewInvalid(schema.GroupKind{}, name, nil)

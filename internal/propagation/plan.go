@@ -7,45 +7,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/internal/watches"
 )
 
-// step is one write to a namespace.
-type step struct {
-	of   watches.Type
-	name string
-	// source is nil to withdraw the copy.
-	source *object
-	from   string
-	// held is the object that the step replaces or withdraws, if any.
-	held *object
-	// role names the Role that the step writes or grants. If such a step fails, the later ones for that Role must wait.
-	role string
-}
-
-func (s step) String() string { return fmt.Sprintf("%s %q", s.of.GroupResource(), s.name) }
-
-// phase orders steps so that a binding never meets a Role other than the one it was written for.
-func (s step) phase() int {
-	switch isBinding := s.of.GroupResource() == roleBindings; {
-	case isBinding && s.source == nil:
-		return 0
-	case isBinding:
-		return 2
-	}
-	return 1
-}
-
-func (s step) creates() bool { return s.source != nil && s.held == nil }
-
-// swapsRole reports whether the step puts another ancestor's Role under an old name.
-func (s step) swapsRole() bool {
-	return s.of.GroupResource() == roles && s.source != nil && s.held != nil && s.held.from != s.from
-}
-
-// complaint is something about a source that a person must put right.
+// complaint is something about an object that a person must be told of.
 type complaint struct {
 	about           corev1.ObjectReference
 	reason, message string
@@ -57,9 +25,14 @@ func referenceTo(of watches.Type, namespace, name string, item *object) corev1.O
 
 // plan is the way from what a namespace holds to what it should.
 type plan struct {
+	position   tree.Position
 	path       []string
 	steps      []step
 	complaints []complaint
+	// sources holds, for each type that could be read, the sources whose copies are due.
+	sources map[schema.GroupResource]map[string]source
+	// access decides which steps must wait for which others.
+	access accessOrder
 }
 
 // groups yields the steps in order. Those of one group are creates of one phase, so none depends on another.
@@ -79,21 +52,19 @@ func (p plan) groups(yield func([]step) bool) {
 // planFor works out a namespace's plan. It is a pure function.
 func planFor(position tree.Position, holdings []holding) plan {
 	path, namespaceLabels := position.Path(), position.Desired().Labels
-	result := plan{path: path}
-	var roleHolding holding
-	if i := slices.IndexFunc(holdings, func(h holding) bool { return h.resource == roles }); i >= 0 {
-		roleHolding = holdings[i]
-	}
+	result := plan{position: position, path: path, sources: map[schema.GroupResource]map[string]source{}, access: newAccessOrder(path, holdings)}
+	roleHolding := holdingOf(holdings, roles)
 	for _, h := range holdings {
 		if !h.isCurrent() || h.resource == roleBindings && !roleHolding.isCurrent() {
 			continue
 		}
 		sources := h.sources(path, namespaceLabels)
+		result.sources[h.resource] = sources
 		mustRecreate := func(source, *object) bool { return false }
 		if h.resource == roleBindings {
 			mustRecreate = pairWithRoles(sources, position, roleHolding, roleHolding.sources(path, namespaceLabels))
 		}
-		result.add(h, sources, mustRecreate)
+		result.add(h, mustRecreate)
 	}
 	slices.SortStableFunc(result.steps, func(a, b step) int { return cmp.Compare(a.phase(), b.phase()) })
 	return result
@@ -133,10 +104,10 @@ func pairWithRoles(bindings map[string]source, position tree.Position, held hold
 	}
 }
 
-func (p *plan) add(h holding, sources map[string]source, mustRecreate func(source, *object) bool) {
-	namespace := p.path[len(p.path)-1]
+func (p *plan) add(h holding, mustRecreate func(source, *object) bool) {
+	namespace, sources := p.path[len(p.path)-1], p.sources[h.resource]
 	newStep := func(name string, about, held *object) step {
-		s := step{of: h.state.Type, name: name, held: held, role: about.role()}
+		s := step{of: h.state.Type, name: name, held: held, role: about.role(), strip: h.strip}
 		if h.resource == roles {
 			s.role = name
 		}
@@ -147,8 +118,12 @@ func (p *plan) add(h holding, sources map[string]source, mustRecreate func(sourc
 		held := own[name]
 		wanted, isWanted := sources[name]
 		isReplaced := isWanted && h.mayReplace(held, p.path[wanted.level])
-		if held.isCopy && (!isWanted || held.terminating) || isReplaced && mustRecreate(wanted, held) {
-			p.steps = append(p.steps, newStep(name, held, held))
+		// An update would give the new ancestor's access at once, or else keep the old one's while it waits.
+		changesAccess := h.resource == roleBindings && isReplaced && !p.access.hasJoined(wanted.level)
+		if held.isCopy && (!isWanted || held.terminating) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
+			withdrawal := newStep(name, held, held)
+			withdrawal.why = p.whyWithdrawn(h, name, held.from)
+			p.steps = append(p.steps, withdrawal)
 			delete(own, name)
 		}
 		if h.considers(held) && held.reach.err != nil {
@@ -162,9 +137,9 @@ func (p *plan) add(h holding, sources map[string]source, mustRecreate func(sourc
 		case !h.mayReplace(held, from):
 			p.complaints = append(p.complaints, complaint{referenceTo(h.state.Type, from, name, wanted.object), "Conflict",
 				fmt.Sprintf("%s %q is not copied from %s, because %s has its own; delete or rename that one", h.resource, name, from, namespace)})
-		case held == nil || !held.isCopy || held.from != from || held.content != wanted.content:
+		case held == nil || !held.isCopy || held.from != from || !held.matches(wanted.object, h.strip):
 			write := newStep(name, wanted.object, held)
-			write.source, write.from = wanted.object, from
+			write.source, write.from, write.level = wanted.object, from, wanted.level
 			p.steps = append(p.steps, write)
 		}
 	}

@@ -74,7 +74,11 @@ func TestWhatNeverTravels(t *testing.T) {
 		resource schema.GroupResource
 		manifest string
 	}{
-		{configMaps, `metadata: {name: x, finalizers: [example.com/hold]}`},
+		{configMaps, `metadata: {name: x, labels: {kapp.k14s.io/is-app: ""}}`},
+		{configMaps, `metadata: {name: x, labels: {owner: helm}}`},
+		{jobs, `metadata: {name: x, ownerReferences: [{apiVersion: batch/v1, kind: CronJob, controller: true}]}`},
+		{serviceAccounts, `{metadata: {name: builder}, imagePullSecrets: [{name: builder-dockercfg-x7k2p}]}`},
+		{secrets, `metadata: {name: x, annotations: {service.beta.openshift.io/originating-service-name: web}}`},
 		{configMaps, `metadata: {name: kube-root-ca.crt}`},
 		{configMaps, `metadata: {name: istio-ca-root-cert}`},
 		{serviceAccounts, `metadata: {name: default}`},
@@ -89,8 +93,15 @@ func TestWhatNeverTravels(t *testing.T) {
 			t.Errorf("%s: got %+v, want neither a source nor a copy", c.manifest, got)
 		}
 	}
-	if !project(typeOf(secrets), parse(t, `metadata: {name: default}`)).isSource {
-		t.Error("a plain Secret is no source")
+	for manifest, resource := range map[string]schema.GroupResource{
+		`metadata: {name: default}`:                           secrets,
+		`metadata: {name: x, finalizers: [example.com/hold]}`: configMaps,
+		`metadata: {name: builder}`:                           serviceAccounts,
+		`metadata: {name: x, ownerReferences: [{apiVersion: cert-manager.io/v1, kind: Certificate, controller: true}]}`: secrets,
+	} {
+		if !project(typeOf(resource), parse(t, manifest)).isSource {
+			t.Errorf("%s is no source", manifest)
+		}
 	}
 }
 

@@ -38,8 +38,11 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 			warning.AddWarning(ctx, "", c.message)
 		}
 		for _, s := range todo.steps {
-			if s.held != nil && s.held.from == "" {
+			if s.source != nil && s.held != nil && s.held.from == "" {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s is overwritten by the copy from %s", s, position.Namespace.Name, s.from))
+			}
+			if s.releases() {
+				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it stays there as an object of that namespace's own", s, position.Namespace.Name))
 			}
 			copied := v1alpha1.InheritedObject{Group: s.of.Group, Resource: s.of.Resource, Name: s.name}
 			if s.held != nil {

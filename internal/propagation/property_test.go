@@ -156,6 +156,7 @@ func (w *world) editSource(t *rapid.T) {
 	source.SetName(key.Name)
 	source.SetAnnotations(map[string]string{exception.key: exception.value})
 	source.SetLabels(map[string]string{"local": proptest.OneOf(t, "local", "no", "no", "yes")})
+	source.SetFinalizers(proptest.OneOf(t, "finalizers", nil, nil, []string{"example.com/hold"}))
 	if key.resource == roleBindings {
 		source.Object["roleRef"] = proptest.OneOf(t, "roleRef",
 			map[string]any{"kind": "Role", "name": "x"}, map[string]any{"kind": "Role", "name": "y"}, map[string]any{"kind": "ClusterRole", "name": "view"})

@@ -17,7 +17,8 @@ import (
 
 // report writes the HierarchyConfig's status, and the default config if there is none.
 func (e *Engine) report(ctx context.Context) error {
-	holdings, config := e.holdings(e.Forest.TreeNames())
+	namespaces := e.Forest.TreeNames()
+	holdings, config := e.holdings(namespaces)
 	switch {
 	case config == nil || anyLoading(holdings):
 		return nil
@@ -25,15 +26,17 @@ func (e *Engine) report(ctx context.Context) error {
 		return e.createDefault(ctx)
 	}
 	updated := config.DeepCopy()
-	updated.Status = statusOf(config, holdings)
+	upgrading, upgradeErr := e.upgrade(ctx, namespaces, holdings)
+	updated.Status = statusOf(config, holdings, upgradeErr)
+	updated.Status.FormatVersion, updated.Status.Upgrading = formatVersion, upgrading
 	progress.Stamp(&updated.Status.Progress, config.Status.Conditions, metav1.Now())
 	if equality.Semantic.DeepEqual(updated.Status, config.Status) {
-		return nil
+		return upgradeErr
 	}
 	if _, err := e.ConfigClient.UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("updating the status: %w", err)
 	}
-	return nil
+	return upgradeErr
 }
 
 func (e *Engine) createDefault(ctx context.Context) error {
@@ -51,19 +54,23 @@ func (e *Engine) createDefault(ctx context.Context) error {
 // defaultApplied also makes the first kubectl apply remove the mark of the default.
 const defaultApplied = `{"metadata":{"annotations":{"` + v1alpha1.DefaultConfigAnnotation + `":"true"}}}`
 
-func statusOf(config *v1alpha1.HierarchyConfig, holdings []holding) v1alpha1.HierarchyConfigStatus {
+func statusOf(config *v1alpha1.HierarchyConfig, holdings []holding, upgradeErr error) v1alpha1.HierarchyConfigStatus {
 	var status v1alpha1.HierarchyConfigStatus
 	var problems []*watches.Problem
 	policies := policiesOf(config)
 	for _, resource := range slices.SortedFunc(maps.Keys(policies), watches.CompareResources) {
-		h := holding{resource: resource, policy: policies[resource]}
-		if i := slices.IndexFunc(holdings, func(h holding) bool { return h.resource == resource }); i >= 0 {
-			h = holdings[i]
+		h := holdingOf(holdings, resource)
+		h.policy = policies[resource]
+		if why := whyRefused(resource, h.policy); why != "" {
+			h.state.Problem = &watches.Problem{Reason: "TypeNeverCopied", Message: fmt.Sprintf("%s cannot be copied: %s", resource, why)}
 		}
 		status.Resources = append(status.Resources, count(h, h.levels...))
 		if h.state.Problem != nil {
 			problems = append(problems, h.state.Problem)
 		}
+	}
+	if upgradeErr != nil {
+		problems = append(problems, &watches.Problem{Reason: "UpgradeFailed", Message: upgradeErr.Error()})
 	}
 	verdict := progress.Ready("Watching", "every type is being watched")
 	if len(problems) > 0 {

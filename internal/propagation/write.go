@@ -13,6 +13,7 @@ import (
 
 	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 var errBehind = apierrors.NewConflict(corev1.Resource("namespaces"), "", errors.New("a watch is behind"))
@@ -23,10 +24,13 @@ func isBehind(err error) bool {
 		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
-// isFrozen reports whether a namespace must be left as it is.
-func isFrozen(position tree.Position) bool {
-	return position.Namespace == nil || position.Namespace.DeletionTimestamp != nil || position.Fault != nil
+// isGoing reports whether a namespace is gone, or is being emptied by Kubernetes.
+func isGoing(position tree.Position) bool {
+	return position.Namespace == nil || position.Namespace.DeletionTimestamp != nil
 }
+
+// isFrozen reports whether a namespace gets no new copies.
+func isFrozen(position tree.Position) bool { return isGoing(position) || position.Fault != nil }
 
 // outcome is how far a namespace's plan got.
 type outcome struct {
@@ -47,7 +51,14 @@ func (o *outcome) note(err error) {
 func (e *Engine) write(ctx context.Context, namespace string) error {
 	var result outcome
 	end := e.lag.begin(namespace)
-	if position := e.Forest.Position(namespace); !isFrozen(position) {
+	position := e.Forest.Position(namespace)
+	switch {
+	case isGoing(position):
+		e.cutOff.set(namespace, nil)
+	case position.Fault != nil:
+		result = e.revokeAccess(ctx, position)
+	default:
+		e.cutOff.set(namespace, nil)
 		result = e.carryOut(ctx, position)
 	}
 	end(result)
@@ -59,7 +70,7 @@ func (e *Engine) write(ctx context.Context, namespace string) error {
 }
 
 // carryOut writes the keys first, so that no access arrives before the Pod Security
-// labels. One failed copy does not hold up unrelated ones.
+// labels. One failed copy holds up no other, except in a namespace that is joining a tree.
 func (e *Engine) carryOut(ctx context.Context, position tree.Position) outcome {
 	desired := position.Desired()
 	holdings, _ := e.holdings(position.Path())
@@ -69,27 +80,58 @@ func (e *Engine) carryOut(ctx context.Context, position tree.Position) outcome {
 	if result.note(live.confirmPlace(todo.steps)); result.isBehind || len(result.failures) > 0 {
 		return result
 	}
-	if _, err := tree.WriteKeys(ctx, e.Namespaces, position.Namespace, desired, nil); err != nil {
+	written, err := tree.WriteKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
+	if err == nil {
+		position.Namespace = written
+		result.complaints = append(result.complaints, overriddenKeys(position)...)
+	} else {
 		result.note(fmt.Errorf("writing the namespace's labels and annotations: %w", err))
 		// Until they are in place nothing may arrive, but what is revoked must still go.
 		todo.steps = slices.DeleteFunc(todo.steps, step.creates)
 	}
 	waitingRoles := sets.New[string]()
+	var missing []step
 	for group := range todo.groups {
-		group = slices.DeleteFunc(group, func(s step) bool { return s.role != "" && waitingRoles.Has(s.role) })
-		for i, err := range e.takeAll(ctx, live, group) {
-			if err == nil {
-				continue
+		group = slices.DeleteFunc(group, func(s step) bool {
+			mustWait := s.role != "" && waitingRoles.Has(s.role) || todo.access.mustWait(s, missing)
+			if mustWait {
+				missing = append(missing, s)
 			}
-			s := group[i]
-			result.note(err)
-			waitingRoles.Insert(s.role)
-			if s.source != nil && !isBehind(err) {
-				result.complaints = append(result.complaints, complaint{referenceTo(s.of, s.from, s.name, s.source), "WriteFailed", err.Error()})
+			return mustWait
+		})
+		for i, err := range e.takeAll(ctx, live, group) {
+			result.record(position, group[i], err)
+			if err != nil {
+				waitingRoles.Insert(group[i].role)
+				missing = append(missing, group[i])
 			}
 		}
 	}
 	return result
+}
+
+// record notes how a step went, and what people must be told of it.
+func (o *outcome) record(position tree.Position, s step, err error) {
+	o.note(err)
+	switch {
+	case err == nil && s.source == nil && s.why != "":
+		o.complaints = append(o.complaints, withdrawalNotice(position.Namespace.Name, s))
+	case err != nil && s.source != nil && !isBehind(err):
+		o.complaints = append(o.complaints, complaint{referenceTo(s.of, s.from, s.name, s.source), "WriteFailed", err.Error()})
+	}
+}
+
+// overriddenKeys tells of each of a namespace's own keys that an inherited one hides.
+func overriddenKeys(position tree.Position) []complaint {
+	namespace := position.Namespace
+	// With a namespace in the reference, the Event lies where the namespace's tenants can read it.
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Namespace: namespace.Name, Name: namespace.Name, UID: namespace.UID}
+	var complaints []complaint
+	for _, change := range position.Overridden() {
+		complaints = append(complaints, complaint{about, "KeyOverridden", fmt.Sprintf(
+			"what the namespace inherits %s; to keep the own value, a cluster admin can name the key in the annotation %s", tree.DescribeChange(change), v1alpha1.KeepOwnKeysAnnotation)})
+	}
+	return complaints
 }
 
 // takeAll carries out one group of steps, and gives each one's error.
@@ -114,7 +156,7 @@ func (e *Engine) takeAll(ctx context.Context, live liveReads, group []step) []er
 	return errs
 }
 
-// publish shows an outcome in the namespace's view, and in an Event on each source that has a new complaint.
+// publish shows an outcome in the namespace's view, and in an Event for each new complaint.
 func (e *Engine) publish(namespace string, result outcome) {
 	e.mu.Lock()
 	failedBefore, told := e.failures[namespace], e.told[namespace]

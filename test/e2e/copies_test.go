@@ -71,7 +71,7 @@ func TestCustomTypeComesAndGoesWhileOthersCarryOn(t *testing.T) {
 	eventually(t, func() error { return equal(hasStopped(), true) })
 }
 
-func TestChangedRoleRefIsRecreatedAndAnImmutableObjectIsReported(t *testing.T) {
+func TestChangedRoleRefAndImmutableObjectAreRecreated(t *testing.T) {
 	resetConfig(t)
 	admin.configure(t, "{resources: [{resource: configmaps}]}")
 	root := admin.root(t)
@@ -90,10 +90,8 @@ func TestChangedRoleRefIsRecreatedAndAnImmutableObjectIsReported(t *testing.T) {
 
 	for _, namespace := range []string{team, shop} {
 		awaitObject(t, admin.kube.RbacV1().RoleBindings(namespace), "team", func(b *rbacv1.RoleBinding) error { return equal(b.RoleRef.Name, "edit") })
-		awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(namespace), namespace, "Stalled", "WriteFailed", `configmaps "frozen"`, "recreating it could lose data")
-		check(t, equal(succeeds(admin.kube.CoreV1().ConfigMaps(namespace).Get(t.Context(), "frozen", get))(t).Data["role"], "view"))
+		awaitObject(t, admin.kube.CoreV1().ConfigMaps(namespace), "frozen", func(c *corev1.ConfigMap) error { return equal(c.Data["role"], "edit") })
 	}
-	admin.awaitEvent(t, root, "frozen", "WriteFailed")
 	check(t, admin.kube.CoreV1().ConfigMaps(root).Delete(t.Context(), "frozen", remove))
 	admin.awaitInherited(t, shop, "rolebindings/team@"+root)
 }

@@ -47,6 +47,13 @@ func TestThreeReplicasOnAnExternalEtcd(t *testing.T) {
 
 	t.Run("opposing moves make no cycle", func(t *testing.T) { opposeMoves(t, owner) })
 
+	t.Run("no tenant gets out", func(t *testing.T) {
+		t.Run("access arrives last", func(t *testing.T) { accessArrivesLast(t, owner) })
+		t.Run("no key is removed while the tree is broken", func(t *testing.T) { keysOutliveAFault(t, owner) })
+		t.Run("adoption takes a right in the namespace", func(t *testing.T) { adoptionTakesARight(t, owner) })
+		owner.configure(t, "{}")
+	})
+
 	t.Run("another replica takes the lead, keeps the gates and rewrites nothing", func(t *testing.T) {
 		gatesAgree(t, owner, replicas, func() {
 			checkUnwritten, leader := settledTree(t, owner), owner.leader(t)
