@@ -2,6 +2,7 @@ package propagation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -60,6 +61,10 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, s s
 	if s.held == nil {
 		_, err = client.Create(ctx, content, metav1.CreateOptions{FieldManager: fieldManager})
 		return err
+	}
+	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
+	if s.held.isHeadless != s.source.isHeadless {
+		return e.recreate(ctx, client, s, content, errors.New("a Service cannot become headless, or cease to be"))
 	}
 	err = update(ctx, client, s, content.DeepCopy())
 	if apierrors.IsInvalid(err) {

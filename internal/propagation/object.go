@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -32,7 +33,9 @@ type object struct {
 	hasAdditions bool
 	// holdsData says that deleting the object would delete stored data.
 	holdsData bool
-	isCopy    bool
+	// isHeadless is set for a Service with no cluster IP.
+	isHeadless bool
+	isCopy     bool
 	// from is the source's namespace, for a copy of Copse's or of HNC's.
 	from          string
 	terminating   bool
@@ -55,6 +58,7 @@ func project(of watches.Type, item *unstructured.Unstructured) *object {
 		body:            bodyOf(content),
 		replicas:        replicasOf(item),
 		holdsData:       holdsData(resource, item),
+		isHeadless:      resource == services && text(item.Object, "spec", "clusterIP") == corev1.ClusterIPNone,
 		from:            labels[hncDomain+"/inherited-from"],
 		terminating:     item.GetDeletionTimestamp() != nil,
 		hasFinalizers:   len(item.GetFinalizers()) > 0,

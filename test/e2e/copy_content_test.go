@@ -87,15 +87,16 @@ func TestWhatCannotBeUpdatedIsRecreatedUnlessItHoldsData(t *testing.T) {
 	tenant := admin.tenant(t, "admin", root)
 	shop := tenant.subnamespace(t, root)
 	guarded := unique("guarded")
-	sources := func(value, secretType, address string) string {
+	sources := func(value, secretType, address, otherAddress string) string {
 		return object("Secret", "{name: frozen}", "immutable: true\nstringData: {key: "+value+"}") +
 			object("Secret", "{name: "+guarded+"}", "immutable: true\nstringData: {key: "+value+"}") +
 			object("Secret", "{name: typed}", "type: "+secretType) +
-			object("Service", "{name: web}", "spec: {clusterIP: '"+address+"', ports: [{port: 80}]}") + claimOf(value) + jobOf(value)
+			object("Service", "{name: web}", "spec: {clusterIP: '"+address+"', ports: [{port: 80}]}") +
+			object("Service", "{name: db}", "spec: {clusterIP: '"+otherAddress+"', selector: {app: db}, ports: [{port: 80}]}") + claimOf(value) + jobOf(value)
 	}
-	tenant.apply(t, root, sources("old", "Opaque", ""))
+	tenant.apply(t, root, sources("old", "Opaque", "", "None"))
 	awaitObject(t, tenant.copse.EffectiveHierarchyConfigs(shop), shop, func(view *v1alpha1.EffectiveHierarchyConfig) error {
-		return errors.Join(equal(len(view.Status.Inherited), 7), hasVerdict(view, "Ready", "Propagated"))
+		return errors.Join(equal(len(view.Status.Inherited), 8), hasVerdict(view, "Ready", "Propagated"))
 	})
 	claims, secrets := tenant.kube.CoreV1().PersistentVolumeClaims(shop), tenant.kube.CoreV1().Secrets(shop)
 	claim := succeeds(claims.Get(t.Context(), "data", get))(t)
@@ -105,11 +106,12 @@ func TestWhatCannotBeUpdatedIsRecreatedUnlessItHoldsData(t *testing.T) {
 
 	// The admin has each verb cluster-wide, so none of this needs Copse.
 	admin.whileKilled(t, func() {
-		succeeds(admin.tryKubectl(t.Context(), sources("new", "example.com/other", "None"), "replace", "--force", "-n", root, "-f", "-"))(t)
+		succeeds(admin.tryKubectl(t.Context(), sources("new", "example.com/other", "None", ""), "replace", "--force", "-n", root, "-f", "-"))(t)
 	})
 	awaitObject(t, secrets, "frozen", func(s *corev1.Secret) error { return equal(string(s.Data["key"]), "new") })
 	awaitObject(t, secrets, "typed", func(s *corev1.Secret) error { return equal(s.Type, "example.com/other") })
 	awaitObject(t, tenant.kube.CoreV1().Services(shop), "web", func(s *corev1.Service) error { return equal(s.Spec.ClusterIP, "None") })
+	awaitObject(t, tenant.kube.CoreV1().Services(shop), "db", func(s *corev1.Service) error { return equal(s.Spec.ClusterIP == "None", false) })
 	awaitObject(t, tenant.kube.BatchV1().Jobs(shop), "setup", func(j *batchv1.Job) error { return equal(j.Spec.Template.Spec.Containers[0].Image, "new") })
 	// An old copy is not given up for one that the cluster would refuse.
 	tenant.awaitEvent(t, root, guarded, "WriteFailed", "the cluster forbids this")

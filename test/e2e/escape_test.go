@@ -179,7 +179,7 @@ func TestMovedNamespacesAreInterceptedBeforeTheyAreRelabelled(t *testing.T) {
 	byLabel, byRequest := tenant.subnamespace(t, free), tenant.subnamespace(t, free)
 	members := []string{byLabel, tenant.subnamespace(t, byLabel), tenant.subnamespace(t, byRequest)}
 	for _, name := range members {
-		admin.kubectl(t, "create", "rolebinding", "stays", "-n", name, "--clusterrole=admin", "--user", tenant.config.Impersonate.UserName)
+		admin.kubectl(t, "create", "rolebinding", name, "-n", name, "--clusterrole=admin", "--user", tenant.config.Impersonate.UserName)
 	}
 	depth := limited + v1alpha1.DepthLabelSuffix
 	lift := admin.deny(t, "", "namespaces", fmt.Sprintf("'%s' in object.metadata.labels && object.metadata.name != '%s'", depth, byRequest), func() error {
@@ -188,7 +188,8 @@ func TestMovedNamespacesAreInterceptedBeforeTheyAreRelabelled(t *testing.T) {
 	})
 
 	check(t, tenant.patchNamespace(t, byLabel, parentPatch(limited)))
-	succeeds(tenant.requestMove(t, byRequest, limited, create))(t)
+	moved := make(chan error, 1)
+	go func() { moved <- errorOf(tenant.requestMove(t, byRequest, limited, create)) }() // it waits for the labels below
 	for _, name := range members {
 		eventually(t, func() error {
 			return failsWith(errorOf(tenant.kube.CoreV1().Pods(name).Create(t.Context(), pod("web"), dryRun)), apierrors.IsForbidden, limited+"/budget")
@@ -197,6 +198,7 @@ func TestMovedNamespacesAreInterceptedBeforeTheyAreRelabelled(t *testing.T) {
 	}
 
 	lift()
+	check(t, <-moved)
 	for _, name := range members {
 		awaitObject(t, admin.kube.CoreV1().Namespaces(), name, func(n *corev1.Namespace) error {
 			return errors.Join(equal(n.Labels[depth] != "", true), equal(n.Labels["copse.dev/moving-to"], ""))
