@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"copse.dev/copse/internal/kinds"
+	"copse.dev/copse/internal/portable"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -90,5 +91,6 @@ func asManifest(stored unstructured.Unstructured) map[string]any {
 	if len(annotations) > 0 {
 		manifest.SetAnnotations(annotations)
 	}
+	portable.DropMoveRequest(&manifest)
 	return manifest.Object
 }

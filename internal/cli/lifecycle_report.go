@@ -87,20 +87,41 @@ func failuresOf(results []lifecycle.Result) error {
 // restoreReport is the output of -o for restore.
 type restoreReport struct {
 	DryRun bool `json:"dryRun"`
-	// Namespaces has parents first.
+	// Namespaces and Objects are all that the snapshot holds. Parents come first.
 	Namespaces []string    `json:"namespaces"`
 	Objects    []objectRef `json:"objects"`
+	// Changed says whether this run wrote anything in the target. The two lists say what.
+	Changed           bool        `json:"changed"`
+	ChangedNamespaces []string    `json:"changedNamespaces"`
+	ChangedObjects    []objectRef `json:"changedObjects"`
 }
 
-func newRestoreReport(saved *snapshot.Snapshot, isDryRun bool) restoreReport {
-	report := restoreReport{DryRun: isDryRun, Objects: []objectRef{}}
+func newRestoreReport(saved *snapshot.Snapshot, changes subtree.Changes, isDryRun bool) restoreReport {
+	report := restoreReport{DryRun: isDryRun, Objects: []objectRef{}, Changed: !changes.IsEmpty(), ChangedNamespaces: []string{}, ChangedObjects: []objectRef{}}
 	for _, namespace := range saved.Namespaces {
 		report.Namespaces = append(report.Namespaces, namespace.Name)
+		if changes.Namespaces.Has(namespace.Name) {
+			report.ChangedNamespaces = append(report.ChangedNamespaces, namespace.Name)
+		}
 	}
 	for _, object := range saved.Objects {
 		report.Objects = append(report.Objects, refOf(object.Manifest))
+		if changes.Objects.Has(snapshot.KeyOf(object.Manifest)) {
+			report.ChangedObjects = append(report.ChangedObjects, refOf(object.Manifest))
+		}
 	}
 	return report
+}
+
+// showChanges says how much of a snapshot this run wrote, unless that is all of it.
+func showChanges(out *terminal, saved *snapshot.Snapshot, changes subtree.Changes) {
+	switch {
+	case changes.IsEmpty():
+		out.line("Nothing changed in the target, which already had all of it.")
+	case len(changes.Namespaces) < len(saved.Namespaces) || len(changes.Objects) < len(saved.Objects):
+		out.line("Of those, this run changes %s and %s; the target already had the rest.",
+			subtree.Count(len(changes.Namespaces), "namespace"), subtree.Count(len(changes.Objects), "object"))
+	}
 }
 
 // transferReport is the output of -o for transfer.

@@ -91,6 +91,7 @@ func newRestore(s *session) *cobra.Command {
 		Use:   "restore -f FILE",
 		Short: "Restore a subtree from a file",
 		Long: "Create what the cluster lacks of a snapshot, parents first, and wait until all that was ready is ready again.\n" +
+			"Policies and quotas are in force before any workload or RoleBinding is written.\n" +
 			"Nothing is overwritten, and a restore that was cut short can be run again.",
 		Example: "  kubectl copse restore -f team-a.json --parent acme",
 		Args:    arguments(0, 0),
@@ -106,16 +107,14 @@ func newRestore(s *session) *cobra.Command {
 				}
 				ctx, cancel := flags.limit(ctx)
 				defer cancel()
-				if err := target.Restore(ctx, saved, options); err != nil {
+				changes, err := target.Restore(ctx, saved, options)
+				if err != nil {
 					return err
 				}
 				if output != forPeople {
-					return output.print(s.out, newRestoreReport(saved, options.DryRun))
+					return output.print(s.out, newRestoreReport(saved, changes, options.DryRun))
 				}
-				if options.DryRun {
-					listSnapshot(s.out, saved)
-				}
-				s.out.line("Restored %s%s", summarizeSnapshot(saved), (*dryRun)(&options.DryRun).note())
+				showRestore(s.out, saved, changes, dryRun(options.DryRun))
 				return nil
 			})(command, args)
 		},
@@ -126,6 +125,18 @@ func newRestore(s *session) *cobra.Command {
 	output.addFlag(command)
 	flags.addFlags(command, 10*time.Minute)
 	return command
+}
+
+func showRestore(out *terminal, saved *snapshot.Snapshot, changes subtree.Changes, dry dryRun) {
+	if changes.IsEmpty() {
+		out.line("Nothing changed: the cluster already has the snapshot's %s%s", summarizeSnapshot(saved), dry.note())
+		return
+	}
+	if dry {
+		listSnapshot(out, saved)
+	}
+	out.line("Restored %s%s", summarizeSnapshot(saved), dry.note())
+	showChanges(out, saved, changes)
 }
 
 func (s *session) readSnapshot(file string) (*snapshot.Snapshot, error) {

@@ -88,7 +88,7 @@ func (s *session) flagsFor(contextName, kubeconfig string) *genericclioptions.Co
 const holdsSecrets = "%s holds the subtree's Secrets and is not encrypted; delete it when you no longer need it."
 
 func (s *session) transferReport(transfer *subtree.Transfer) transferReport {
-	report := transferReport{restoreReport: newRestoreReport(transfer.Saved, transfer.DryRun)}
+	report := transferReport{restoreReport: newRestoreReport(transfer.Saved, transfer.Changes, transfer.DryRun)}
 	if !transfer.DryRun {
 		report.Snapshot, report.SourceDeleted = transfer.File, transfer.Saved.RemovingSource
 		s.warn(holdsSecrets, transfer.File)
@@ -100,9 +100,11 @@ func (s *session) showTransfer(transfer *subtree.Transfer, target string) {
 	if transfer.DryRun {
 		listSnapshot(s.out, transfer.Saved)
 		s.out.line("Transferred %s to %s (dry run)", summarizeSnapshot(transfer.Saved), target)
+		showChanges(s.out, transfer.Saved, transfer.Changes)
 		return
 	}
 	s.out.line("Transferred %s to %s", summarizeSnapshot(transfer.Saved), target)
+	showChanges(s.out, transfer.Saved, transfer.Changes)
 	if transfer.DeleteSource {
 		s.out.line("The source's namespaces are being deleted.")
 	} else if !transfer.Saved.RemovingSource {

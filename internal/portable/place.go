@@ -78,11 +78,23 @@ func StandsFor(existing, saved *unstructured.Unstructured) error {
 	return fmt.Errorf("the target has another object of that name, and nothing is overwritten; rename one of the two, or %s", remove)
 }
 
+// DropMoveRequest takes copse.dev/move-from off an object. On a Subnamespace it is an instruction for
+// the one create that carried it; repeated by a restore, it would take a live namespace from its parent.
+func DropMoveRequest(object *unstructured.Unstructured) {
+	annotations := object.GetAnnotations()
+	delete(annotations, v1alpha1.MoveFromAnnotation)
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	object.SetAnnotations(annotations)
+}
+
 // Place creates a saved object, less its status, unless one exists that stands for it.
 func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
 	manifest := saved.DeepCopy()
 	delete(manifest.Object, "status")
 	manifest.SetUID("")
+	DropMoveRequest(manifest)
 	Annotate(manifest, OriginAnnotation, string(saved.GetUID()))
 	Annotate(manifest, digestAnnotation, Digest(saved))
 

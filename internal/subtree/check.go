@@ -53,7 +53,7 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 		isAbsent := placed == nil || placed.GetResourceVersion() == ""
 		if needed.toRestore(object, client, at, isAbsent); isAbsent {
 			absent = append(absent, listed{saved, client.Resource})
-		} else if portable.IsFrom(placed, saved) && rank(saved) > 0 { // the dry run of an update looks stored
+		} else if portable.IsFrom(placed, saved) && stageOf(saved) > stageAccounts { // the dry run of an update looks stored
 			hasBegun = true
 		}
 		if err != nil {
@@ -67,6 +67,7 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 	}
 	if !options.SkipQuotaCheck {
 		c.checkQuotas(ctx, found, p, absent, remade)
+		c.checkSavedQuotas(found, p, absent, remade)
 	}
 	found.add(c.warnOfLostCopies(ctx, p))
 }

@@ -57,19 +57,3 @@ func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKin
 func sourceOf(duplicate *unstructured.Unstructured) string {
 	return duplicate.GetLabels()[v1alpha1.InheritedFromLabel]
 }
-
-// rank orders a restore: what is named comes before what names it.
-func rank(object *unstructured.Unstructured) int {
-	switch object.GroupVersionKind().GroupKind().String() {
-	case "ServiceAccount", "Role.rbac.authorization.k8s.io":
-		return 0
-	case "RoleBinding.rbac.authorization.k8s.io", "Secret", "ConfigMap", "LimitRange", "NetworkPolicy.networking.k8s.io", "PersistentVolumeClaim", "Service":
-		return 1
-	case "ResourceQuota", "TreeQuota.tenancy.copse.dev": // usage may have been above a limit that was lowered
-		return 4
-	}
-	if health.IsExtension(object) { // before an owner can make it afresh
-		return 2
-	}
-	return 3
-}

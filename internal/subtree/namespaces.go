@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/access"
 	"copse.dev/copse/internal/kinds"
 	"copse.dev/copse/internal/portable"
 	"copse.dev/copse/internal/snapshot"
-	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -35,6 +32,8 @@ type place struct {
 	// above is the nearest ancestor that exists, whose rights and quotas will reach it; "" if there is none.
 	above          string
 	bySubnamespace bool
+	// isChanged says that this run has made it or given it keys or, in a dry run, would.
+	isChanged bool
 }
 
 // scope is the namespace to ask about this one's rights and quotas.
@@ -53,6 +52,8 @@ type plan struct {
 	// places has the order of the snapshot's namespaces.
 	places []*place
 	byName map[string]*place
+	// pending are the objects that were still to be written when findPending looked.
+	pending sets.Set[snapshot.Key]
 }
 
 // locate finds out what the target has of a snapshot's namespaces.
@@ -161,6 +162,7 @@ func (c *Cluster) create(ctx context.Context, at *place, parent *string, dryRun 
 	if at.bySubnamespace {
 		owner.SetNamespace(*parent)
 		owner.SetUID("")
+		portable.DropMoveRequest(owner)
 		portable.Annotate(owner, portable.OriginAnnotation, string(at.saved.UID))
 		client, err := c.kinds.For(ctx, owner)
 		if err == nil {
@@ -196,13 +198,14 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 		if err != nil {
 			return fmt.Errorf("making namespace %s: %w", at.saved.Name, err)
 		}
-		if at.isOurs = true; at.bySubnamespace && at.saved.Subnamespace == nil && at.depth > 0 {
+		at.isOurs, at.isChanged = true, true
+		if at.bySubnamespace && at.saved.Subnamespace == nil && at.depth > 0 {
 			c.report.Warn(fmt.Sprintf("namespace %s was adopted; in the target a Subnamespace owns it, because you may not create namespaces", at.saved.Name))
 		}
 	}
 	var found problems
 	each(&found, parallelRequests, p.places, func(at *place) error {
-		return persist(ctx, func() error { return c.addKeys(ctx, at) })
+		return persist(ctx, func() error { return c.addKeys(ctx, at, nil) })
 	})
 	return found.err("setting the labels and annotations of the namespaces")
 }
@@ -219,32 +222,4 @@ func (c *Cluster) readUsable(ctx context.Context, at *place) (err error) {
 	}
 	at.live, err = c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	return err
-}
-
-// addKeys gives a namespace those of its own keys that it was not born with. It changes none that it has.
-func (c *Cluster) addKeys(ctx context.Context, at *place) error {
-	if portable.IsOriginal(at.live, at.origin()) {
-		return nil
-	}
-	client := c.kube.CoreV1().Namespaces()
-	live, err := client.Get(ctx, at.saved.Name, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	held := tree.NamespaceOf(live)
-	next := *held
-	next.Labels, next.Annotations = labels.Merge(at.saved.Labels, held.Labels), labels.Merge(at.saved.Annotations, held.Annotations)
-	if tree.SameKeys(held, &next) {
-		return nil
-	}
-	why := "it was there before"
-	if at.isOurs {
-		if _, err = tree.WriteKeys(ctx, client, held, &next, nil); !apierrors.IsForbidden(err) {
-			return err
-		}
-		why = "you may not set them"
-	}
-	missing := slices.Concat(slices.Sorted(maps.Keys(tree.Changes(tree.Labels, held, &next))), slices.Sorted(maps.Keys(tree.Changes(tree.Annotations, held, &next))))
-	c.report.Warn(fmt.Sprintf("in the target, namespace %s lacks these labels and annotations, because %s: %s", at.saved.Name, why, strings.Join(missing, ", ")))
-	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// budget is one quota of the target.
+// budget is one quota of the target or of the snapshot.
 type budget struct {
 	key   snapshot.Key
 	spec  v1alpha1.TreeQuotaSpec
@@ -44,8 +44,10 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 		for _, object := range absent {
 			needed = quota.Add(needed, b.cost(object))
 		}
+		// A subtree may have been above its own quota. Its workloads then get what fits, which checkSavedQuotas has said.
+		isSaved := p.Find(b.key) != nil
 		for _, object := range remade {
-			if cost := b.cost(object); len(cost) > 0 && !c.has(ctx, p, object) {
+			if cost := b.cost(object); !isSaved && len(cost) > 0 && !c.has(ctx, p, object) {
 				needed = quota.Add(needed, cost)
 			}
 		}
@@ -66,8 +68,13 @@ func (c *Cluster) has(ctx context.Context, p *plan, object listed) bool {
 
 // cost counts what can be read of an object. The dry run reports one that cannot be measured.
 func (b *budget) cost(object listed) corev1.ResourceList {
+	return b.costIn(object.GetNamespace(), object)
+}
+
+// costIn is the cost of an object, or of its copy, in a namespace.
+func (b *budget) costIn(namespace string, object listed) corev1.ResourceList {
 	types, expressions := accounting.Types(b.spec)
-	if !b.binds.Has(object.GetNamespace()) || !slices.Contains(types, object.resource) {
+	if !b.binds.Has(namespace) || !slices.Contains(types, object.resource) {
 		return nil
 	}
 	facts, _ := accounting.Read(object.resource, object.Object, expressions[object.resource])
@@ -86,7 +93,7 @@ func (b *budget) misfits(needed corev1.ResourceList) (errs []error) {
 	return errs
 }
 
-// budgets leaves out the snapshot's own quotas, which are restored last.
+// budgets reads the quotas that the target has, those that were restored from the snapshot included.
 func (c *Cluster) budgets(ctx context.Context, p *plan) ([]*budget, error) {
 	all, byScope := map[snapshot.Key]*budget{}, map[string][]*budget{}
 	for _, at := range p.places {
@@ -112,7 +119,6 @@ func (c *Cluster) budgets(ctx context.Context, p *plan) ([]*budget, error) {
 			all[b.key].binds.Insert(at.saved.Name)
 		}
 	}
-	maps.DeleteFunc(all, func(key snapshot.Key, _ *budget) bool { return p.Find(key) != nil })
 	return slices.Collect(maps.Values(all)), nil
 }
 

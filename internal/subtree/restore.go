@@ -19,7 +19,13 @@ import (
 )
 
 // Restore checks the cluster, creates what it lacks of a snapshot and, if asked, waits until that is ready.
-func (c *Cluster) Restore(ctx context.Context, saved *snapshot.Snapshot, options Options) error {
+func (c *Cluster) Restore(ctx context.Context, saved *snapshot.Snapshot, options Options) (Changes, error) {
+	var changes Changes
+	err := c.restore(ctx, saved, options, &changes)
+	return changes, err
+}
+
+func (c *Cluster) restore(ctx context.Context, saved *snapshot.Snapshot, options Options, changes *Changes) error {
 	c.report.Step("Checking the target")
 	p, err := c.locate(ctx, saved, options)
 	if err != nil {
@@ -28,13 +34,17 @@ func (c *Cluster) Restore(ctx context.Context, saved *snapshot.Snapshot, options
 	var found problems
 	c.check(ctx, &found, p, nil, options)
 	c.warnOfTwoOwners(p)
-	if err := found.err(unfit); err != nil || options.DryRun {
+	if err := found.err(unfit); err != nil {
 		return err
 	}
-	if p, err = c.prepare(ctx, p, nil, options); err != nil {
+	if options.DryRun {
+		return c.preview(ctx, p, changes)
+	}
+	p, err = c.prepare(ctx, p, nil, options, changes)
+	if err != nil {
 		return err
 	}
-	if err := c.fill(ctx, p); err != nil || !options.Wait {
+	if err := c.fill(ctx, p, changes); err != nil || !options.Wait {
 		return err
 	}
 	return c.verify(ctx, saved, true)
@@ -54,13 +64,15 @@ func (c *Cluster) warnOfTwoOwners(p *plan) {
 }
 
 // prepare makes the namespaces and checks again, now that the target can judge each object in its own.
-func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options Options) (*plan, error) {
+func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options Options, changes *Changes) (*plan, error) {
 	isNew := slices.ContainsFunc(p.places, func(at *place) bool { return at.live == nil })
 	c.report.Step("Making " + Count(len(p.places), "namespace") + " in the target")
-	if err := c.makeNamespaces(ctx, p); err != nil || !isNew {
+	err := c.makeNamespaces(ctx, p)
+	changes.add(p)
+	if err != nil || !isNew {
 		return p, err
 	}
-	p, err := c.locate(ctx, p.Snapshot, options)
+	p, err = c.locate(ctx, p.Snapshot, options)
 	if err != nil {
 		return nil, err
 	}
@@ -69,25 +81,52 @@ func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options
 	return p, found.err(unfit + "; its namespaces were made, and a second run will use them")
 }
 
-// fill restores the objects, rank by rank. Within a rank the deepest namespaces come
-// first, or an ancestor's copy would take the name of an object of their own.
-func (c *Cluster) fill(ctx context.Context, p *plan) error {
+// fill restores the objects. Nothing that can run is written until the policies and quotas are in force.
+func (c *Cluster) fill(ctx context.Context, p *plan, changes *Changes) error {
 	c.report.Step("Restoring " + Count(len(p.Objects), "object"))
+	if err := c.findPending(ctx, p); err != nil {
+		return err
+	}
+	changes.add(p)
+	if len(p.pending) > 0 {
+		if err := c.enforcePolicies(ctx, p); err != nil {
+			return err
+		}
+		surplus, err := c.findSurplus(ctx, p)
+		if err != nil {
+			return err
+		}
+		if err := c.enforceQuotas(ctx, p, surplus); err != nil {
+			return err
+		}
+	}
+	// What an extension object refers to is restored with it, while it is on hold.
 	referenced := sets.New[snapshot.Key]()
 	for _, extension := range p.Extensions() {
 		for _, object := range p.Referenced(extension) {
 			referenced.Insert(snapshot.KeyOf(object))
 		}
 	}
-	type turn struct{ rank, depth int }
-	turns := map[turn][]*unstructured.Unstructured{}
-	for _, object := range p.Objects {
-		if saved := object.Manifest; health.IsExtension(saved) || !referenced.Has(snapshot.KeyOf(saved)) {
-			at := turn{rank(saved), p.byName[saved.GetNamespace()].depth}
-			turns[at] = append(turns[at], saved)
-		}
+	rest := slices.DeleteFunc(p.inStages(stageAccounts, stageRest), func(saved *unstructured.Unstructured) bool {
+		return !health.IsExtension(saved) && referenced.Has(snapshot.KeyOf(saved))
+	})
+	return c.write(ctx, p, rest, "restoring failed")
+}
+
+// write restores objects, stage by stage. Within a stage the deepest namespaces come
+// first, or an ancestor's copy would take the name of an object of their own.
+func (c *Cluster) write(ctx context.Context, p *plan, objects []*unstructured.Unstructured, heading string) error {
+	type turn struct {
+		stage stage
+		depth int
 	}
-	for _, at := range slices.SortedFunc(maps.Keys(turns), func(a, b turn) int { return cmp.Or(a.rank-b.rank, b.depth-a.depth) }) {
+	turns := map[turn][]*unstructured.Unstructured{}
+	for _, saved := range objects {
+		at := turn{stageOf(saved), p.byName[saved.GetNamespace()].depth}
+		turns[at] = append(turns[at], saved)
+	}
+	inOrder := func(a, b turn) int { return cmp.Or(cmp.Compare(a.stage, b.stage), cmp.Compare(b.depth, a.depth)) }
+	for _, at := range slices.SortedFunc(maps.Keys(turns), inOrder) {
 		var found problems
 		each(&found, parallelRequests, turns[at], func(saved *unstructured.Unstructured) error {
 			return persist(ctx, func() error {
@@ -95,7 +134,7 @@ func (c *Cluster) fill(ctx context.Context, p *plan) error {
 				return err
 			})
 		})
-		if err := found.err("restoring failed"); err != nil {
+		if err := found.err(heading); err != nil {
 			return err
 		}
 	}

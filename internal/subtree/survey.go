@@ -80,6 +80,9 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		}
 	}
 	c.saveExtensions(ctx, &found, s, saved)
+	if !isRemoving {
+		found.add(c.warnOfQuotasLeft(ctx, &s.Snapshot))
+	}
 	for _, object := range saved {
 		s.Objects = append(s.Objects, object)
 	}
@@ -95,6 +98,19 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		c.report.Warn("these Secrets are not saved, and their owners may make them again with other content: " + strings.Join(generated, ", "))
 	}
 	return s, found.err("the subtree of " + top + " cannot be saved")
+}
+
+// warnOfQuotasLeft names the quotas that were set for this subtree, but lie above it.
+func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot) error {
+	if saved.Namespaces[0].Parent == nil {
+		return nil
+	}
+	above, err := c.targetingFromAbove(ctx, saved)
+	for _, held := range above {
+		c.report.Warn(fmt.Sprintf("TreeQuota %s/%s targets %s from above the subtree, and is not saved; under another parent, create it there first",
+			held.Namespace, held.Name, held.Spec.Target))
+	}
+	return err
 }
 
 func (s *survey) addCopy(object listed) {

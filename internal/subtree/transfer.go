@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,6 +34,8 @@ type Transfer struct {
 	Saved *snapshot.Snapshot
 	// IsUnderWay is set once the source's controllers may have been asked to let go.
 	IsUnderWay bool
+	// Changes is what this run has written in the target.
+	Changes Changes
 }
 
 // Run does what is left of the transfer.
@@ -52,10 +55,17 @@ func (t *Transfer) Run(ctx context.Context) (err error) {
 		return t.finish(ctx, live)
 	}
 	p, err := t.check(ctx, live)
-	if err != nil || t.DryRun {
+	if err != nil {
 		return err
 	}
-	if p, err = t.Target.prepare(ctx, p, live.remade, t.Options); err != nil {
+	if t.DryRun {
+		return t.Target.preview(ctx, p, &t.Changes)
+	}
+	p, err = t.Target.prepare(ctx, p, live.remade, t.Options, &t.Changes)
+	if err != nil {
+		return err
+	}
+	if err := t.protectTarget(ctx, p, live); err != nil {
 		return err
 	}
 	// Before anything is let go: the disk may be full, and an object may vanish when it is migrated.
@@ -132,6 +142,36 @@ func (t *Transfer) check(ctx context.Context, live *survey) (*plan, error) {
 	}
 	t.Source.checkRights(ctx, &found, "source", needed)
 	return p, found.err("the subtree cannot be transferred")
+}
+
+// protectTarget puts the policies and quotas in force before any controller in the source lets go.
+// If one of them cannot be, or refuses an object, the source's external resources still have their owner.
+func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) error {
+	if len(live.extensions) == 0 {
+		return nil
+	}
+	if err := t.Target.findPending(ctx, p); err != nil || len(p.pending) == 0 {
+		return err
+	}
+	t.Changes.add(p)
+	t.Target.report.Step("Putting the policies and quotas in force in the target")
+	if err := t.Target.enforcePolicies(ctx, p); err != nil {
+		return err
+	}
+	// A controller may change data as it lets go. So data must wait, and with it the quotas that it must precede.
+	surplus, err := t.Target.findSurplus(ctx, p)
+	if err != nil || len(surplus) > 0 {
+		return err
+	}
+	if err := t.Target.enforceQuotas(ctx, p, nil); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(p.inStages(stagePolicies, stageTreeQuotas), p.isPending) {
+		return nil
+	}
+	var found problems
+	t.Target.check(ctx, &found, p, live.remade, t.Options)
+	return found.err(unfit + " under its own policies and quotas; those were made, and a second run will use them")
 }
 
 // checkOneOwner refuses an object that both sides have in hand, or that another target was given.
@@ -260,7 +300,7 @@ func (t *Transfer) restore(ctx context.Context) error {
 	if err := t.Target.makeNamespaces(ctx, p); err != nil { // one may be new
 		return err
 	}
-	if err := t.Target.fill(ctx, p); err != nil {
+	if err := t.Target.fill(ctx, p, &t.Changes); err != nil {
 		return err
 	}
 	return t.Target.verify(ctx, t.Saved, t.Wait)

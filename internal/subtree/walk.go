@@ -92,7 +92,9 @@ func (c *Cluster) ownerOf(ctx context.Context, parent string, asked *tree.Namesp
 	case err != nil:
 		return nil, err
 	}
-	return portable.Of(owner), nil
+	saved := portable.Of(owner)
+	portable.DropMoveRequest(saved)
+	return saved, nil
 }
 
 // Get reads an object of any kind.

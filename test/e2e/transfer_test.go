@@ -24,6 +24,7 @@ func TestTransfer(t *testing.T) {
 		"a whole tree":                        transfersARoot,
 		"an unfit target":                     findsAnUnfitTarget,
 		"foreign objects":                     leavesForeignObjectsAlone,
+		"a quota that is not in force":        enforcesQuotasBeforeMigrating,
 		"what would be lost":                  refusesToLoseThings,
 		"a source that loses its state":       keepsSavedState,
 		"a target that fails, and a rollback": rollsBack,
