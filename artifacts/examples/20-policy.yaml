@@ -1,12 +1,13 @@
 # Roles and RoleBindings always flow down. This adds NetworkPolicies.
+# With Overwrite, a team cannot keep one out by having its own of the same name.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: HierarchyConfig
 metadata: {name: config}
 spec:
   resources:
-  - {group: networking.k8s.io, resource: networkpolicies, mode: Propagate}
+  - {group: networking.k8s.io, resource: networkpolicies, mode: Propagate, onConflict: Overwrite}
 ---
-# Set once at the top, and in force in every namespace of the company.
+# Set once at the top, and in force in every namespace of the company. No team has rights in acme.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: only-from-acme, namespace: acme}

@@ -1,11 +1,4 @@
-# The team's budget, which its leads cannot raise.
-apiVersion: tenancy.copse.dev/v1alpha1
-kind: TreeQuota
-metadata: {name: budget, namespace: payments, annotations: {argocd.argoproj.io/sync-wave: "2"}}
-spec:
-  hard: {namespaces: "10", pods: "50", requests.cpu: "20", requests.memory: 64Gi}
----
-# Development's part of it, which they can.
+# Development's part of the budget. It binds the developers, and the leads may change it.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: TreeQuota
 metadata: {name: dev, namespace: payments, annotations: {argocd.argoproj.io/sync-wave: "2"}}
@@ -15,7 +8,7 @@ spec:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: developers, namespace: payments-dev, annotations: {argocd.argoproj.io/sync-wave: "2"}}
+metadata: {name: developers, namespace: payments-dev, annotations: {argocd.argoproj.io/sync-wave: "3"}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edit}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: payments-developers}]
 ---
