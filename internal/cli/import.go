@@ -36,6 +36,9 @@ type importOptions struct {
 	applies bool
 	dry     dryRun
 	output  outputFormat
+
+	// copiedTypes is set once the cluster has been read.
+	copiedTypes map[schema.GroupResource]copiedType
 }
 
 func newImport(s *session) *cobra.Command {
@@ -48,6 +51,7 @@ func newImport(s *session) *cobra.Command {
 It reads the cluster, or saved manifests, and prints Copse's objects. Whatever has no
 equivalent is reported on standard error. --apply writes them instead, once HNC is
 stopped: HNC's copies are adopted in place, and none of HNC's own objects is changed.
+Objects that HNC left uncopied because of a finalizer are annotated to stay so.
 
 Read docs/from-hnc.md first. Deleting an anchor while HNC runs deletes its namespace.`,
 		Example: `  kubectl copse import hnc > copse.yaml
@@ -96,6 +100,14 @@ func (o *importOptions) run(ctx context.Context, s *session) error {
 		}
 	}
 	plan, err := state.Translate()
+	if err == nil && s.connected != nil {
+		// Only the plan says which types are copied, so their objects are read now, and it is made again.
+		o.copiedTypes, err = s.connected.readCopiedTypes(ctx, state, plan)
+		if err != nil {
+			return err
+		}
+		plan, err = state.Translate()
+	}
 	if errors.Is(err, hnc.ErrNothing) {
 		return withCure(err, "Check the context, or what -f names; -R reads folders within folders.")
 	} else if err != nil {
@@ -136,12 +148,17 @@ func (c *cluster) readInto(ctx context.Context, state *hnc.State, resources []sc
 			return c.dynamic.Resource(resource).List(ctx, options)
 		})
 		err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error { return state.Add(item.(*unstructured.Unstructured)) })
-		// A CRD that is not installed has no objects. The error is not wrapped, because it says nothing about Copse.
+		// A CRD that is not installed has no objects.
 		if err != nil && !apierrors.IsNotFound(err) {
-			return withCure(errors.New("listing "+resource.GroupResource().String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f.")
+			return cannotList(resource.GroupResource(), err)
 		}
 	}
 	return nil
+}
+
+// cannotList does not wrap the error, because that says nothing about Copse.
+func cannotList(resource schema.GroupResource, err error) error {
+	return withCure(errors.New("listing "+resource.String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f.")
 }
 
 // print writes YAML documents, or for JSON one List, with no status and nothing that a server fills in.

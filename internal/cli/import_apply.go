@@ -23,6 +23,8 @@ const (
 	actionCreated    action = "created"
 	actionConfigured action = "configured"
 	actionUnchanged  action = "unchanged"
+	// actionAnnotated is an object that HNC did not copy, and that Copse is now told not to copy.
+	actionAnnotated action = "annotated"
 	// actionKept is an object that says something else under Copse already. An import never undoes that.
 	actionKept action = "kept"
 )
@@ -58,6 +60,9 @@ func (o *importOptions) apply(ctx context.Context, s *session, plan *hnc.Plan) e
 		if err := im.awaitTakeover(ctx, plan); err != nil {
 			return err
 		}
+		if err := im.awaitQuotas(ctx, plan); err != nil {
+			return withCure(err, "Keep HNC's ResourceQuotas for now. Put that right, and run the import again.")
+		}
 	}
 	if o.output != forPeople {
 		return o.output.print(s.out, map[string][]change{"changes": im.changes})
@@ -66,6 +71,9 @@ func (o *importOptions) apply(ctx context.Context, s *session, plan *hnc.Plan) e
 }
 
 func (im *importer) write(ctx context.Context, plan *hnc.Plan) error {
+	if err := im.keepUncopied(ctx, plan); err != nil {
+		return err
+	}
 	if err := im.record("HierarchyConfig", plan.Config, func() (action, error) { return im.writeConfig(ctx, plan) }); err != nil {
 		return err
 	}

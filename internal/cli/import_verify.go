@@ -119,6 +119,26 @@ func (im *importer) awaitTakeover(ctx context.Context, plan *hnc.Plan) error {
 	return nil
 }
 
+// awaitQuotas waits until the imported quotas are in force, because the next step of the cutover removes HNC's.
+func (im *importer) awaitQuotas(ctx context.Context, plan *hnc.Plan) error {
+	trees, err := im.s.connectTrees(im.config, 0)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, quota := range plan.Quotas {
+		held, err := im.copse.TreeQuotas(quota.Namespace).Get(ctx, quota.Name, metav1.GetOptions{})
+		if err == nil {
+			err = trees.AwaitQuota(ctx, held)
+		}
+		failures = append(failures, err)
+	}
+	if err := errors.Join(failures...); err != nil {
+		return fmt.Errorf("all is written, but these quotas are not in force:\n%w", err)
+	}
+	return nil
+}
+
 // reportLeftovers names the copies that Copse has not adopted. Nothing keeps them in step, or withdraws them.
 func (im *importer) reportLeftovers(ctx context.Context) (count int, err error) {
 	config, err := im.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})

@@ -10,9 +10,11 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
 // HNC's flags that bear on the import.
@@ -94,7 +96,10 @@ func (t *translation) translateConfig() {
 		for _, entry := range config.Spec.Resources {
 			next := v1alpha1.PropagatedResource{Group: entry.Group, Resource: entry.Resource, Mode: entry.Mode}
 			v1alpha1.SetDefaults_PropagatedResource(&next)
-			switch {
+			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
+			switch whyNot := validation.WhyNeverCopied(resource); {
+			case whyNot != "":
+				t.note("HNCConfiguration config", "%s is left out, because Copse cannot copy that type (%s); HNC's copies stay, and nothing keeps them in step", resource, whyNot)
 			case entry.Group == rbacv1.GroupName && (entry.Resource == "roles" || entry.Resource == "rolebindings"):
 			case listsType(spec, next):
 				t.note("HNCConfiguration config", "%s is listed twice; the first entry is kept", entry.Resource)

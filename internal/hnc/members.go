@@ -121,7 +121,8 @@ func ownKeys(held *metav1.ObjectMeta, namespace string) metav1.ObjectMeta {
 	for _, part := range tree.Parts {
 		maps.DeleteFunc(part.Of(&own), func(key, _ string) bool {
 			domain, _, _ := strings.Cut(key, "/")
-			return key == corev1.LabelMetadataName || strings.HasSuffix("."+domain, "."+Group) || tree.IsDerived(key) ||
+			// Whoever wrote an anchor must not have an admin's import move a namespace for them.
+			return key == corev1.LabelMetadataName || key == v1alpha1.MoveFromAnnotation || strings.HasSuffix("."+domain, "."+Group) || tree.IsDerived(key) ||
 				gitops.IsOwnership(key) && !slices.Contains(instructions, key)
 		})
 	}

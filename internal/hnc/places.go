@@ -13,7 +13,6 @@ import (
 
 	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/tree"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // place is where a namespace goes.
@@ -78,8 +77,7 @@ func (t *translation) statedParents() map[string]string {
 			continue
 		}
 		// Under hncLabels, Copse writes depth labels on namespaces that HNC never knew.
-		_, isCopses := namespace.Labels[v1alpha1.ParentLabel]
-		if _, isStated := parents[name]; !isStated && !isCopses {
+		if _, isStated := parents[name]; !isStated && !t.isCopses(name) {
 			// Saved namespaces tell the tree even without their HierarchyConfigurations.
 			for key, depth := range namespace.Labels {
 				if ancestor, found := strings.CutSuffix(key, depthLabelSuffix); found && depth == "1" {

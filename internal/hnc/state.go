@@ -12,10 +12,12 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	strictjson "sigs.k8s.io/json"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -93,6 +95,10 @@ type State struct {
 	bindings    map[string]*rbacv1.RoleBinding
 	roles       map[string]*rbacv1.Role
 
+	// finalized holds the annotations of each object that has a finalizer, and copied names the sources that have a copy.
+	finalized map[ObjectKey]map[string]string
+	copied    sets.Set[ObjectKey]
+
 	notes []Note
 }
 
@@ -106,6 +112,8 @@ func (s *State) Add(item *unstructured.Unstructured) error {
 
 func (s *State) add(item *unstructured.Unstructured) error {
 	kind := item.GroupVersionKind()
+	plural, _ := meta.UnsafeGuessKindToResource(kind) // files do not say; with a cluster, AddMetadata is called again
+	s.AddMetadata(plural.GroupResource(), item)
 	switch kind.GroupKind() {
 	case schema.GroupKind{Kind: "Namespace"}:
 		item = item.DeepCopy()

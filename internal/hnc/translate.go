@@ -22,7 +22,9 @@ type Plan struct {
 	// Members has each parent before its children.
 	Members []Member
 	Quotas  []*v1alpha1.TreeQuota
-	Notes   []Note
+	// Uncopied are the objects that must be annotated to stay uncopied, before anything else is written.
+	Uncopied []ObjectKey
+	Notes    []Note
 }
 
 // Member is one namespace of a tree.
@@ -73,6 +75,7 @@ func (s *State) Translate() (*Plan, error) {
 	t.translateConfig()
 	t.translateMembers(places)
 	t.translateQuotas()
+	t.findUncopied()
 	t.reviewRights()
 	if errs := validation.ValidateHierarchyConfig(t.plan.Config); len(errs) > 0 {
 		return nil, fmt.Errorf("HNCConfiguration config cannot be translated: %w", errs.ToAggregate())

@@ -102,6 +102,7 @@ func TestOddStatesAreTranslatedSafelyAndReported(t *testing.T) {
 		{false, []string{hierarchy("a", "spec: {labels: [{key: k, value: two words}]}")}, "a", "k=two words is left out of spec.labels"},
 		{false, []string{anchor("a", "b", "spec: {annotations: [{key: a.io/*, value: x}]}")}, "a a>>b", "a.io/*=x is left out of spec.annotations"},
 		{false, []string{under("b", "a"), binding}, "a a>b", "RoleBinding a/ci: the subject bot has no namespace"},
+		{false, []string{under("b", "a"), own("HNCConfiguration", "", "config", "spec: {resources: [{resource: pods}]}")}, "a a>b", "pods is left out, because Copse cannot copy that type"},
 		{false, []string{under("b", "a"), role}, "a a>b", "ClusterRole lead: its rights on hnc.x-k8s.io do not carry over"},
 	} {
 		plan, err := translate(c.complete, c.manifests...)

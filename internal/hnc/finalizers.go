@@ -1,0 +1,91 @@
+package hnc
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// HNC never copies an object that has a finalizer, and Copse does. So that the import
+// spreads nothing new, such objects are annotated to stay in their own namespace.
+
+// ObjectKey names an object of any namespaced type.
+type ObjectKey struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
+
+func (k ObjectKey) String() string { return k.Resource.String() + " " + k.Namespace + "/" + k.Name }
+
+// AddMetadata reads what the import must know of an object whose type HNC may copy.
+func (s *State) AddMetadata(resource schema.GroupResource, item metav1.Object) {
+	if s.finalized == nil {
+		s.finalized, s.copied = map[ObjectKey]map[string]string{}, sets.New[ObjectKey]()
+	}
+	key := ObjectKey{resource, item.GetNamespace(), item.GetName()}
+	delete(s.finalized, key)
+	switch labels := item.GetLabels(); {
+	case isCopy(labels):
+		s.copied.Insert(ObjectKey{resource, cmp.Or(labels[InheritedFromLabel], labels[v1alpha1.InheritedFromLabel]), key.Name})
+	case len(item.GetFinalizers()) > 0 && item.GetDeletionTimestamp() == nil:
+		s.finalized[key] = item.GetAnnotations()
+	}
+}
+
+// CopiedTypes gives the mode of each type that the plan propagates.
+func (p *Plan) CopiedTypes() map[schema.GroupResource]v1alpha1.PropagationMode {
+	modes := map[schema.GroupResource]v1alpha1.PropagationMode{
+		rbacv1.Resource("roles"): v1alpha1.ModePropagate, rbacv1.Resource("rolebindings"): v1alpha1.ModePropagate,
+	}
+	for _, entry := range p.Config.Spec.Resources {
+		if propagates(entry.Mode) {
+			modes[schema.GroupResource{Group: entry.Group, Resource: entry.Resource}] = entry.Mode
+		}
+	}
+	return modes
+}
+
+func propagates(mode v1alpha1.PropagationMode) bool {
+	return mode == v1alpha1.ModePropagate || mode == v1alpha1.ModeAllowPropagate
+}
+
+// findUncopied lists the objects that only a finalizer kept HNC from copying.
+func (t *translation) findUncopied() {
+	modes := t.plan.CopiedTypes()
+	byName := func(a, b ObjectKey) int { return cmp.Compare(a.String(), b.String()) }
+	for _, key := range slices.SortedFunc(maps.Keys(t.finalized), byName) {
+		if t.isMember(key.Namespace) && !t.isCopses(key.Namespace) && !t.copied.Has(key) && isOffered(modes[key.Resource], t.finalized[key]) {
+			t.plan.Uncopied = append(t.plan.Uncopied, key)
+			t.note(key.String(), "HNC does not copy it, because it has a finalizer, and Copse would; --apply annotates it %s=true, "+
+				"and before you apply the printed manifests you must do so yourself", v1alpha1.NoneAnnotation)
+		}
+	}
+	if !t.Complete {
+		t.note("Objects with finalizers", "HNC copies none and Copse does, and files seldom show finalizers; run the import on the cluster to list them")
+	}
+}
+
+// isCopses reports whether a namespace is known to be in one of Copse's trees already.
+func (s *State) isCopses(name string) bool {
+	namespace := s.namespace(name)
+	return namespace != nil && metav1.HasLabel(namespace.ObjectMeta, v1alpha1.ParentLabel)
+}
+
+// isOffered reports whether an object's exceptions let it be copied to some namespace. Copse's spelling of one wins over HNC's.
+func isOffered(mode v1alpha1.PropagationMode, annotations map[string]string) bool {
+	exception := func(name string) string {
+		return cmp.Or(strings.TrimSpace(annotations["propagate.copse.dev/"+name]), strings.TrimSpace(annotations["propagate."+Group+"/"+name]))
+	}
+	none, _ := strconv.ParseBool(exception("none"))
+	optsIn := exception("all")+exception("select")+exception("treeSelect") != ""
+	return !none && (mode == v1alpha1.ModePropagate || mode == v1alpha1.ModeAllowPropagate && optsIn)
+}
