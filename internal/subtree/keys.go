@@ -13,7 +13,22 @@ import (
 
 	"copse.dev/copse/internal/portable"
 	"copse.dev/copse/internal/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
+
+// restoreKeys adds a namespace's keys. When a namespace becomes exempt from an inherited key, Copse takes that
+// key off, whatever value it has by then. So the namespace's own value is added again once that has happened.
+func (c *Cluster) restoreKeys(ctx context.Context, at *place) error {
+	add := func() error { return c.addKeys(ctx, at, nil) }
+	err := persist(ctx, add)
+	if err != nil || !at.isChanged || at.saved.Annotations[v1alpha1.KeepOwnKeysAnnotation] == "" {
+		return err
+	}
+	if err := persist(ctx, func() error { return c.readUsable(ctx, at) }); err != nil {
+		return fmt.Errorf("namespace %s: %w", at.saved.Name, err)
+	}
+	return persist(ctx, add)
+}
 
 // addKeys gives a namespace those of its own keys that it was not born with. It changes none that the namespace has as its own.
 func (c *Cluster) addKeys(ctx context.Context, at *place, dryRun []string) error {

@@ -205,7 +205,7 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 	}
 	var found problems
 	each(&found, parallelRequests, p.places, func(at *place) error {
-		return persist(ctx, func() error { return c.addKeys(ctx, at, nil) })
+		return c.restoreKeys(ctx, at)
 	})
 	return found.err("setting the labels and annotations of the namespaces")
 }

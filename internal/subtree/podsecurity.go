@@ -44,7 +44,7 @@ func (p *place) ownLabels() map[string]string {
 // awaitPodSecurity waits until each namespace enforces the level that it was saved with, and that of its parent if it inherits it.
 func (c *Cluster) awaitPodSecurity(ctx context.Context, found *problems, p *plan) {
 	// A tenant learns nothing here, but a level that a tenant's Subnamespace sets is there before any child is made.
-	config, err := c.readConfig(ctx)
+	config, err := c.readConfig(ctx, p)
 	if err != nil {
 		found.add(err)
 		return

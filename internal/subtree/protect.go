@@ -89,7 +89,7 @@ func (c *Cluster) awaitCopies(ctx context.Context, found *problems, p *plan, obj
 	if len(objects) == 0 {
 		return
 	}
-	config, err := c.readConfig(ctx)
+	config, err := c.readConfig(ctx, p)
 	if err != nil {
 		found.add(err)
 		return
@@ -111,7 +111,10 @@ func (c *Cluster) awaitCopies(ctx context.Context, found *problems, p *plan, obj
 }
 
 // readConfig returns an empty spec to a tenant, who may not read the HierarchyConfig.
-func (c *Cluster) readConfig(ctx context.Context) (v1alpha1.HierarchyConfigSpec, error) {
+func (c *Cluster) readConfig(ctx context.Context, p *plan) (v1alpha1.HierarchyConfigSpec, error) {
+	if len(p.places) == 1 { // nothing flows down, and a namespace outside the trees needs no Copse
+		return v1alpha1.HierarchyConfigSpec{}, nil
+	}
 	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
 	if isHidden(err) {
 		return v1alpha1.HierarchyConfigSpec{}, nil

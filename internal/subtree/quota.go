@@ -44,7 +44,7 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 		for _, object := range absent {
 			needed = quota.Add(needed, b.cost(object))
 		}
-		// A subtree may have been above its own quota. Its workloads then get what fits, which checkSavedQuotas has said.
+		// A subtree may have been above its own quota. Its workloads then get what fits, and checkSavedQuotas warns of that.
 		isSaved := p.Find(b.key) != nil
 		for _, object := range remade {
 			if cost := b.cost(object); !isSaved && len(cost) > 0 && !c.has(ctx, p, object) {
