@@ -33,7 +33,7 @@ func (f *Forest) Hold() (release func()) {
 
 // Follow feeds the forest from the cluster until stop is called.
 func (f *Forest) Follow(manager *watches.Manager) (stop func()) {
-	target := watches.Target{GroupResource: schema.GroupResource{Resource: "namespaces"}}
+	target := watches.Target{GroupResource: schema.GroupResource{Resource: "namespaces"}, DetectsSilence: true}
 	return watches.Subscribe(manager, target, watches.FromMetadata(NamespaceOf), f)
 }
 
@@ -60,6 +60,13 @@ func (f *Forest) Listed() bool {
 	return f.listed
 }
 
+// Problem is set while the watch of namespaces is down. Any of them may then have moved unseen.
+func (f *Forest) Problem() *watches.Problem {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.problem
+}
+
 // Await returns once the forest is listed and has seen every change up to revision.
 func (f *Forest) Await(ctx context.Context, revision uint64) error {
 	return f.changed.Until(ctx, func() bool {
@@ -84,7 +91,7 @@ func (f *Forest) Replace(_ watches.Type, items map[watches.Key]*Namespace, revis
 	defer f.announcing.Unlock()
 	f.mu.Lock()
 	change := f.rebuild(slices.Collect(maps.Values(items)))
-	f.listed, f.revision = true, revision
+	f.listed, f.revision, f.problem = true, revision, nil
 	f.mu.Unlock()
 	f.notify(change)
 }
@@ -141,8 +148,15 @@ func (f *Forest) Advance(revision uint64) {
 	f.changed.Fire()
 }
 
-// Fail implements watches.Sink. The forest stays as it was last seen.
-func (f *Forest) Fail(watches.Problem) {}
+// Fail implements watches.Sink. The forest stays as it was last seen, and the listeners get a change that names no namespace.
+func (f *Forest) Fail(problem watches.Problem) {
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
+	f.mu.Lock()
+	f.problem = &problem
+	f.mu.Unlock()
+	f.notify(Change{})
+}
 
 func (f *Forest) put(name string, namespace *Namespace) {
 	if parent, inTree := f.rules.ParentOf(f.namespaces[name]); inTree {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/watches"
 	"copse.dev/copse/internal/work"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -56,6 +57,7 @@ type Forest struct {
 	mu         sync.RWMutex // guards the rest
 	rules      *Rules
 	listed     bool
+	problem    *watches.Problem
 	revision   uint64
 	namespaces map[string]*Namespace
 	children   map[string]sets.Set[string] // by the parent's name, which need not exist; roots are under ""

@@ -43,7 +43,10 @@ func (f *fanOut) opened() {
 		f.held()
 		f.held = nil
 	}
-	if f.listed {
+	switch {
+	case f.listed && f.session.watch.target.DetectsSilence:
+		f.stall.Reset(stallTimeout) // the cluster ends this watch before then, unless nothing gets through
+	case f.listed:
 		f.stall.Stop()
 	}
 }

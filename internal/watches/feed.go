@@ -25,6 +25,9 @@ const (
 	// list. A reflector retries some errors for ever and says nothing, such as the 429 for a
 	// type whose conversion webhook is down.
 	stallTimeout = 15 * time.Second
+	// briefWatchSeconds is how long a watch lasts if its silence must be detected. A quiet type
+	// gives no sign of life, but the end of a watch that was asked for is one.
+	briefWatchSeconds = 10
 	// versionChangeTime is how long a type may seem gone while its CRD moves to another version.
 	versionChangeTime = 3 * time.Second
 	// longestRefusedPause is how rarely a watch is tried that has long been forbidden. A wildcard may cover dozens.
@@ -117,7 +120,7 @@ func listWatch[List runtime.Object](ctx context.Context, client listerWatcher[Li
 	if target.Name != "" {
 		byName = fields.OneTermEqualSelector(metav1.ObjectNameField, target.Name).String()
 	}
-	return &cache.ListWatch{
+	source := &cache.ListWatch{
 		// The reflector gives a list a context that never ends.
 		ListWithContextFunc: func(_ context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			fan.stall.Reset(stallTimeout)
@@ -128,6 +131,9 @@ func listWatch[List runtime.Object](ctx context.Context, client listerWatcher[Li
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			fan.opening()
 			options.FieldSelector, options.LabelSelector = byName, target.Labels
+			if target.DetectsSilence {
+				options.TimeoutSeconds = new(int64(briefWatchSeconds))
+			}
 			stream, err := client.Watch(ctx, options)
 			if err == nil {
 				fan.opened()
@@ -135,4 +141,13 @@ func listWatch[List runtime.Object](ctx context.Context, client listerWatcher[Li
 			return stream, err
 		},
 	}
+	if target.DetectsSilence {
+		return withoutWatchList{source}
+	}
+	return source
 }
+
+// withoutWatchList makes a reflector list and then watch. A brief watch could end before a list that it streams.
+type withoutWatchList struct{ *cache.ListWatch }
+
+func (withoutWatchList) IsWatchListSemanticsUnSupported() bool { return true }

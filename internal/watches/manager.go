@@ -28,6 +28,11 @@ type Key = types.NamespacedName
 type Target struct {
 	schema.GroupResource
 	Namespace, Name, Labels string
+	// DetectsSilence makes the watch fail within stallTimeout if it stays open and delivers nothing, at
+	// the price of a new request every briefWatchSeconds.
+	DetectsSilence bool
+	// IsSlow keeps subscribers whose projections can take long on a watch apart, where they hold up no others.
+	IsSlow bool
 }
 
 // Sink receives one subscriber's projections, in the cluster's order and one at a time.

@@ -26,6 +26,7 @@ type Relay struct {
 	proxy       *httputil.ReverseProxy
 	server      *http.Server
 	held        atomic.Pointer[hold]
+	refused     atomic.Pointer[[]string]
 }
 
 type hold struct {
@@ -42,6 +43,21 @@ func (r *Relay) Hold(resources ...string) (release func()) {
 		r.held.Store(nil)
 		close(held.released)
 	}
+}
+
+// Refuse drops every connection, and then fails each list and watch of some resources. With none, it lets all pass again.
+func (r *Relay) Refuse(resources ...string) error {
+	r.refused.Store(&resources)
+	return errors.Join(r.close(), r.open())
+}
+
+func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	refused := r.refused.Load()
+	if refused != nil && request.Method == http.MethodGet && slices.Contains(*refused, path.Base(request.URL.Path)) {
+		http.Error(w, "the relay refuses this", http.StatusBadGateway)
+		return
+	}
+	r.proxy.ServeHTTP(w, request)
 }
 
 // IsDelaying reports whether a stalled watch has something to say.
@@ -107,7 +123,7 @@ func (r *Relay) open() error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: r.proxy, ErrorLog: r.proxy.ErrorLog, TLSConfig: &tls.Config{Certificates: []tls.Certificate{r.certificate}}}
+	server := &http.Server{Handler: r, ErrorLog: r.proxy.ErrorLog, TLSConfig: &tls.Config{Certificates: []tls.Certificate{r.certificate}}}
 	r.server = server
 	go func() { _ = server.ServeTLS(listener, "", "") }() // it ends with close
 	return nil
