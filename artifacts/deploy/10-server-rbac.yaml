@@ -40,6 +40,9 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [get, list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list, watch]
 # A quota measure's /scale paths, and the types that a wildcard covers.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -9,6 +9,7 @@ import (
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -32,6 +33,10 @@ const measuredChange = "object.exists(k, !(k in ['metadata', 'status']) && (!(k 
 	"oldObject.exists(k, !(k in object) && k != 'status') || " +
 	"object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations"
 
+// leavesItsPod is CEL for an update after which a claim may have to pay for what its pod paid for.
+const leavesItsPod = "oldObject.metadata.?annotations[?'" + resourcev1.ExtendedResourceClaimAnnotation + "'].hasValue() && " +
+	"(object.metadata.?annotations != oldObject.metadata.?annotations || object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences)"
+
 // typeNeeds gathers the needs for one type.
 type typeNeeds struct {
 	strict, lenient sets.Set[string] // roots
@@ -54,8 +59,12 @@ func quotaWebhooks(needs sets.Set[quota.Need], roots []string, ownNamespace stri
 	var webhooks []registrationv1.ValidatingWebhook
 	for _, resource := range slices.SortedFunc(maps.Keys(byType), watches.CompareResources) {
 		gathered, version := byType[resource], "*"
-		if gathered.isMeasured {
+		// kube-apiserver converts a write at any other version to the one that a rule names.
+		switch {
+		case gathered.isMeasured:
 			version = versionOf(resource)
+		case accounting.CostsMoreThanACount(resource):
+			version = "v1"
 		}
 		add := func(kind, path string, policy registrationv1.FailurePolicyType, covered sets.Set[string]) {
 			if covered.Len() == 0 {
@@ -89,7 +98,14 @@ func typeWebhooks(resource schema.GroupVersionResource, kind string, isMeasured 
 	}
 	if isMeasured {
 		changes = []string{measuredChange}
-		always.Rules = append(always.Rules, rule(registrationv1.Update, resource, "/scale"))
+		// A rule for one version would miss every Scale if only the other versions can be scaled.
+		always.Rules = append(always.Rules, rule(registrationv1.Update, resource.GroupResource().WithVersion("*"), "/scale"))
+	}
+	if isMeasured && resource.GroupResource() == accounting.Pods {
+		always.Rules = append(always.Rules, rule(registrationv1.Update, resource, "/ephemeralcontainers"))
+	}
+	if resource.GroupResource() == accounting.ResourceClaims {
+		changes = append(changes, leavesItsPod)
 	}
 	if len(changes) == 0 {
 		return []registrationv1.ValidatingWebhook{always}

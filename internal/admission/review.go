@@ -7,7 +7,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
+	"regexp"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -15,9 +17,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/handlers/finisher"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
@@ -40,8 +45,10 @@ const (
 
 	// answerMargin is left of the caller's time, so that it gets our 429 and not its own timeout.
 	answerMargin = time.Second
-	// maxReviewBytes holds two objects of kube-apiserver's largest size.
-	maxReviewBytes = 8 << 20
+	// lenientAnswerMargin is wider, because a caller that fails open takes a late refusal for an admission.
+	lenientAnswerMargin = 3 * time.Second
+	// maxReviewBytes holds two objects of kube-apiserver's largest size, 3 MiB, even if JSON escapes each byte as six.
+	maxReviewBytes = 40 << 20
 )
 
 // Quota decides on the types that quotas name.
@@ -70,29 +77,74 @@ type Handler struct {
 	Membership Membership
 	Objects    Objects
 	Store      Store
+	// OwnUser is the name under which Copse writes copies.
+	OwnUser string
 }
 
+// ServeHTTP answers before the caller's time is up, even if the work is stuck in something that
+// does not watch the time, such as decoding a long object or running a measure.
 func (h Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	review, err := readReview(w, r)
+	path, margin := r.URL.Path, answerMargin
+	if path == LenientPath {
+		margin = lenientAnswerMargin
+	}
+	deciding, cancelDeciding := endingEarlier(r.Context(), margin)
+	defer cancelDeciding()
+	waiting, cancelWaiting := endingEarlier(r.Context(), margin/2)
+	defer cancelWaiting()
+
+	var answer runtime.Object
+	body, err := readBody(w, r)
+	if err == nil {
+		answer, err = finisher.FinishRequest(waiting, func() (runtime.Object, error) { return h.answer(deciding, path, body) })
+	}
+	if apierrors.IsTimeout(err) {
+		answer, err = lateAnswer(body), nil
+	}
 	if err != nil {
 		status := responsewriters.ErrorToAPIStatus(err)
 		responsewriters.WriteRawJSON(int(status.Code), status, w)
 		return
 	}
-	ctx := r.Context()
-	if deadline, found := ctx.Deadline(); found {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-answerMargin))
-		defer cancel()
+	responsewriters.WriteRawJSON(http.StatusOK, answer, w)
+}
+
+func (h Handler) answer(ctx context.Context, path string, body []byte) (runtime.Object, error) {
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(body, &review); err != nil {
+		return nil, apierrors.NewBadRequest("the body is not an AdmissionReview: " + err.Error())
+	}
+	if review.Request == nil {
+		return nil, apierrors.NewBadRequest("the AdmissionReview has no request")
 	}
 	response := &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
 	ctx = warning.WithWarningRecorder(request.WithUser(ctx, senderOf(review.Request)), warningsOf{response})
 	began := time.Now()
-	if err := h.decideAt(ctx, r.URL.Path, review.Request); err != nil {
+	if err := h.decideAt(ctx, path, review.Request); err != nil {
 		response.Allowed, response.Result = false, responsewriters.ErrorToAPIStatus(err)
 	}
-	observe(r.URL.Path, review.Request, response.Result, time.Since(began))
-	responsewriters.WriteRawJSON(http.StatusOK, admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}, w)
+	observe(path, review.Request, response.Result, time.Since(began))
+	return &admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}, nil
+}
+
+// requestUID finds the field that kube-apiserver writes first in a request, without decoding the rest.
+var requestUID = regexp.MustCompile(`"request":\s*\{\s*"uid":\s*"([^"]*)"`)
+
+func lateAnswer(body []byte) *admissionv1.AdmissionReview {
+	late := apierrors.NewTooManyRequests("Copse could not decide in time, try again", 1)
+	response := &admissionv1.AdmissionResponse{Result: responsewriters.ErrorToAPIStatus(late)}
+	if match := requestUID.FindSubmatch(body); match != nil {
+		response.UID = types.UID(match[1])
+	}
+	return &admissionv1.AdmissionReview{TypeMeta: metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "AdmissionReview"}, Response: response}
+}
+
+func endingEarlier(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	deadline, found := ctx.Deadline()
+	if !found {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, deadline.Add(-by))
 }
 
 func (h Handler) decideAt(ctx context.Context, path string, review *admissionv1.AdmissionRequest) error {
@@ -108,7 +160,7 @@ func (h Handler) decideAt(ctx context.Context, path string, review *admissionv1.
 			return apierrors.NewServiceUnavailable(err.Error())
 		}
 	}
-	return h.decide(ctx, review)
+	return h.decide(ctx, path, review)
 }
 
 // observe takes the status of a refusal, or nil.
@@ -131,7 +183,7 @@ func observe(path string, review *admissionv1.AdmissionRequest, refusal *metav1.
 	metrics.AdmissionDuration.WithLabelValues(webhook, result).Observe(took.Seconds())
 }
 
-func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionReview, error) {
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	resource := v1alpha1.Resource("admissionreviews")
 	// RBAC is not enough: a wildcard role would let its holder reserve a neighbour's quota.
 	if who, _ := request.UserFrom(r.Context()); who == nil || who.GetName() != user.APIServerUser {
@@ -140,14 +192,11 @@ func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionR
 	if r.Method != http.MethodPost {
 		return nil, apierrors.NewMethodNotSupported(resource, r.Method)
 	}
-	review := &admissionv1.AdmissionReview{}
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxReviewBytes)).Decode(review); err != nil {
-		return nil, apierrors.NewBadRequest("the body is not an AdmissionReview: " + err.Error())
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxReviewBytes))
+	if err != nil {
+		return nil, apierrors.NewBadRequest("reading the AdmissionReview: " + err.Error())
 	}
-	if review.Request == nil {
-		return nil, apierrors.NewBadRequest("the AdmissionReview has no request")
-	}
-	return review, nil
+	return body, nil
 }
 
 func senderOf(review *admissionv1.AdmissionRequest) user.Info {
@@ -167,7 +216,7 @@ func (w warningsOf) AddWarning(_, text string) {
 	w.response.Warnings = append(w.response.Warnings, text)
 }
 
-func (h Handler) decide(ctx context.Context, review *admissionv1.AdmissionRequest) error {
+func (h Handler) decide(ctx context.Context, path string, review *admissionv1.AdmissionRequest) error {
 	isDryRun := ptr.Deref(review.DryRun, false)
 	switch schema.GroupVersionResource(review.Resource) {
 	case probeResource:
@@ -185,7 +234,11 @@ func (h Handler) decide(ctx context.Context, review *admissionv1.AdmissionReques
 	}
 	write := quota.Write{
 		ID: review.UID, Resource: schema.GroupVersionResource(review.Resource), Subresource: review.SubResource,
-		Object: &unstructured.Unstructured{Object: *next}, DryRun: isDryRun,
+		Object: &unstructured.Unstructured{Object: *next}, DryRun: isDryRun, IsLenient: path == LenientPath,
+	}
+	// Others can set the label too, such as controllers and restores, so it counts only when Copse writes it.
+	if review.UserInfo.Username == h.OwnUser {
+		write.Source = write.Object.GetLabels()[v1alpha1.InheritedFromLabel]
 	}
 	if old != nil {
 		write.Old = &unstructured.Unstructured{Object: *old}

@@ -44,7 +44,7 @@ func reviewOf(fields string) string {
 
 func (q *fakeQuota) serve(ctx context.Context, caller user.Info, method, body string) *httptest.ResponseRecorder {
 	recorder := httptest.NewRecorder()
-	Handler{Quota: q, Store: q}.ServeHTTP(recorder, httptest.NewRequestWithContext(request.WithUser(ctx, caller), method, Path, strings.NewReader(body)))
+	Handler{Quota: q, Store: q, OwnUser: "copse"}.ServeHTTP(recorder, httptest.NewRequestWithContext(request.WithUser(ctx, caller), method, Path, strings.NewReader(body)))
 	return recorder
 }
 
@@ -111,5 +111,41 @@ func TestQuotaGetsTheWriteAndAnEarlierDeadline(t *testing.T) {
 	}
 	if got := deadline.Sub(q.deadline); got != answerMargin {
 		t.Errorf("the margin is %v, want %v", got, answerMargin)
+	}
+}
+
+func TestOnlyCopseWritesCopies(t *testing.T) {
+	const labelled = `{"copse.dev/inherited-from": "acme"}`
+	for _, c := range []struct{ author, labels, want string }{{"copse", labelled, "acme"}, {"copse", "{}", ""}, {"admin", labelled, ""}} {
+		var q fakeQuota
+		q.serve(t.Context(), kubeAPIServer, http.MethodPost, reviewOf(onPods+
+			`"operation": "CREATE", "userInfo": {"username": "`+c.author+`"}, "object": {"metadata": {"labels": `+c.labels+`}}`))
+		if len(q.writes) != 1 || q.writes[0].Source != c.want {
+			t.Errorf("%+v: got %+v", c, q.writes)
+		}
+	}
+}
+
+// stuckQuota does not watch the time.
+type stuckQuota struct{ released chan struct{} }
+
+func (q stuckQuota) Admit(context.Context, quota.Write) error {
+	<-q.released
+	return nil
+}
+
+func TestDecisionThatIsStuckIsAnsweredWith429(t *testing.T) {
+	ctx, cancel := context.WithTimeout(request.WithUser(t.Context(), kubeAPIServer), lenientAnswerMargin/2)
+	defer cancel()
+	stuck, reply := stuckQuota{make(chan struct{})}, httptest.NewRecorder()
+	defer close(stuck.released)
+	Handler{Quota: stuck, Store: &fakeQuota{}}.ServeHTTP(reply, httptest.NewRequestWithContext(ctx, http.MethodPost, LenientPath, strings.NewReader(reviewOf(podCreate))))
+
+	var review admissionv1.AdmissionReview
+	if err := json.Unmarshal(reply.Body.Bytes(), &review); err != nil {
+		t.Fatal(err)
+	}
+	if got := review.Response; review.Kind != "AdmissionReview" || got.UID != "review-1" || got.Allowed || got.Result.Code != http.StatusTooManyRequests {
+		t.Errorf("got %s", reply.Body)
 	}
 }

@@ -68,7 +68,7 @@ func TestEachTypeHasTheNarrowestRules(t *testing.T) {
 	if diff := cmp.Diff([]string{
 		"secrets.quota.copse.dev Fail[CREATE] [*] [secrets]",
 		"buckets.example.com.lenient-quota.copse.dev Ignore[CREATE] [v2] [buckets]",
-		"buckets.example.com.lenient-quota.copse.dev Ignore[UPDATE] [v2] [buckets/scale]",
+		"buckets.example.com.lenient-quota.copse.dev Ignore[UPDATE] [*] [buckets/scale]",
 		"buckets.example.com.lenient-quota-updates.copse.dev Ignore[UPDATE] [v2] [buckets]",
 	}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -83,5 +83,22 @@ func TestStoredWebhooksTellWhatTheyCover(t *testing.T) {
 			t.Errorf("%v: got %s, want %s, and none of %v", needs, got, digestOf(needs), digests)
 		}
 		digests.Insert(got)
+	}
+}
+
+func TestTypesThatAreReadComeAtTheVersionThatIsUnderstood(t *testing.T) {
+	var got []string
+	for _, webhook := range webhooksFor(
+		quota.Need{Root: "acme", Resource: accounting.ResourceClaims, Strict: true}, quota.Need{Root: "acme", Resource: accounting.Pods, Strict: true, Measured: true},
+	) {
+		for _, r := range webhook.Rules {
+			got = append(got, fmt.Sprint(r.Operations, r.APIVersions, r.Resources))
+		}
+	}
+	if diff := cmp.Diff([]string{
+		"[CREATE] [v2] [pods]", "[UPDATE] [v2] [pods/resize]", "[UPDATE] [*] [pods/scale]", "[UPDATE] [v2] [pods/ephemeralcontainers]", "[UPDATE] [v2] [pods]",
+		"[CREATE] [v1] [resourceclaims]", "[UPDATE] [v1] [resourceclaims]",
+	}, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

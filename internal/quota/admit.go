@@ -18,7 +18,6 @@ import (
 	"copse.dev/copse/internal/quota/ledger"
 	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/internal/watches"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 const (
@@ -39,6 +38,10 @@ type Write struct {
 	// Old is nil for a create.
 	Object, Old *unstructured.Unstructured
 	DryRun      bool
+	// Source is set only if Copse itself writes a copy. It is the namespace that the copy comes from.
+	Source string
+	// IsLenient is set if the write came by a webhook that fails open.
+	IsLenient bool
 }
 
 // Admit reserves room for a write under every quota above it, or under none. The
@@ -51,6 +54,7 @@ func (e *Engine) Admit(ctx context.Context, write Write) error {
 	}
 	w := &waiter{
 		resource: write.Resource.GroupResource(), key: watches.KeyOf(write.Object), isDryRun: write.DryRun,
+		source: write.Source, isLenient: write.IsLenient,
 		// A review that is sent twice gets two IDs, so that withdrawing one leaves the other's room.
 		attempt: ledger.Attempt{ID: string(write.ID) + "." + rand.Text()[:6], UID: write.Object.GetUID()}, object: write.Object.Object,
 	}
@@ -87,6 +91,9 @@ func (e *Engine) admit(ctx context.Context, w *waiter) error {
 
 func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 	for start, last := time.Now(), (outcome{}); ; {
+		if down := e.Forest.Problem(); down != nil {
+			return w.withoutForest(ctx, down)
+		}
 		position, err := e.locate(ctx, w.key.Namespace) // each time, as it may move
 		if err != nil {
 			return undecided(err)
@@ -94,16 +101,21 @@ func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 		if !position.InTree {
 			return nil
 		}
-		records := e.Ledger.Binding(position.Path()).Records
-		if err := w.read(records); err != nil {
-			return apierrors.NewBadRequest("reading the object: " + err.Error())
+		path := position.Path()
+		records := w.recordsAmong(e.Ledger.Binding(path).Records, path)
+		if err := e.prepare(ctx, w, records, path); err != nil {
+			return err
 		}
-		result := e.submit(ctx, lane{position.Path()[0], w.resource}, w)
-		w.mayHoldRoom = w.mayHoldRoom || result.isOutage || ctx.Err() != nil
+		result := e.judgeOnce(ctx, w, records, path)
 		if ctx.Err() != nil && result.delay != nil && last.delay != nil {
 			result.delay = last.delay // it says more than that the time is up
 		}
-		switch problem := e.tallyOf(w.resource).state(ledger.Quota{}).Problem; {
+		var problem *watches.Problem
+		if result.delay != nil {
+			problem = e.watchProblem(w, records)
+		}
+		isDown := result.isOutage || ctx.Err() != nil && e.etcdIsDown.Load() || problem != nil
+		switch {
 		case result.delay == nil && result.refusal == nil:
 			for _, text := range result.warnings {
 				warning.AddWarning(ctx, "", text)
@@ -112,7 +124,7 @@ func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 		case result.delay == nil && (!errors.Is(result.refusal, ledger.ErrExceeded) || time.Since(start) >= releaseGrace):
 			return apierrors.NewForbidden(w.resource, w.key.Name, result.refusal)
 		case result.delay == nil:
-		case (result.isOutage || problem != nil || ctx.Err() != nil) && e.Ledger.Loaded() && w.mayGoUnchecked(records):
+		case (isDown || ctx.Err() != nil) && e.Ledger.Loaded() && w.mayGoUnchecked(records, path, isDown):
 			warning.AddWarning(ctx, "", fmt.Sprintf("Copse could not check the quota: %v", result.delay))
 			return nil
 		case errors.Is(result.delay, ledger.ErrUncounted) && problem != nil && problem.Reason == watches.ReasonForbidden:
@@ -128,23 +140,42 @@ func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 	}
 }
 
-// mayGoUnchecked reports whether a write is admitted when the ledger gives no verdict: if it
-// grows no Strict quota, and is an update or falls under some more lenient one.
-func (w *waiter) mayGoUnchecked(records []*ledger.Record) bool {
-	may := w.old != nil
-	for _, record := range records {
-		if _, grows, err := w.requestUnder(record.Quota); grows || err != nil {
-			if record.Quota.Enforcement == v1alpha1.EnforcementStrict {
-				return false
-			}
-			may = true
-		}
+// prepare works out what a write costs. It counts the quotas first, since each may have measures to run.
+func (e *Engine) prepare(ctx context.Context, w *waiter, records []*ledger.Record, path []string) error {
+	if len(records) > ledger.MaxRecordsPerCommit {
+		return apierrors.NewForbidden(w.resource, w.key.Name, errTooManyQuotas)
 	}
-	return may
+	if err := w.read(records, path); err != nil {
+		return apierrors.NewBadRequest("reading the object: " + err.Error())
+	}
+	if w.resource != accounting.ResourceClaims {
+		return nil
+	}
+	if err := e.priceWrite(ctx, w); err != nil {
+		return undecided(err)
+	}
+	return nil
 }
 
-func undecided(cause error) error {
-	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse could not check the quota in time, try again: %v", cause), 1)
+// judgeOnce submits a request. A copy that the quotas it is exempt from would hold up is submitted again without them.
+func (e *Engine) judgeOnce(ctx context.Context, w *waiter, records []*ledger.Record, path []string) outcome {
+	submit := func(ctx context.Context) outcome {
+		result := e.submit(ctx, lane{root: path[0], resource: w.resource, isForCopies: w.source != ""}, w)
+		w.mayHoldRoom = w.mayHoldRoom || result.isOutage || ctx.Err() != nil
+		return result
+	}
+	if !slices.ContainsFunc(records, func(record *ledger.Record) bool { return w.isExemptFrom(record.Quota, path) }) {
+		return submit(ctx)
+	}
+	brief, cancel := context.WithTimeout(ctx, exemptChargeTime)
+	defer cancel()
+	result := submit(brief)
+	isHeldUp := result.isOutage || result.delay != nil && brief.Err() != nil || isTooMuchForACommit(result.refusal)
+	if !isHeldUp {
+		return result
+	}
+	w.leavesOutExempt = true
+	return submit(ctx)
 }
 
 // locate finds a namespace that kube-apiserver takes to be in a tree, which may be news to this replica.

@@ -9,14 +9,19 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"copse.dev/copse/internal/quota/accounting"
 	"copse.dev/copse/internal/quota/ledger"
 	"copse.dev/copse/internal/tree"
 )
+
+var errTooManyQuotas = fmt.Errorf("more than %d TreeQuotas bind this namespace; merge or delete some", ledger.MaxRecordsPerCommit)
 
 // lane is one tree's requests for one type. They are decided together.
 type lane struct {
 	root     string
 	resource schema.GroupResource
+	// isForCopies keeps copies from queueing behind tenants' writes, and from sharing their conflicts.
+	isForCopies bool
 }
 
 // submit has a request judged once.
@@ -78,46 +83,71 @@ func (w *waiter) isAbandoned() bool {
 // has confirmed that snapshot. After a conflict it gives none, and all are judged again from the start.
 func (e *Engine) decide(ctx context.Context, in lane, batch []*waiter) (decided int) {
 	defer e.trees.take(in.root)()
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
-
-	positions, snapshot := e.readFor(batch)
-	if len(snapshot.Records) > ledger.MaxRecordsPerCommit {
-		batch[0].judged <- outcome{refusal: fmt.Errorf("more than %d TreeQuotas bind this namespace; merge or delete some", ledger.MaxRecordsPerCommit)}
-		return 1
+	outcomes, err := e.judgeAndCommit(ctx, in, batch)
+	for isTooMuchForACommit(err) && len(batch) > 1 {
+		batch = batch[:len(batch)/2]
+		outcomes, err = e.judgeAndCommit(ctx, in, batch)
 	}
-	outcomes := make([]outcome, len(positions))
+	if errors.Is(err, ledger.ErrConflict) {
+		return 0
+	}
+	for i, w := range batch {
+		switch {
+		case isTooMuchForACommit(err):
+			w.judged <- outcome{refusal: err}
+		case err != nil:
+			w.judged <- outcome{delay: err, isOutage: true}
+		default:
+			w.judged <- outcomes[i]
+		}
+	}
+	return len(batch)
+}
+
+func isTooMuchForACommit(err error) bool {
+	return errors.Is(err, errTooManyQuotas) || errors.Is(err, ledger.ErrTooLarge)
+}
+
+func (e *Engine) judgeAndCommit(ctx context.Context, in lane, batch []*waiter) ([]outcome, error) {
+	positions, paths := make([]tree.Position, len(batch)), make([][]string, len(batch))
+	for i, w := range batch {
+		positions[i] = e.Forest.Position(w.key.Namespace)
+		paths[i] = positions[i].Path()
+	}
+	snapshot := e.Ledger.Binding(paths...)
+	if in.isForCopies {
+		snapshot = narrowForCopies(snapshot, batch, paths)
+	}
+	if len(snapshot.Records) > ledger.MaxRecordsPerCommit {
+		return nil, errTooManyQuotas
+	}
+	outcomes := make([]outcome, len(batch))
 	var changed []*ledger.Record
-	e.tallyOf(in.resource).hold(func(count func(ledger.Quota) ledger.Count) {
-		round := newRound(snapshot.Records, count)
+	e.holdRound(in.resource, snapshot.Records, func(round *round) {
 		for i, position := range positions {
 			outcomes[i] = round.judge(batch[i], position)
 		}
 		changed = round.charged.UnsortedList()
 	})
-	err := e.Ledger.Commit(ctx, snapshot, changed)
-	if errors.Is(err, ledger.ErrConflict) {
-		return 0
-	}
-	for i, result := range outcomes {
-		if err != nil {
-			result = outcome{delay: err, isOutage: true}
-		}
-		batch[i].judged <- result
-	}
-	return len(outcomes)
+	return outcomes, e.commit(ctx, snapshot, changed)
 }
 
-// readFor reads the records for as long a start of the batch as one commit can hold, and at least one request.
-func (e *Engine) readFor(batch []*waiter) ([]tree.Position, *ledger.Snapshot) {
-	for size := len(batch); ; size /= 2 {
-		positions, paths := make([]tree.Position, size), make([][]string, size)
-		for i := range positions {
-			positions[i] = e.Forest.Position(batch[i].key.Namespace)
-			paths[i] = positions[i].Path()
-		}
-		if snapshot := e.Ledger.Binding(paths...); size == 1 || len(snapshot.Records) <= ledger.MaxRecordsPerCommit {
-			return positions, snapshot
-		}
+// holdRound calls use with a round whose counts do not change until use returns.
+func (e *Engine) holdRound(resource schema.GroupResource, records []*ledger.Record, use func(*round)) {
+	if resource == accounting.Pods || resource == accounting.ResourceClaims {
+		e.devices().holdRound(resource, records, use)
+		return
 	}
+	e.tallyOf(resource).hold(func(count func(ledger.Quota) ledger.Count) { use(newRound(records, count)) })
+}
+
+// commit also notes whether etcd answers. The time starts here, so that a slow batch does not pass for an outage.
+func (e *Engine) commit(ctx context.Context, read *ledger.Snapshot, records []*ledger.Record) error {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	err := e.Ledger.Commit(ctx, read, records)
+	if !errors.Is(err, ledger.ErrTooLarge) {
+		e.etcdIsDown.Store(err != nil && !errors.Is(err, ledger.ErrConflict))
+	}
+	return err
 }

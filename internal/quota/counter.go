@@ -57,6 +57,9 @@ type counter struct {
 	objects  map[string]map[string]*object
 	totals   totals
 	deleted  *utilcache.Expiring
+	// sincePricing has the namespaces whose objects changed since claims were last priced. Nil stands for all.
+	sincePricing sets.Set[string]
+	prices       map[string]prices // by namespace, in the counter of claims
 }
 
 func newCounter(forest *tree.Forest, resource schema.GroupResource, expressions sets.Set[string], changed func(namespace string)) *counter {
@@ -119,7 +122,7 @@ func (c *counter) count(quota ledger.Quota) ledger.Count {
 		return count
 	}
 	count.Revision, count.Used = c.revision, c.totals.of(quota, subtree, c.objects).used
-	count.TypeIsAbsent = c.watch.Problem != nil && c.watch.Problem.Reason == watches.ReasonTypeNotFound
+	count.TypeIsAbsent = isAbsent(c.watch)
 	count.Find = func(text string) (*ledger.Seen, bool) {
 		key := parseKey(text)
 		item := c.objects[key.Namespace][key.Name]
@@ -169,6 +172,11 @@ func (c *counter) keepOnly(quotas sets.Set[types.UID]) {
 	c.totals.keepOnly(quotas)
 }
 
+// isAbsent reports whether the cluster has no such type.
+func isAbsent(state watches.State) bool {
+	return state.Problem != nil && state.Problem.Reason == watches.ReasonTypeNotFound
+}
+
 func parseKey(key string) watches.Key {
 	namespace, name, _ := strings.Cut(key, "/")
 	return watches.Key{Namespace: namespace, Name: name}
@@ -194,7 +202,7 @@ func (c *counter) Replace(of watches.Type, items map[watches.Key]*object, revisi
 		if !of.Namespaced {
 			c.watch.Problem = watches.NotNamespaced(c.resource)
 		}
-		c.totals = newTotals()
+		c.totals, c.sincePricing = newTotals(), nil
 		for key, item := range items {
 			c.put(key, item)
 		}
@@ -223,6 +231,9 @@ func (c *counter) Fail(problem watches.Problem) { c.update("", func() { c.watch.
 
 func (c *counter) put(key watches.Key, item *object) {
 	c.totals.replace(key.Namespace, c.objects[key.Namespace][key.Name], item)
+	if c.sincePricing != nil {
+		c.sincePricing.Insert(key.Namespace)
+	}
 	if item == nil {
 		if delete(c.objects[key.Namespace], key.Name); len(c.objects[key.Namespace]) == 0 {
 			delete(c.objects, key.Namespace)

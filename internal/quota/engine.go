@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/user"
 
+	"copse.dev/copse/internal/access"
 	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/quota/accounting"
 	"copse.dev/copse/internal/quota/ledger"
@@ -50,6 +53,11 @@ type Reader interface {
 	TreeQuota(ctx context.Context, key watches.Key) (metav1.Object, error)
 }
 
+// Rights asks the cluster what a user may do.
+type Rights interface {
+	Allows(context.Context, user.Info, access.Right) (bool, error)
+}
+
 // Need says that one tree's writes of one type must reach Admit.
 type Need struct {
 	Root     string
@@ -76,6 +84,7 @@ type Config struct {
 	Views        *view.Store[*v1alpha1.QuotaUsage]
 	Ledger       Ledger
 	Reader       Reader
+	Rights       Rights
 	Interception Interception
 	// ReservationLife is how long an admitted write may take to land.
 	ReservationLife time.Duration
@@ -93,11 +102,15 @@ type Engine struct {
 	withdrawn *utilcache.Expiring
 	// trees keeps this replica's own writes to one tree from conflicting with each other.
 	trees turns
+	// etcdIsDown is set while this replica's latest commit has had no answer from etcd.
+	etcdIsDown atomic.Bool
 
 	mu sync.Mutex // guards the rest
 	// successors have other expressions, and take over once they have listed.
 	counters, successors map[schema.GroupResource]*counter
 	waiting              map[lane][]*waiter // a key is present while that lane's batches run
+	// classes is nil while no quota limits an extended resource.
+	classes *deviceClasses
 }
 
 // New returns an engine. Call it before the informers start.
@@ -119,6 +132,9 @@ func New(config Config) *Engine {
 	e.Ledger.OnChange(e.recordChanged)
 	e.Interception.OnChange(func() { e.publisher.Touch(e.Quotas.Keys()...) })
 	e.Forest.OnChange(func(change tree.Change) {
+		if e.Forest.Problem() != nil {
+			e.publisher.Touch(e.Quotas.Keys()...)
+		}
 		if change.Moved {
 			e.demand.Trigger()
 			e.touch(e.Quotas.KeysIn(change.Above...)...)
@@ -152,8 +168,11 @@ func (e *Engine) keys() []watches.Key {
 
 // tallyOf gives one that is still loading for a type that this replica has yet to watch.
 func (e *Engine) tallyOf(resource schema.GroupResource) tally {
-	if resource == accounting.Namespaces {
+	switch resource {
+	case accounting.Namespaces:
 		return descendants{e.Forest}
+	case accounting.ResourceClaims:
+		return e.devices()
 	}
 	return e.counterOf(resource)
 }
@@ -186,8 +205,10 @@ func (e *Engine) needsOf(quota ledger.Quota) []Need {
 // followDemand watches and intercepts a type only while some quota needs it.
 func (e *Engine) followDemand(context.Context) error {
 	needs, uids, wanted := sets.New[Need](), sets.New[types.UID](), map[schema.GroupResource]sets.Set[string]{}
+	limitsExtended := false
 	for _, key := range e.Quotas.Keys() {
 		if quota, found := e.Quotas.Get(key); found {
+			limitsExtended = limitsExtended || accounting.LimitsExtended(&quota.Spec)
 			needs.Insert(e.needsOf(specOf(quota))...)
 			uids.Insert(quota.UID)
 			_, expressions := accounting.Types(quota.Spec)
@@ -202,6 +223,7 @@ func (e *Engine) followDemand(context.Context) error {
 	for _, running := range e.count(wanted) {
 		running.keepOnly(uids)
 	}
+	e.followClasses(limitsExtended)
 	return nil
 }
 
@@ -220,7 +242,9 @@ func (e *Engine) count(wanted map[schema.GroupResource]sets.Set[string]) map[sch
 	for resource, expressions := range wanted {
 		start := func() *counter {
 			started := newCounter(e.Forest, resource, expressions, e.objectsChanged)
-			started.stop = watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, started.projection(), started)
+			// Tenants write the measures, and must not hold up the watch that copies depend on.
+			target := watches.Target{GroupResource: resource, IsSlow: expressions.Len() > 0}
+			started.stop = watches.Subscribe(e.Watches, target, started.projection(), started)
 			return started
 		}
 		if next := e.successors[resource]; next != nil && !next.state(ledger.Quota{}).Loading() {

@@ -26,6 +26,15 @@ type waiter struct {
 	attempt     ledger.Attempt
 	object, old map[string]any
 	isDryRun    bool
+	// isLenient says that kube-apiserver knows of no Strict quota on the type in this tree.
+	isLenient bool
+
+	// source is set for a copy. leavesOutExempt is set once charging the quotas that it is exempt from has failed.
+	source          string
+	leavesOutExempt bool
+
+	// isPriced is set once a resource claim's facts hold its extended resources.
+	isPriced bool
 
 	// read sets these.
 	expressions   sets.Set[string]
@@ -48,15 +57,20 @@ type outcome struct {
 }
 
 // read works out the facts that the records ask for. It runs CEL, so it is done outside the batch.
-func (w *waiter) read(records []*ledger.Record) (err error) {
-	expressions := sets.New[string]()
+func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
+	expressions, exempt := sets.New[string](), []string{}
 	for _, record := range records {
-		expressions.Insert(expressionsOf(record.Quota, w.resource)...)
+		if w.isExemptFrom(record.Quota, path) {
+			exempt = append(exempt, expressionsOf(record.Quota, w.resource)...)
+		} else {
+			expressions.Insert(expressionsOf(record.Quota, w.resource)...)
+		}
 	}
+	expressions.Insert(exempt[:min(len(exempt), maxExemptMeasures)]...)
 	if w.after != nil && w.expressions.IsSuperset(expressions) {
 		return nil
 	}
-	w.expressions = expressions
+	w.expressions, w.isPriced = expressions, false
 	if w.after, err = accounting.Read(w.resource, w.object, expressions.UnsortedList()); err == nil && w.old != nil {
 		w.before, err = accounting.Read(w.resource, w.old, expressions.UnsortedList())
 	}
@@ -71,6 +85,9 @@ func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows
 	if request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec); err == nil && w.old == nil {
 		err = w.after.CheckStated(&quota.TreeQuotaSpec)
 	}
+	if w.resource == accounting.ResourceClaims && !w.isPriced && accounting.LimitsExtended(&quota.TreeQuotaSpec) {
+		err = fmt.Errorf("the DeviceClasses are not yet read: %w", ledger.ErrUncounted)
+	}
 	if err != nil && earlier != nil && err.Error() == earlier.Error() {
 		err = nil // it counted as zero and still does, so the edit is not about that
 	} else if err != nil {
@@ -84,12 +101,20 @@ type round struct {
 	records []*ledger.Record
 	count   func(ledger.Quota) ledger.Count
 	drafts  map[types.UID]*ledger.Draft
+	// partner is the other of pods and resource claims, which share the limits on extended resources.
+	partner      schema.GroupResource
+	countPartner func(ledger.Quota) ledger.Count
+	// partnerUncounted has the error of each quota whose partner type has no count.
+	partnerUncounted map[types.UID]error
 	// charged are the records to write.
 	charged sets.Set[*ledger.Record]
 }
 
 func newRound(records []*ledger.Record, count func(ledger.Quota) ledger.Count) *round {
-	return &round{records: records, count: count, drafts: map[types.UID]*ledger.Draft{}, charged: sets.New[*ledger.Record]()}
+	return &round{
+		records: records, count: count,
+		drafts: map[types.UID]*ledger.Draft{}, partnerUncounted: map[types.UID]error{}, charged: sets.New[*ledger.Record](),
+	}
 }
 
 // judge charges a request to every quota on its path, or says why not and charges none.
@@ -101,6 +126,10 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 	reserves, path := map[*ledger.Draft]func(){}, position.Path()
 	for _, record := range r.records {
 		if !record.Quota.Binds(path) {
+			continue
+		}
+		if w.isExemptFrom(record.Quota, path) {
+			r.exempt(w, record, reserves)
 			continue
 		}
 		if !w.expressions.HasAll(expressionsOf(record.Quota, w.resource)...) {
@@ -139,16 +168,36 @@ func (r *round) check(w *waiter, record *ledger.Record, reserves map[*ledger.Dra
 	if err != nil || !grows {
 		return err
 	}
-	draft := r.drafts[record.Quota.UID]
-	if draft == nil {
-		if draft, err = ledger.Settle(record, w.resource.String(), r.count(record.Quota)); err != nil {
-			return err
-		}
-		r.drafts[record.Quota.UID] = draft
-	}
+	draft := r.draftOf(record, w.resource)
 	reserve, err := draft.Check(request)
+	if err == nil && accounting.HasExtended(request.Attempt.Usage) {
+		err = r.partnerUncounted[record.Quota.UID]
+	}
 	if err == nil {
 		reserves[draft] = reserve
 	}
 	return err
+}
+
+// exempt adds to reserves if a copy grows a record. A measure that fails on it counts as zero, as on any object that exists.
+func (r *round) exempt(w *waiter, record *ledger.Record, reserves map[*ledger.Draft]func()) {
+	request, grows, _ := w.requestUnder(record.Quota)
+	if grows && !w.leavesOutExempt {
+		draft := r.draftOf(record, w.resource)
+		reserves[draft] = draft.Exempt(request)
+	}
+}
+
+// draftOf settles the partner type too: when a pod goes, what it paid for passes to its claim in the same write.
+func (r *round) draftOf(record *ledger.Record, resource schema.GroupResource) *ledger.Draft {
+	uid := record.Quota.UID
+	if r.drafts[uid] != nil {
+		return r.drafts[uid]
+	}
+	if r.countPartner != nil && accounting.LimitsExtended(&record.Quota.TreeQuotaSpec) {
+		partner := ledger.Open(record, r.partner.String(), r.countPartner(record.Quota))
+		record, r.partnerUncounted[uid] = partner.Record, partner.Uncounted
+	}
+	r.drafts[uid] = ledger.Open(record, resource.String(), r.count(record.Quota))
+	return r.drafts[uid]
 }

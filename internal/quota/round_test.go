@@ -144,7 +144,7 @@ func (l *conflictingLedger) Commit(_ context.Context, _ *ledger.Snapshot, record
 func TestRefusedRequestStaysRefusedAfterAConflictOnAnotherQuota(t *testing.T) {
 	counted := newAcmeCounter()
 	store := &conflictingLedger{records: []*ledger.Record{ledger.New(budget("acme", pods(5))), ledger.New(budget("shop", pods(0)))}}
-	in := lane{"acme", accounting.Pods}
+	in := lane{root: "acme", resource: accounting.Pods}
 	refused, admitted := podCreate(t, "shop", "refused", false), podCreate(t, "blog", "admitted", false)
 	e := &Engine{
 		Config: Config{Forest: counted.forest, Ledger: store}, trees: newTurns(),
@@ -175,7 +175,7 @@ func TestAnObjectThatNeverCouldBeMeasuredCanBeEdited(t *testing.T) {
 		isRefused bool
 	}{{unsized, unsized, false}, {unsized, sized, false}, {sized, unsized, true}, {nil, unsized, true}, {unsized, map[string]any{"size": int64(-1)}, true}} {
 		w := &waiter{resource: corev1.Resource("buckets"), old: c.old, object: c.next}
-		if err := w.read([]*ledger.Record{ledger.New(quota)}); err != nil {
+		if err := w.read([]*ledger.Record{ledger.New(quota)}, nil); err != nil {
 			t.Fatal(err)
 		}
 		if _, _, err := w.requestUnder(quota); (err != nil) != c.isRefused {

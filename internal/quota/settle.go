@@ -63,8 +63,6 @@ func (e *Engine) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expirie
 		return nil // the forest is behind, and touches the quota when it catches up
 	}
 	defer e.trees.take(path[0])()
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
 
 	spec := specOf(quota)
 	snapshot := e.Ledger.Named(spec.String())
@@ -96,9 +94,11 @@ func (e *Engine) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expirie
 	}
 	switch {
 	case held == nil:
+		ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+		defer cancel()
 		return e.Ledger.Create(ctx, record)
 	case changed:
-		return e.Ledger.Commit(ctx, snapshot, []*ledger.Record{record})
+		return e.commit(ctx, snapshot, []*ledger.Record{record})
 	}
 	return nil
 }

@@ -27,6 +27,8 @@ type flaw struct {
 	skipsEmptyCommits bool
 	// keepsRefusals leaves the attempts that were turned away to expire.
 	keepsRefusals bool
+	// leavesCopiesUncharged admits a copy without reserving under the quotas that it is exempt from.
+	leavesCopiesUncharged bool
 	// read stands in for the consistent read of an overdue attempt.
 	read func(*replica, watches.Key) *pod
 }

@@ -3,6 +3,7 @@ package quota
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,6 +20,7 @@ const (
 	neverBelowTheTruth guarantee = "used plus reserved is never below the truth"
 	growthFits         guarantee = "growth is admitted only if it fits"
 	limitHolds         guarantee = "a limit holds unless the quota changes or a namespace moves in"
+	copiesPass         guarantee = "a quota neither refuses nor delays a copy from above its subtree"
 	refusalsHoldNoRoom guarantee = "a request that is turned away holds no room"
 	reservationsEnd    guarantee = "every reservation ends"
 	countsConverge     guarantee = "each quota ends with one record, and an exact count"
@@ -118,7 +120,7 @@ func (s *simulation) checkThatGrowthFits(w *write) {
 		return // it may have been charged at an earlier step, under an earlier limit
 	}
 	for uid, record := range s.records {
-		if !s.isUnder(w.key.Namespace, record.Quota.Top()) || s.missed(w, record) {
+		if !s.isUnder(w.key.Namespace, record.Quota.Top()) || s.missed(w, record) || w.comesFromAbove(record.Quota.Top()) {
 			continue
 		}
 		truth := s.truth(record.Quota.Top(), s.excusedUnder(record))
@@ -126,6 +128,38 @@ func (s *simulation) checkThatGrowthFits(w *write) {
 			if hard > 0 && w.next.load()[i] > w.old.load()[i] && truth[i] > hard {
 				s.violate(growthFits, "%s takes %s to %v, and it allows %v", w.attempt.ID, uid, truth, s.booked[uid].hard)
 			}
+		}
+	}
+}
+
+// comesFromAbove goes by what the write's replica knows of the tree.
+func (w *write) comesFromAbove(top string) bool {
+	position := w.replica.Forest.Position
+	return slices.Contains(position(w.key.Namespace).Path(), top) && slices.Contains(position(top).Ancestors, w.source)
+}
+
+// checkThatCopyPassed also notes which quotas a copy may have taken past their limits.
+func (s *simulation) checkThatCopyPassed(w *write, result outcome) {
+	if w.source != "" && result.refusal != nil {
+		s.seen["copies refused from within"]++
+	}
+	for _, top := range s.namespaces() {
+		if !w.comesFromAbove(top) {
+			continue
+		}
+		s.mayExceed[top] = true
+		if objection := fmt.Sprint(result.refusal, result.delay); strings.Contains(objection, top+"/budget") {
+			s.violate(copiesPass, "%s from %s got %s", w.attempt.ID, w.source, objection)
+		}
+		quota := s.quotas[top]
+		if quota == nil || s.records[quota.UID] == nil || result.refusal != nil || result.delay != nil {
+			continue
+		}
+		if booked := s.booked[quota.UID]; booked.hard[0] > 0 && booked.usedPlusReserved[0] > booked.hard[0] {
+			s.seen["copies past a limit"]++
+		}
+		if podAccount(s.records[quota.UID]).Generation == 0 {
+			s.seen["copies before a count"]++
 		}
 	}
 }

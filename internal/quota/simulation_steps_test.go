@@ -68,14 +68,29 @@ func (s *simulation) resize() {
 	s.send(old, pod{key: old.key, uid: old.uid, cpu: max(old.cpu+oneOf[int64](s, -2, 1, 1, 2), 1)})
 }
 
-func (s *simulation) send(old *pod, next pod) {
+// Copse copies a pod from some ancestor, or updates a copy.
+func (s *simulation) writeCopy() {
+	next := pod{key: watches.Key{Namespace: oneOf(s, "team", "shop", "shop", "blog"), Name: "copy"}, uid: types.UID(s.unique("copy")), cpu: oneOf[int64](s, 1, 3)}
+	old := s.pods[next.key]
+	if old != nil {
+		next.uid, next.cpu = old.uid, old.cpu+1
+	}
+	if above := s.path(next.key.Namespace)[1:]; len(above) > 0 {
+		s.sendFrom(oneOf(s, above...), old, next)
+	}
+}
+
+func (s *simulation) send(old *pod, next pod) { s.sendFrom("", old, next) }
+
+// sendFrom takes the source of a copy, or "" for a tenant's write.
+func (s *simulation) sendFrom(source string, old *pod, next pod) {
 	r := oneOf(s, s.replicas...)
 	for r.Forest.Namespace(next.key.Namespace) == nil { // as Admit waits for it
 		r.seeNamespaces(1)
 	}
 	w := &write{old: old, next: next, replica: r, began: time.Now(), waiter: &waiter{
 		resource: accounting.Pods, key: next.key, attempt: ledger.Attempt{ID: s.unique("write"), UID: next.uid},
-		after: s.factsOf(&next), judged: make(chan outcome, 1),
+		after: s.factsOf(&next), judged: make(chan outcome, 1), source: source, leavesOutExempt: s.flaw.leavesCopiesUncharged,
 	}}
 	if old != nil {
 		w.attempt.Base, w.waiter.old, w.before = old.revision, map[string]any{}, s.factsOf(old)
@@ -100,17 +115,20 @@ func (s *simulation) judge() {
 // judgeAt decides all that wait at a replica as one batch. After a conflict, others may come between.
 func (s *simulation) judgeAt(r *replica) {
 	writes := slices.DeleteFunc(s.where(waiting), func(w *write) bool { return w.replica != r })
+	in := lane{root: "acme", resource: accounting.Pods, isForCopies: len(writes) > 0 && writes[len(writes)-1].source != ""}
+	writes = slices.DeleteFunc(writes, func(w *write) bool { return (w.source != "") != in.isForCopies })
 	batch := make([]*waiter, len(writes))
 	for i, w := range writes {
 		batch[i] = w.waiter
 	}
-	decided := r.decide(s.t.Context(), lane{"acme", accounting.Pods}, batch)
+	decided := r.decide(s.t.Context(), in, batch)
 	if decided == 0 && s.random.IntN(3) > 0 {
-		decided = r.decide(s.t.Context(), lane{"acme", accounting.Pods}, batch)
+		decided = r.decide(s.t.Context(), in, batch)
 	}
 	for _, w := range writes[:decided] {
 		result := <-w.judged
 		s.note("%s gets the refusal %v and the delay %v", w.attempt.ID, result.refusal, result.delay)
+		s.checkThatCopyPassed(w, result)
 		if !w.mayHoldRoom {
 			w.judgedAt, w.forestRevision = len(s.etcd.log), s.placements[r.seenPlacements-1].revision
 		}

@@ -97,7 +97,7 @@ func (s *simulation) startReplica() *replica {
 }
 
 // simulate stops at the first guarantee that is broken.
-func simulate(t *testing.T, seed uint64, flaw flaw) (s *simulation) {
+func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) (s *simulation) {
 	synctest.Test(t, func(t *testing.T) {
 		s = &simulation{
 			world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0)), isCalm: true, seen: map[string]int{},
@@ -119,7 +119,7 @@ func simulate(t *testing.T, seed uint64, flaw flaw) (s *simulation) {
 		s.isCalm = s.random.IntN(4) == 0
 
 		var steps []step
-		for _, step := range everyStep() {
+		for _, step := range append(everyStep(), more...) {
 			if !step.isOptional || s.random.IntN(2) == 0 {
 				for range step.weight {
 					steps = append(steps, step)
@@ -159,6 +159,35 @@ func TestGuaranteesHoldInSimulation(t *testing.T) {
 			t.Errorf("no history had %s", event)
 		}
 	}
+}
+
+var copying = step{6, false, (*simulation).writeCopy}
+
+func TestGuaranteesHoldBesideCopies(t *testing.T) {
+	t.Parallel()
+	var pastALimit, beforeACount, refused int
+	for seed := range *seeds {
+		s := simulate(t, seed, flaw{}, copying)
+		if s.broken != "" {
+			t.Fatalf("seed %d:\n%s", seed, strings.Join(s.trace, "\n"))
+		}
+		pastALimit += s.seen["copies past a limit"]
+		beforeACount += s.seen["copies before a count"]
+		refused += s.seen["copies refused from within"]
+	}
+	if min(pastALimit, beforeACount, refused) == 0 {
+		t.Errorf("%d copies passed a limit, %d came before a count and %d were refused; want some of each", pastALimit, beforeACount, refused)
+	}
+}
+
+func TestSimulationCatchesACopyThatIsNotCharged(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds {
+		if simulate(t, seed, flaw{leavesCopiesUncharged: true}, copying).broken == neverBelowTheTruth {
+			return
+		}
+	}
+	t.Errorf("%d histories do without the charge", *seeds)
 }
 
 func TestASeedRepeatsItsHistory(t *testing.T) {

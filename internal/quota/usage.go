@@ -65,10 +65,17 @@ func (e *Engine) verdict(quota ledger.Quota, record *ledger.Record) (verdict pro
 	if record == nil || record.Quota.Generation != quota.Generation {
 		return verdict, false
 	}
+	if down := e.Forest.Problem(); down != nil {
+		return progress.Stalled(down.Reason, down.Message), true
+	}
 	var problem *watches.Problem
 	types, _ := accounting.Types(quota.TreeQuotaSpec)
 	for _, resource := range types {
 		state, account := e.tallyOf(resource).state(quota), record.Accounts[resource.String()]
+		// A cluster without resource claims has none that could take an extended resource.
+		if isAbsent(state) && !accounting.NamesType(&quota.TreeQuotaSpec, resource) {
+			continue
+		}
 		if state.Problem != nil {
 			problem = state.Problem
 		} else if !state.Listed || account == nil || account.Generation != quota.Generation {

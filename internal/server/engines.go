@@ -106,7 +106,7 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 	})
 	e.quota = quota.New(quota.Config{
 		Forest: h.forest, Watches: h.watches, Quotas: quotas, Views: e.views.Quota,
-		Ledger: records, Reader: reader{h.dynamic, client}, Interception: registrar, ReservationLife: reservationLife,
+		Ledger: records, Reader: reader{h.dynamic, client}, Rights: h.rights, Interception: registrar, ReservationLife: reservationLife,
 	})
 	e.members = membership.New(membership.Config{
 		Forest: h.forest, Watches: h.watches, Subnamespaces: subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,

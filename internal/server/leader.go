@@ -10,7 +10,10 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-const leaseName = "copse"
+const (
+	leaseName     = "copse"
+	leaseDuration = 15 * time.Second
+)
 
 // campaign runs lead whenever this replica holds the lease, until ctx ends. A
 // restarted process has its old identity, so it takes its own lease back at once.
@@ -25,7 +28,7 @@ func (h *host) campaign(ctx context.Context, namespace, identity string, lead fu
 				Client:     h.typed.CoordinationV1(),
 				LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 			},
-			LeaseDuration:   15 * time.Second,
+			LeaseDuration:   leaseDuration,
 			RenewDeadline:   10 * time.Second,
 			RetryPeriod:     2 * time.Second,
 			ReleaseOnCancel: true,

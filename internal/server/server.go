@@ -84,12 +84,13 @@ func Run(ctx context.Context, o *Options) error {
 		return err
 	}
 	metrics.Register(engines.gauges(config.SecureServing.Cert)...)
+	identity := fmt.Sprintf("%s:%d", hostname, o.generic.SecureServing.BindPort)
+	config.AddReadyzChecks(forestCheck(h.forest, h.typed.CoordinationV1().Leases(o.namespace), identity))
 	server, err := newServer(config, h, engines)
 	if err != nil {
 		return err
 	}
 	server.AddPostStartHookOrDie("copse-engines", func(genericapiserver.PostStartHookContext) error {
-		identity := fmt.Sprintf("%s:%d", hostname, o.generic.SecureServing.BindPort)
 		klog.FromContext(ctx).Info("Copse is starting its engines", "identity", identity)
 		loops.Go(func() { engines.run(background, o.namespace, identity) })
 		return nil
@@ -142,7 +143,7 @@ func (o *Options) genericConfig(ctx context.Context, h *host) (*genericapiserver
 func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *engines) (*genericapiserver.GenericAPIServer, error) {
 	config.AddReadyzChecks(engines.inputs.checks()...)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
-		reviews := admission.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store}
+		reviews := admission.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store, OwnUser: h.user}
 		api = withReviews(whileStoreIsLost(withQuantityPaths(api), engines.store, h.rights), reviews)
 		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Changed(), api), config)
 		return onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig)

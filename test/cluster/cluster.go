@@ -217,6 +217,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--etcd-servers="+c.HostEtcdURL(),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+strconv.Itoa(c.ports.APIServer),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
+		"--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true", // as clusters that used DRA early have
 		"--authorization-mode=RBAC", "--client-ca-file="+c.cert("ca"),
 		"--tls-cert-file="+c.cert("apiserver"), "--tls-private-key-file="+c.key("apiserver"),
 		"--service-account-issuer=https://kubernetes.default.svc",

@@ -35,6 +35,7 @@ var twinSpecs = map[string]string{
 	"rest": `{hard: {services: 5, services.loadbalancers: 2, services.nodeports: 4, persistentvolumeclaims: 5, requests.storage: 10Gi,
   gold.storageclass.storage.k8s.io/requests.storage: 4Gi, gold.storageclass.storage.k8s.io/persistentvolumeclaims: 2,
   count/resourceclaims.resource.k8s.io: 4, gpu.deviceclass.resource.k8s.io/devices: 36}}`,
+	"shared": `{hard: {requests.example.com/other: 12, requests.deviceclass.resource.kubernetes.io/nic: 6}}`,
 }
 
 var (
@@ -147,6 +148,7 @@ func TestTreeQuotaAgreesWithTheNativeResourceQuota(t *testing.T) {
 	admin.apply(t, plain, `---
 {apiVersion: v1, kind: List, items: [
   {apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: differential}, value: 10},
+  {apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: nic}, spec: {extendedResourceName: example.com/other}},
   {apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: differential}, handler: any, overhead: {podFixed: {cpu: 50m, memory: 64Mi}}}]}`)
 	for name, spec := range twinSpecs {
 		admin.apply(t, plain, object("ResourceQuota", "{name: "+name+"}", "spec: "+spec))

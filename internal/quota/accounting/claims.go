@@ -32,7 +32,11 @@ func (f *Facts) addVolumeClaim(claim *corev1.PersistentVolumeClaim, usage corev1
 		ptr.Deref(claim.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{}).TargetVolumeAttributesClassName,
 	)
 	// An expansion that was taken back holds what was allocated for it.
-	size := quota.Max(claim.Spec.Resources.Requests, claim.Status.AllocatedResources)[corev1.ResourceStorage]
+	size := bounded(claim.Spec.Resources.Requests[corev1.ResourceStorage])
+	if allocated := bounded(claim.Status.AllocatedResources[corev1.ResourceStorage]); allocated.Cmp(size) > 0 {
+		size = allocated
+	}
+	size = size.DeepCopy()
 	size.RoundUp(0)
 	usage[corev1.ResourceRequestsStorage] = size
 	if class := volume.GetPersistentVolumeClaimClass(claim); class != "" {

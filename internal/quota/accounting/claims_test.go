@@ -1,6 +1,7 @@
 package accounting
 
 import (
+	"maps"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,4 +58,31 @@ func TestResourceClaimUsage(t *testing.T) {
 			asking(`{firstAvailable: [` + some("gpu", "2") + `, ` + everyGPU + `]}, {exactly: ` + some("gpu", "1") + `}`), `{` + one + gpus + `33}`,
 		},
 	})
+}
+
+func TestClaimPaysForTheExtendedResourcesThatItsPodHasNot(t *testing.T) {
+	claim := read[resourcev1.ResourceClaim](t, ResourceClaims, `spec: {devices: {requests: [
+		{exactly: {deviceClassName: old, count: 2}}, {exactly: {deviceClassName: new, count: 3}}, {exactly: {deviceClassName: nic, count: 1}}]}}`)
+	nameOf := func(class string) string {
+		return map[string]string{"old": "example.com/gpu", "new": "example.com/gpu"}[class]
+	}
+	asking := func(requests string) *Facts {
+		return read[corev1.Pod](t, Pods, `spec: {containers: [{resources: {requests: {`+requests+`}}}]}`)
+	}
+	const spec = `hard: {requests.example.com/gpu: 9, requests.deviceclass.resource.kubernetes.io/new: 9, requests.deviceclass.resource.kubernetes.io/nic: 9}`
+	const byClass = `requests.deviceclass.resource.kubernetes.io/new: 3`
+	checkUnder(t, claim.Priced(nameOf, nil), spec, `{requests.example.com/gpu: 5, `+byClass+`}`)
+	checkUnder(t, claim.Priced(nameOf, asking(`example.com/gpu: 4`)), spec, `{requests.example.com/gpu: 1, `+byClass+`}`)
+	checkUnder(t, claim.Priced(nameOf, asking(`example.com/gpu: 8`)), spec, `{`+byClass+`}`)
+	checkUnder(t, claim.Priced(nameOf, asking(`deviceclass.resource.kubernetes.io/new: 3`)), spec, `{requests.example.com/gpu: 5}`)
+	checkUnder(t, claim.Priced(nameOf, nil).Priced(func(string) string { return "" }, nil), spec, `{}`)
+}
+
+// Adding 1 to either amount as it is written would take minutes.
+func TestHugeAmountsAreBoundedBeforeTheyAreAdded(t *testing.T) {
+	const huge = `"1e999999999"`
+	pod := parse[*corev1.Pod](t, `spec: {containers: [{resources: {requests: {ephemeral-storage: `+huge+`}}}, {resources: {requests: {ephemeral-storage: 1}}}]}`)
+	checkUnder(t, ReadTyped(Pods, pod), `hard: {ephemeral-storage: 1}`, `ephemeral-storage: 101E`)
+	claim := parse[*corev1.PersistentVolumeClaim](t, `{spec: {resources: {requests: {storage: `+huge+`}}}, status: {allocatedResources: {storage: 1}}}`)
+	checkAmounts(t, maps.Collect(ReadTyped(VolumeClaims, claim).usage.all), `{requests.storage: 101E, persistentvolumeclaims: 1, count/persistentvolumeclaims: 1}`)
 }

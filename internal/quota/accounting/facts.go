@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -32,6 +31,8 @@ type Facts struct {
 	unstated pairs[corev1.ResourceName, string]
 	// measured is keyed by expression.
 	measured map[string]measurement
+	// podClaim is set on a claim that says it was made for a pod's extended resources, and on a pod that names such a claim.
+	podClaim *PodClaim
 }
 
 type measurement struct {
@@ -40,23 +41,6 @@ type measurement struct {
 }
 
 func whole(count int64) resource.Quantity { return *resource.NewQuantity(count, resource.DecimalSI) }
-
-// MaxAmount is the most that a limit may be. Arithmetic on 1e10000000 takes seconds, and runs under a lock.
-const MaxAmount = 1e20
-
-// IsHuge reports whether an amount is written with an exponent beyond MaxAmount's.
-func IsHuge(amount resource.Quantity) bool {
-	size := math.Abs(amount.AsApproximateFloat64())
-	return size > MaxAmount || math.IsNaN(size)
-}
-
-// bounded gives an amount that compares with every limit as the original does.
-func bounded(amount resource.Quantity) resource.Quantity {
-	if IsHuge(amount) {
-		return *resource.NewScaledQuantity(101*int64(amount.Sign()), resource.Exa)
-	}
-	return amount
-}
 
 // Counted returns the facts of an object that is only counted.
 func Counted(of schema.GroupResource) *Facts {
@@ -82,13 +66,15 @@ func ReadTyped(of schema.GroupResource, object metav1.Object) *Facts {
 	f, usage := &Facts{resource: of}, corev1.ResourceList{}
 	switch typed := object.(type) {
 	case *corev1.Pod:
-		f.addPod(typed, usage)
+		f.addPod(withBoundedAmounts(typed), usage)
+		f.podClaim = podClaimOfPod(typed)
 	case *corev1.Service:
 		addService(typed, usage)
 	case *corev1.PersistentVolumeClaim:
 		f.addVolumeClaim(typed, usage)
 	case *resourcev1.ResourceClaim:
 		addResourceClaim(typed, usage)
+		f.podClaim = podClaimOfClaim(typed)
 	}
 	f.keepUsage(usage)
 	return f

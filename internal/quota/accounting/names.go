@@ -69,6 +69,28 @@ func NativeType(name corev1.ResourceName) (resource schema.GroupResource, isWhol
 	return schema.GroupResource{}, false, false
 }
 
+// IsExtended reports whether a name limits an extended resource. Pods ask for one by name, and
+// resource claims through a DeviceClass that provides it.
+func IsExtended(name corev1.ResourceName) bool {
+	resource, _, _ := NativeType(name)
+	return resource == Pods && strings.HasPrefix(string(name), corev1.DefaultResourceRequestsPrefix) && strings.Contains(string(name), "/")
+}
+
+// LimitsExtended reports whether a spec has a limit that pods and resource claims share. A claim is in no scope.
+func LimitsExtended(spec *v1alpha1.TreeQuotaSpec) bool {
+	return HasExtended(spec.Hard) && len(Requirements(spec)) == 0
+}
+
+// HasExtended reports whether some of the amounts is of an extended resource.
+func HasExtended(amounts corev1.ResourceList) bool {
+	for name := range amounts {
+		if IsExtended(name) {
+			return true
+		}
+	}
+	return false
+}
+
 // TypeOf is the type that a measure reads.
 func TypeOf(measure v1alpha1.Measure) schema.GroupResource {
 	return schema.GroupResource{Group: measure.Group, Resource: measure.Resource}
@@ -76,7 +98,21 @@ func TypeOf(measure v1alpha1.Measure) schema.GroupResource {
 
 // Types lists the types that a validated spec limits, sorted, each with the expressions that measure it.
 func Types(spec v1alpha1.TreeQuotaSpec) (types []schema.GroupResource, expressions map[schema.GroupResource][]string) {
-	expressions = map[schema.GroupResource][]string{}
+	expressions = namedTypes(&spec)
+	if _, isNamed := expressions[ResourceClaims]; !isNamed && LimitsExtended(&spec) {
+		expressions[ResourceClaims] = nil
+	}
+	return slices.SortedFunc(maps.Keys(expressions), func(a, b schema.GroupResource) int { return strings.Compare(a.String(), b.String()) }), expressions
+}
+
+// NamesType reports whether a spec has a limit or a measure for a type itself. A limit on an extended resource names only pods.
+func NamesType(spec *v1alpha1.TreeQuotaSpec, resource schema.GroupResource) bool {
+	_, isNamed := namedTypes(spec)[resource]
+	return isNamed
+}
+
+func namedTypes(spec *v1alpha1.TreeQuotaSpec) map[schema.GroupResource][]string {
+	expressions := map[schema.GroupResource][]string{}
 	for name := range spec.Hard {
 		if resource, _, found := NativeType(name); found {
 			expressions[resource] = nil
@@ -85,7 +121,7 @@ func Types(spec v1alpha1.TreeQuotaSpec) (types []schema.GroupResource, expressio
 	for _, measure := range spec.Measures {
 		expressions[TypeOf(measure)] = append(expressions[TypeOf(measure)], measure.Expression)
 	}
-	return slices.SortedFunc(maps.Keys(expressions), func(a, b schema.GroupResource) int { return strings.Compare(a.String(), b.String()) }), expressions
+	return expressions
 }
 
 // CostsMoreThanACount reports whether a type's objects must be read in full.

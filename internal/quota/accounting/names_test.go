@@ -48,3 +48,16 @@ func TestTypes(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestOnlyAnUnscopedLimitOnAnExtendedResourceCoversClaims(t *testing.T) {
+	for spec, want := range map[string]string{
+		`hard: {requests.example.com/gpu: 1}`:                                "[pods resourceclaims.resource.k8s.io]",
+		`hard: {requests.deviceclass.resource.kubernetes.io/gpu: 1}`:         "[pods resourceclaims.resource.k8s.io]",
+		`{hard: {requests.example.com/gpu: 1}, scopes: [Terminating]}`:       "[pods]",
+		`hard: {requests.cpu: 1, count/pods: 1, requests.hugepages-2Mi: 2M}`: "[pods]",
+	} {
+		if types, _ := Types(*specOf(t, spec)); fmt.Sprint(types) != want {
+			t.Errorf("%s: got %v, want %s", spec, types, want)
+		}
+	}
+}

@@ -149,3 +149,46 @@ func TestUsageThatMovesInMustFitBesideReservations(t *testing.T) {
 		}
 	}
 }
+
+func TestExemptWriteIsChargedPastEveryLimitAndHasPlacesOfItsOwn(t *testing.T) {
+	draft := admit(t, budget("pods=1"), objects{}.at(10))
+	for i := range maxAttemptsWithExempt + 5 {
+		key := fmt.Sprint("shop/copy-", i)
+		draft.Exempt(create(key, types.UID(key), "pods=1"))()
+	}
+	checkTotals(t, draft.Record, "", fmt.Sprint("pods=", maxAttemptsWithExempt))
+	if _, err := draft.Check(create("blog/own", "own", "pods=1")); !errors.Is(err, ErrExceeded) {
+		t.Errorf("a write beside them got %v", err)
+	}
+}
+
+func TestExemptWriteInANewNamespaceOutlastsACountOfTheOldMembers(t *testing.T) {
+	record := admit(t, budget("pods=1"), objects{}.at(10)).Record
+	behindOnPods := objects{}.at(9)
+	behindOnPods.Members = Members{Digest: "and new", Epoch: members.Epoch + 1}
+	draft := Open(record, "pods", behindOnPods)
+	if _, err := draft.Check(create("new/own", "own", "pods=1")); !errors.Is(err, ErrUncounted) {
+		t.Fatalf("a write that is not exempt got %v", err)
+	}
+	draft.Exempt(create("new/copy", "copy", "pods=1"))()
+
+	if _, err := Settle(draft.Record, "pods", objects{}.at(11)); !errors.Is(err, ErrUncounted) {
+		t.Errorf("a count of the old members got %v", err)
+	}
+	caughtUp := behindOnPods
+	caughtUp.Revision = 11
+	checkTotals(t, admit(t, draft.Record, caughtUp).Record, "", "pods=1")
+}
+
+func TestCountThatRestsOnAnOlderViewOfAnotherTypeIsNotWritten(t *testing.T) {
+	record := admit(t, budget("gpus=4"), objects{}.at(10)).Record
+	counted, err := Settle(record, "claims", objects{"shop/claim": seen("claim", 3, "gpus=2")}.at(5))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for podsSeen, want := range map[uint64]string{9: "gpus=2", 10: ""} {
+		letOff := objects{}.at(5)
+		letOff.SeenOfOthers = map[string]uint64{"pods": podsSeen}
+		checkTotals(t, Open(counted.Record, "claims", letOff).Record, want, "")
+	}
+}

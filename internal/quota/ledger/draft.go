@@ -4,30 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	quota "k8s.io/apiserver/pkg/quota/v1"
 )
 
-// The caps on attempts in flight keep a record far below etcd's request size,
-// and keep one namespace from taking every place.
-const (
-	maxAttempts             = 1024
-	maxAttemptsPerNamespace = 256
-	// attemptsBeforeShare keeps a single failed create from holding up its own namespace.
-	attemptsBeforeShare = 2
-)
-
-var (
-	// ErrBusy says that a request must wait for earlier ones to be counted.
-	ErrBusy = errors.New("too many admitted writes have not landed; if something else refuses them, their room is freed after a minute")
-	// ErrUncounted says that the record has no count for these members and this spec, and that this replica cannot give one yet.
-	ErrUncounted = errors.New("its usage is being counted")
-	// ErrExceeded starts the native ResourceQuota's words for a request that does not fit.
-	ErrExceeded = errors.New("exceeded quota")
-)
+// ErrUncounted says that the record has no count for these members and this spec, and that this replica cannot give one yet.
+var ErrUncounted = errors.New("its usage is being counted")
 
 // Seen is the version of an object that a count or a read found.
 type Seen struct {
@@ -44,19 +28,13 @@ type Count struct {
 	// TypeIsAbsent says that the cluster has no such type, and so no revision for it.
 	TypeIsAbsent bool
 	Used         corev1.ResourceList
+	// SeenOfOthers has, for each other type that Used depends on, the revision that the replica had seen.
+	// The count is not written beside a newer count of such a type.
+	SeenOfOthers map[string]uint64
 	// Find looks up a "namespace/name". The object is nil if there is none.
 	Find func(key string) (object *Seen, isMember bool)
 	// SawDeleted may forget, which only delays a release.
 	SawDeleted func(types.UID) bool
-}
-
-// Request asks for room for one write.
-type Request struct {
-	// Key is the object's "namespace/name".
-	Key     string
-	Attempt Attempt
-	// Before is what the object takes now; nil for a create.
-	Before corev1.ResourceList
 }
 
 // Draft is a working copy of one record, for one type.
@@ -66,6 +44,8 @@ type Draft struct {
 	Changed bool
 	// IsRoutine says that the record had a count for these members and this spec already.
 	IsRoutine bool
+	// Uncounted is an ErrUncounted if neither the record nor the replica has such a count.
+	Uncounted error
 
 	account  *Account
 	count    Count
@@ -73,9 +53,18 @@ type Draft struct {
 	reserved corev1.ResourceList
 }
 
-// Settle copies a record and, unless the record has a newer count, writes this one
-// in, and ends the attempts that it proves to be over. The count must follow the record's spec.
+// Settle is Open for a caller that has no use for a draft without a count.
 func Settle(record *Record, resource string, count Count) (*Draft, error) {
+	d := Open(record, resource, count)
+	if d.Uncounted != nil {
+		return nil, d.Uncounted
+	}
+	return d, nil
+}
+
+// Open copies a record and, unless the record has a newer count, writes this one
+// in, and ends the attempts that it proves to be over. The count must follow the record's spec.
+func Open(record *Record, resource string, count Count) *Draft {
 	d := &Draft{Record: record.clone(), count: count}
 	if d.Record.Accounts[resource] == nil {
 		d.Record.Accounts[resource] = &Account{}
@@ -86,9 +75,11 @@ func Settle(record *Record, resource string, count Count) (*Draft, error) {
 	isCounted := sameMembers && d.account.Generation == record.Quota.Generation
 	d.IsRoutine = isCounted
 	d.current = (count.Revision > 0 || count.TypeIsAbsent) && count.Revision >= d.account.Revision &&
-		(sameMembers || count.Members.Epoch > d.account.Members.Epoch)
+		(sameMembers || count.Members.Epoch > d.account.Members.Epoch) && !count.isBehindOthersIn(record)
 	if !d.current && !isCounted {
-		return nil, fmt.Errorf("status unknown for quota: %s, type: %s: %w", record.Quota, resource, ErrUncounted)
+		d.Uncounted = fmt.Errorf("status unknown for quota: %s, type: %s: %w", record.Quota, resource, ErrUncounted)
+		d.reserved = d.Record.Reserved()
+		return d
 	}
 	d.account.Members = Members{Digest: count.Members.Digest, Epoch: max(count.Members.Epoch, d.account.Members.Epoch)}
 	if d.current {
@@ -100,7 +91,16 @@ func Settle(record *Record, resource string, count Count) (*Draft, error) {
 		}
 	}
 	d.reserved = d.Record.Reserved()
-	return d, nil
+	return d
+}
+
+func (c Count) isBehindOthersIn(record *Record) bool {
+	for resource, seen := range c.SeenOfOthers {
+		if other := record.Accounts[resource]; other != nil && other.Revision > seen {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *Draft) settle(key string, reservation Reservation) {
@@ -155,91 +155,4 @@ func (d *Draft) Expire(key, id string, found *Seen) {
 		d.put(key, Reservation{Credit: reservation.Credit, Attempts: kept})
 		d.reserved = d.Record.Reserved()
 	}
-}
-
-// Check says whether a request fits. If so, it returns the function that
-// reserves the room, which must be called before the next Check or not at all.
-func (d *Draft) Check(request Request) (reserve func(), err error) {
-	attempt := request.Attempt
-	attempt.Usage = d.Record.Quota.Limited(attempt.Usage)
-	credit := d.Record.Quota.Limited(request.Before)
-	held, isHeld := d.account.Reservations[request.Key]
-	asked := beyond(attempt.Usage, credit)
-	// The ID is already there if a commit went through and its reply was lost.
-	if len(asked) == 0 || slices.ContainsFunc(held.Attempts, func(a Attempt) bool { return a.ID == attempt.ID }) {
-		return func() {}, nil
-	}
-
-	if d.current {
-		object, _ := d.count.Find(request.Key)
-		credit = d.usageOf(object)
-	} else if isHeld {
-		// Before may be stale, or not yet counted, so only a count raises a credit.
-		credit = beyond(credit, beyond(credit, held.Credit))
-	}
-	next := Reservation{Credit: credit, Attempts: append(slices.Clip(held.Attempts), attempt)}
-	growth := beyond(next.charge(), held.charge())
-	if err := d.fits(asked, growth); err != nil {
-		return nil, err
-	}
-	if d.isBusy(request.Key, growth) {
-		return nil, fmt.Errorf("quota %s: %w", d.Record.Quota, ErrBusy)
-	}
-	return func() {
-		d.put(request.Key, next)
-		AddTo(d.reserved, growth)
-	}, nil
-}
-
-// fits compares only what grows, so that a subtree above one limit can still use the others.
-// What is asked counts as growing even if the charge does not grow: the credit that covers
-// it may be for an object that is gone, and whose room another has taken.
-func (d *Draft) fits(asked, growth corev1.ResourceList) error {
-	var exceeded, exceededAnyway []corev1.ResourceName
-	used, hard, requested := d.Record.Used(), d.Record.Quota.Hard, quota.Max(asked, growth)
-	for name := range requested {
-		if isAbove(hard[name], used[name], growth[name], d.reserved[name]) {
-			exceeded = append(exceeded, name)
-			if isAbove(hard[name], used[name], growth[name]) {
-				exceededAnyway = append(exceededAnyway, name)
-			}
-		}
-	}
-	if len(exceeded) == 0 {
-		return nil
-	}
-	message := fmt.Sprintf("%s, requested: %s, used: %s, limited: %s",
-		d.Record.Quota, describe(requested, exceeded), describe(used, exceeded), describe(hard, exceeded))
-	if len(exceededAnyway) < len(exceeded) {
-		message += ", reserved for writes in flight: " + describe(d.reserved, exceeded)
-	}
-	return fmt.Errorf("%w: %s", ErrExceeded, message)
-}
-
-// Fits says whether there is room for usage that exists elsewhere, and is about to move under the quota.
-func (r *Record) Fits(usage corev1.ResourceList) error {
-	limited := r.Quota.Limited(usage)
-	return (&Draft{Record: r, reserved: r.Reserved()}).fits(limited, limited)
-}
-
-// isBusy also keeps one namespace's attempts to half of the room that is left. Writes that
-// land make way in milliseconds. Those that are refused after Copse hold their room until they
-// expire, and a ReplicaSet that retries under new names would otherwise starve every sibling.
-func (d *Draft) isBusy(key string, growth corev1.ResourceList) bool {
-	namespace := key[:strings.IndexByte(key, '/')+1]
-	var all, here int
-	share := corev1.ResourceList{}
-	AddTo(share, growth)
-	for other, reservation := range d.account.Reservations {
-		all += len(reservation.Attempts)
-		if strings.HasPrefix(other, namespace) {
-			here += len(reservation.Attempts)
-			AddTo(share, reservation.charge())
-		}
-	}
-	used, isWithinShare := d.Record.Used(), true
-	for name := range growth {
-		isWithinShare = isWithinShare && !isAbove(d.Record.Quota.Hard[name], used[name], share[name], share[name])
-	}
-	return all >= maxAttempts || here >= maxAttemptsPerNamespace || here >= attemptsBeforeShare && !isWithinShare
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -20,8 +21,15 @@ import (
 // MaxRecordsPerCommit keeps a transaction within etcd's default of 128 operations.
 const MaxRecordsPerCommit = 120
 
-// ErrConflict says that a snapshot was out of date, and that nothing was written.
-var ErrConflict = errors.New("other writes to the ledger came first")
+// maxCommitBytes is etcd's default limit on a request.
+const maxCommitBytes = 3 << 19
+
+var (
+	// ErrConflict says that a snapshot was out of date, and that nothing was written.
+	ErrConflict = errors.New("other writes to the ledger came first")
+	// ErrTooLarge says that the records do not fit in one transaction. Nothing is wrong with etcd.
+	ErrTooLarge = errors.New("the TreeQuotas that bind this namespace are too large to be charged together; shorten, merge or delete some")
+)
 
 // Etcd keeps one key for each quota, and a topology key that is written whenever
 // a record is made or removed. Reads come from a mirror; every commit compares
@@ -137,18 +145,18 @@ func (e *Etcd) Commit(ctx context.Context, read *Snapshot, records []*Record) er
 		unchanged = append(unchanged, clientv3.Compare(clientv3.ModRevision(e.recordKey(uid)), "=", revision))
 		reread = append(reread, clientv3.OpGet(e.recordKey(uid)))
 	}
-	puts := make([]clientv3.Op, len(records))
-	for i, record := range records {
-		var err error
-		if puts[i], err = e.put(record); err != nil {
-			return err
-		}
+	var response *clientv3.TxnResponse
+	puts, err := e.putAll(records)
+	if err == nil {
+		response, err = e.client.Txn(ctx).If(unchanged...).Then(puts...).Else(reread...).Commit()
 	}
-	response, err := e.client.Txn(ctx).If(unchanged...).Then(puts...).Else(reread...).Commit()
 	if err != nil || !response.Succeeded {
 		for _, record := range records {
 			e.encodings.Delete(record.Quota.UID) // the quota may be gone, and then no event would
 		}
+	}
+	if errors.Is(err, ErrTooLarge) || errors.Is(err, rpctypes.ErrRequestTooLarge) {
+		return ErrTooLarge
 	}
 	if err != nil {
 		metrics.LedgerCommits.WithLabelValues("error").Inc()
@@ -224,6 +232,22 @@ func (e *Etcd) changeTopology(ctx context.Context, needed clientv3.Cmp, change c
 		return fmt.Errorf("writing the ledger to etcd: %w", err)
 	}
 	return nil
+}
+
+func (e *Etcd) putAll(records []*Record) ([]clientv3.Op, error) {
+	puts, size := make([]clientv3.Op, len(records)), 0
+	for i, record := range records {
+		put, err := e.put(record)
+		if err != nil {
+			return nil, err
+		}
+		puts[i] = put
+		size += len(put.ValueBytes())
+		if size > maxCommitBytes {
+			return nil, ErrTooLarge
+		}
+	}
+	return puts, nil
 }
 
 func (e *Etcd) put(record *Record) (clientv3.Op, error) {

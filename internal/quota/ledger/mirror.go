@@ -67,6 +67,18 @@ type Snapshot struct {
 	revisions map[types.UID]int64
 }
 
+// Only narrows a snapshot to some quotas. A commit then neither compares nor may write the others.
+func (s *Snapshot) Only(uids sets.Set[types.UID]) *Snapshot {
+	narrowed := &Snapshot{topology: s.topology, revisions: map[types.UID]int64{}}
+	for _, record := range s.Records {
+		if uid := record.Quota.UID; uids.Has(uid) {
+			narrowed.Records = append(narrowed.Records, record)
+			narrowed.revisions[uid] = s.revisions[uid]
+		}
+	}
+	return narrowed
+}
+
 // Binding returns the records of the quotas that bind the last namespace of any of the paths.
 func (m *mirror) Binding(paths ...[]string) *Snapshot {
 	m.mu.RLock()

@@ -1,0 +1,160 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	quota "k8s.io/apiserver/pkg/quota/v1"
+)
+
+// The caps on attempts in flight keep a record far below etcd's request size,
+// and keep one namespace from taking every place.
+const (
+	maxAttempts             = 1024
+	maxAttemptsPerNamespace = 256
+	// maxAttemptsWithExempt leaves places for exempt writes that no other write can take.
+	maxAttemptsWithExempt = 2 * maxAttempts
+	// attemptsBeforeShare keeps a single failed create from holding up its own namespace.
+	attemptsBeforeShare = 2
+)
+
+var (
+	// ErrBusy says that a request must wait for earlier ones to be counted.
+	ErrBusy = errors.New("too many admitted writes have not landed; if something else refuses them, their room is freed after a minute")
+	// ErrExceeded starts the native ResourceQuota's words for a request that does not fit.
+	ErrExceeded = errors.New("exceeded quota")
+)
+
+// Request asks for room for one write.
+type Request struct {
+	// Key is the object's "namespace/name".
+	Key     string
+	Attempt Attempt
+	// Before is what the object takes now; nil for a create.
+	Before corev1.ResourceList
+}
+
+// Check says whether a request fits. If so, it returns the function that
+// reserves the room, which must be called before the next Check or not at all.
+func (d *Draft) Check(request Request) (reserve func(), err error) {
+	if d.Uncounted != nil {
+		return nil, d.Uncounted
+	}
+	asked, growth, reserve := d.plan(request)
+	if len(asked) == 0 {
+		return reserve, nil
+	}
+	if err := d.fits(asked, growth); err != nil {
+		return nil, err
+	}
+	if d.isBusy(request.Key, growth) {
+		return nil, fmt.Errorf("quota %s: %w", d.Record.Quota, ErrBusy)
+	}
+	return reserve, nil
+}
+
+// Exempt is Check for a request that the quota may neither refuse nor hold up. It reserves room
+// even past the limit, or before the first count. Only a record that has no place left goes
+// without the attempt, and such a record admits nothing else until its attempts have ended.
+func (d *Draft) Exempt(request Request) (reserve func()) {
+	var attempts int
+	for _, reservation := range d.account.Reservations {
+		attempts += len(reservation.Attempts)
+	}
+	asked, _, charge := d.plan(request)
+	if len(asked) == 0 || attempts >= maxAttemptsWithExempt {
+		return func() {}
+	}
+	return func() {
+		// A count of older members would end the attempt if they lack its namespace. So the
+		// account takes the newer members now, and is marked as having no count for them.
+		if d.Uncounted != nil && d.count.Members.Epoch > d.account.Members.Epoch {
+			d.account.Members, d.account.Generation = d.count.Members, 0
+		}
+		charge()
+	}
+}
+
+// plan gives what a request asks for beyond what its object has, and how much the reserved amounts
+// grow when reserve is called. It asks for nothing if there is nothing to reserve.
+func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserve func()) {
+	attempt := request.Attempt
+	attempt.Usage = d.Record.Quota.Limited(attempt.Usage)
+	credit := d.Record.Quota.Limited(request.Before)
+	held, isHeld := d.account.Reservations[request.Key]
+	asked = beyond(attempt.Usage, credit)
+	// The ID is already there if a commit went through and its reply was lost.
+	if len(asked) == 0 || slices.ContainsFunc(held.Attempts, func(a Attempt) bool { return a.ID == attempt.ID }) {
+		return nil, nil, func() {}
+	}
+
+	if d.current {
+		object, _ := d.count.Find(request.Key)
+		credit = d.usageOf(object)
+	} else if isHeld {
+		// Before may be stale, or not yet counted, so only a count raises a credit.
+		credit = beyond(credit, beyond(credit, held.Credit))
+	}
+	next := Reservation{Credit: credit, Attempts: append(slices.Clip(held.Attempts), attempt)}
+	growth = beyond(next.charge(), held.charge())
+	return asked, growth, func() {
+		d.put(request.Key, next)
+		AddTo(d.reserved, growth)
+	}
+}
+
+// fits compares only what grows, so that a subtree above one limit can still use the others.
+// What is asked counts as growing even if the charge does not grow: the credit that covers
+// it may be for an object that is gone, and whose room another has taken.
+func (d *Draft) fits(asked, growth corev1.ResourceList) error {
+	var exceeded, exceededAnyway []corev1.ResourceName
+	used, hard, requested := d.Record.Used(), d.Record.Quota.Hard, quota.Max(asked, growth)
+	for name := range requested {
+		if isAbove(hard[name], used[name], growth[name], d.reserved[name]) {
+			exceeded = append(exceeded, name)
+			if isAbove(hard[name], used[name], growth[name]) {
+				exceededAnyway = append(exceededAnyway, name)
+			}
+		}
+	}
+	if len(exceeded) == 0 {
+		return nil
+	}
+	message := fmt.Sprintf("%s, requested: %s, used: %s, limited: %s",
+		d.Record.Quota, describe(requested, exceeded), describe(used, exceeded), describe(hard, exceeded))
+	if len(exceededAnyway) < len(exceeded) {
+		message += ", reserved for writes in flight: " + describe(d.reserved, exceeded)
+	}
+	return fmt.Errorf("%w: %s", ErrExceeded, message)
+}
+
+// Fits says whether there is room for usage that exists elsewhere, and is about to move under the quota.
+func (r *Record) Fits(usage corev1.ResourceList) error {
+	limited := r.Quota.Limited(usage)
+	return (&Draft{Record: r, reserved: r.Reserved()}).fits(limited, limited)
+}
+
+// isBusy also keeps one namespace's attempts to half of the room that is left. Writes that
+// land make way in milliseconds. Those that are refused after Copse hold their room until they
+// expire, and a ReplicaSet that retries under new names would otherwise starve every sibling.
+func (d *Draft) isBusy(key string, growth corev1.ResourceList) bool {
+	namespace := key[:strings.IndexByte(key, '/')+1]
+	var all, here int
+	share := corev1.ResourceList{}
+	AddTo(share, growth)
+	for other, reservation := range d.account.Reservations {
+		all += len(reservation.Attempts)
+		if strings.HasPrefix(other, namespace) {
+			here += len(reservation.Attempts)
+			AddTo(share, reservation.charge())
+		}
+	}
+	used, isWithinShare := d.Record.Used(), true
+	for name := range growth {
+		isWithinShare = isWithinShare && !isAbove(d.Record.Quota.Hard[name], used[name], share[name], share[name])
+	}
+	return all >= maxAttempts || here >= maxAttemptsPerNamespace || here >= attemptsBeforeShare && !isWithinShare
+}
