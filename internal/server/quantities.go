@@ -4,38 +4,43 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	jsonserializer "k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"sigs.k8s.io/yaml"
 
+	"copse.dev/copse/internal/quota/accounting"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// maxQuotaBytes is far more than a TreeQuota takes. A longer body is left to the library.
-const maxQuotaBytes = 1 << 20
+// The library parses quantities before any validation. It takes minutes to round one such as
+// 1e-999999999, and refuses 8GB with a regular expression and no path. So they are checked as text
+// in two places: in the request's body, and in whatever is decoded, such as the result of a JSON Patch.
 
-// tinyExponent matches a quantity that would take the decoder minutes to round.
-var tinyExponent = regexp.MustCompile(`[eE]-\d{4}`)
+const maxQuantityLength = 256
 
-// withQuantityPaths refuses a limit such as 8GB by its field. The decoder comes
-// before validation, and would answer with a regular expression and no path.
-func withQuantityPaths(next http.Handler) http.Handler {
+var hugeExponent, tinyExponent = regexp.MustCompile(`[eE]\+?\d{4}`), regexp.MustCompile(`[eE]-\d{4}`)
+
+// withQuantityPaths checks the body of each write of a TreeQuota. An apply and a strategic merge patch
+// reach their quantities without the decoder. maxBytes is the most that the library accepts.
+func withQuantityPaths(next http.Handler, maxBytes int64) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if info, found := request.RequestInfoFrom(r.Context()); found && info.Resource == "treequotas" && r.Method != http.MethodGet {
 			// The library meets the same error, or the same malformed body, and reports it.
 			var seen bytes.Buffer
-			_, _ = io.CopyN(&seen, r.Body, maxQuotaBytes)
-			if err := checkQuantities(info.Name, seen.Bytes()); err != nil {
+			_, _ = io.CopyN(&seen, r.Body, maxBytes)
+			if err := checkQuantities(info.Name, asJSON(seen.Bytes())); err != nil {
 				responsewriters.WriteRawJSON(http.StatusUnprocessableEntity, responsewriters.ErrorToAPIStatus(err), w)
 				return
 			}
@@ -45,21 +50,105 @@ func withQuantityPaths(next http.Handler) http.Handler {
 	})
 }
 
+// checkingQuantities checks what the API group's decoders are given.
+type checkingQuantities struct {
+	runtime.NegotiatedSerializer
+	kinds runtime.ObjectTyper
+}
+
+func (c checkingQuantities) DecoderToVersion(decoder runtime.Decoder, version runtime.GroupVersioner) runtime.Decoder {
+	return checkingDecoder{c.NegotiatedSerializer.DecoderToVersion(decoder, version), c.kinds}
+}
+
+type checkingDecoder struct {
+	runtime.Decoder
+	kinds runtime.ObjectTyper
+}
+
+func (d checkingDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	wanted, _, err := d.kinds.ObjectKinds(into)
+	if err != nil {
+		return nil, nil, err
+	}
+	body := asJSON(data)
+	// The library decodes whichever kind a body names before it compares that with the resource's, and other kinds have quantities too.
+	if named, err := jsonserializer.DefaultMetaFactory.Interpret(body); err == nil && named.Kind != "" && named.Kind != wanted[0].Kind {
+		return nil, named, fmt.Errorf("kind must be %s", wanted[0].Kind)
+	}
+	if _, isQuota := into.(*v1alpha1.TreeQuota); isQuota {
+		if err := checkQuantities("", body); err != nil {
+			return nil, nil, err
+		}
+	}
+	return d.Decoder.Decode(data, defaults, into)
+}
+
+// asJSON converts YAML as the library does. It gives nothing for a body that the library will find malformed.
+func asJSON(body []byte) []byte {
+	if json.Valid(body) {
+		return body
+	}
+	converted, _ := yaml.YAMLToJSON(body)
+	return converted
+}
+
 func checkQuantities(name string, body []byte) error {
 	var quota struct {
 		Metadata struct{ Name string }
-		Spec     struct{ Hard map[string]json.RawMessage }
+		Spec     struct{ Hard limitErrors }
 	}
-	_ = yaml.Unmarshal(body, &quota)
-	var errs field.ErrorList
-	for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-		// A strategic merge patch has keys of its own, which start with $.
-		if value := quota.Spec.Hard[key]; !strings.HasPrefix(key, "$") && (tinyExponent.Match(value) || new(resource.Quantity).UnmarshalJSON(value) != nil) {
-			errs = append(errs, field.Invalid(field.NewPath("spec", "hard").Key(key), value, "must be a quantity, such as 10, 500m or 8Gi"))
-		}
-	}
-	if len(errs) == 0 {
+	_ = json.Unmarshal(body, &quota) // it goes on after a field of the wrong type
+	if len(quota.Spec.Hard) == 0 {
 		return nil
 	}
-	return apierrors.NewInvalid(v1alpha1.SchemeGroupVersion.WithKind("TreeQuota").GroupKind(), cmp.Or(name, quota.Metadata.Name), errs)
+	return apierrors.NewInvalid(v1alpha1.SchemeGroupVersion.WithKind("TreeQuota").GroupKind(), cmp.Or(name, quota.Metadata.Name), field.ErrorList(quota.Spec.Hard))
+}
+
+// limitErrors gathers what is wrong with spec.hard. It sees every value of a key that is repeated, as the decoder does.
+type limitErrors field.ErrorList
+
+// maxLimitErrors keeps the answer to a large body short.
+const maxLimitErrors = 16
+
+func (errs *limitErrors) UnmarshalJSON(hard []byte) error {
+	if !bytes.HasPrefix(hard, []byte("{")) {
+		return nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(hard))
+	if _, err := decoder.Token(); err != nil {
+		return err
+	}
+	for decoder.More() && len(*errs) < maxLimitErrors {
+		key, err := decoder.Token()
+		if err != nil {
+			return err
+		}
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return err
+		}
+		if wrong := checkLimit(fmt.Sprint(key), value); wrong != nil {
+			*errs = append(*errs, wrong)
+		}
+	}
+	return nil
+}
+
+func checkLimit(name string, value json.RawMessage) *field.Error {
+	const advice = "must be a quantity, such as 10, 500m or 8Gi"
+	path, text := field.NewPath("spec", "hard").Key(name), string(value)
+	_ = json.Unmarshal(value, &text) // this undoes a string's escapes, and leaves any other value as it is
+	switch {
+	case len(text) > maxQuantityLength:
+		return field.TooLong(path, "", maxQuantityLength)
+	case tinyExponent.MatchString(text):
+		return field.Invalid(path, value, advice)
+	case hugeExponent.MatchString(text):
+		return field.Invalid(path, field.OmitValueType{}, fmt.Sprintf("must be at most %g; for no limit, leave the name out", accounting.MaxAmount))
+	case strings.HasPrefix(name, "$"): // a directive of a strategic merge patch
+		return nil
+	case new(resource.Quantity).UnmarshalJSON([]byte(text)) != nil:
+		return field.Invalid(path, value, advice)
+	}
+	return nil
 }

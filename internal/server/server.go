@@ -144,7 +144,7 @@ func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *eng
 	config.AddReadyzChecks(engines.inputs.checks()...)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
 		reviews := admission.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store, OwnUser: h.user}
-		api = withReviews(whileStoreIsLost(withQuantityPaths(api), engines.store, h.rights), reviews)
+		api = withReviews(whileStoreIsLost(withQuantityPaths(api, config.MaxRequestBodyBytes), engines.store, h.rights), reviews)
 		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Changed(), api), config)
 		return onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig)
 	}
@@ -158,6 +158,7 @@ func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *eng
 	if err != nil {
 		return nil, fmt.Errorf("setting up storage: %w", err)
 	}
+	group.NegotiatedSerializer = checkingQuantities{group.NegotiatedSerializer, group.Scheme}
 	if err := server.InstallAPIGroup(group); err != nil {
 		return nil, fmt.Errorf("installing the API group: %w", err)
 	}
