@@ -74,7 +74,24 @@ func isReady(status v1alpha1.Progress) bool {
 func countsOf(amounts corev1.ResourceList) map[string]int {
 	counts := map[string]int{}
 	for name, amount := range amounts {
-		counts[string(name)] = int(amount.Value())
+		counts[resourceLimitedBy(name)] = int(amount.Value())
 	}
 	return counts
+}
+
+const rolesLimit corev1.ResourceName = "count/roles.rbac.authorization.k8s.io"
+
+// limitOn gives a resource's name in a quota.
+func limitOn(resource string) corev1.ResourceName {
+	if resource == roles {
+		return rolesLimit
+	}
+	return corev1.ResourceName(resource)
+}
+
+func resourceLimitedBy(name corev1.ResourceName) string {
+	if name == rolesLimit {
+		return roles
+	}
+	return string(name)
 }

@@ -22,7 +22,11 @@ func judgeEnd(r round) error {
 
 // noLimitExceeded checks each create against every state that the cluster was ever in. A move may
 // take a quota past its limit, so it leaves out a namespace that has been outside the quota in this round.
+//
+// So may a copy from above the quota's subtree, and it can land ahead of a write that was admitted before it.
+// Such a copy therefore counts against other writes only if it was there when the round began.
 func noLimitExceeded(r round) (err error) {
+	created := sets.New[key]()
 	quotas, strangers := r.before.keysOf(treeQuotas), map[key]sets.Set[string]{}
 	noteStrangers := func(now state) {
 		for _, quota := range quotas {
@@ -38,13 +42,17 @@ func noLimitExceeded(r round) (err error) {
 		if c.key.resource == namespaces {
 			noteStrangers(now)
 		}
+		if !existed {
+			created.Insert(c.key)
+		}
 		for _, quota := range quotas {
 			limit, isLimited := r.before[quota].limits[c.key.resource]
 			if existed || !isLimited {
 				continue
 			}
 			held := slices.DeleteFunc(now.charged(c.key.resource, quota.namespace), func(k key) bool {
-				return strangers[quota].Has(k.namespace) || k.resource == namespaces && strangers[quota].Has(k.name)
+				isExempt := created.Has(k) && now.comesFromAbove(k, quota.namespace)
+				return isExempt || strangers[quota].Has(k.namespace) || k.resource == namespaces && strangers[quota].Has(k.name)
 			})
 			if len(held) > limit && slices.Contains(held, c.key) {
 				err = errors.Join(err, fmt.Errorf("limit exceeded: at revision %d, %s took %s to %d of %d", c.revision, c.key, quota, len(held), limit))
@@ -175,6 +183,7 @@ func compareSights(truth state, sights []sight) (err error) {
 }
 
 // hostHasConverged wants every copy and depth label in place, no other, and every status to say so.
+// A full quota is no excuse: no quota of the workload has a copy whose source is in its own subtree.
 func hostHasConverged(r round) (err error) {
 	due := r.after.copiesDue()
 	for k, from := range due {

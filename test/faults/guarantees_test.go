@@ -109,6 +109,31 @@ func TestNoLimitExceeded(t *testing.T) {
 	}.check(t, noLimitExceeded)
 }
 
+func TestOnlyACopyFromAboveMayPassALimit(t *testing.T) {
+	// The limit is on red's subtree, which holds the source and its copy in van.
+	limited := func(limit int, inherited bool, changes ...change) round {
+		r := happened(changes...)
+		r.before[quota] = object{limits: map[string]int{configMaps: limit}}
+		if inherited {
+			r.before[key{configMaps, van, "old"}] = object{from: root}
+		}
+		return r
+	}
+	copyFrom := func(from string) change { return put(key{configMaps, van, "new"}, object{from: from}) }
+	own := add(key{configMaps, van, "own"})
+	cases{
+		"a copy from above":                   {limited(2, false, copyFrom(root)), ""},
+		"a copy from within":                  {limited(2, false, copyFrom(red)), "to 3 of 2"},
+		"a write that a copy overtook":        {limited(3, false, copyFrom(root), own), ""},
+		"a write too many beside a new copy":  {limited(2, false, copyFrom(root), own), "to 3 of 2"},
+		"a write in the place of an old copy": {limited(3, true, own), "to 4 of 3"},
+	}.check(t, noLimitExceeded)
+
+	keptOut := happened(drop(vanCopy))
+	keptOut.after[key{treeQuotas, van, budget}] = object{limits: map[string]int{configMaps: 0}, isReady: true}
+	cases{"a copy that a quota keeps out": {keptOut, "is not copied"}}.check(t, hostHasConverged)
+}
+
 func TestNoWriteLost(t *testing.T) {
 	b, moved := pod(red, "b"), namespaceKey(van)
 	other := request{outcome: done, start: noon}
@@ -249,6 +274,8 @@ func TestAnIdleWorkloadProvesNothing(t *testing.T) {
 	filled.add(happened(changes[1:]...))
 	wantError(t, workloadWasReal(busy, filled), "limit on pods was never reached")
 	filled.add(happened(changes...))
+	wantError(t, workloadWasReal(busy, filled), "no copy met a full quota")
+	filled.add(happened(move(blueApp, blue), add(key{roles, blueApp, "a"}), add(key{roles, blueApp, "b"}), put(key{roles, blueApp, "c"}, object{from: blue})))
 	wantError(t, workloadWasReal(busy, filled), "")
 	maps.DeleteFunc(busy, func(r result, _ int) bool { return r.action == "move" })
 	wantError(t, workloadWasReal(busy, filled), `"move" was done 0 times`)

@@ -76,7 +76,7 @@ func (s state) ancestors(namespace string) (above []string) {
 	return above
 }
 
-// charged lists what a quota in top counts: the pods of its subtree, or its descendants.
+// charged lists what a quota in top counts: the objects of its subtree, or its descendants.
 func (s state) charged(resource, top string) []key {
 	return slices.DeleteFunc(s.keysOf(resource), func(k key) bool {
 		if resource == namespaces {
@@ -84,6 +84,12 @@ func (s state) charged(resource, top string) []key {
 		}
 		return !s.isLive(k) || k.namespace != top && !slices.Contains(s.ancestors(k.namespace), top)
 	})
+}
+
+// comesFromAbove reports whether an object is a copy whose source lies outside a quota's subtree.
+func (s state) comesFromAbove(k key, top string) bool {
+	from := s[k].from
+	return from != "" && from != top && !slices.Contains(s.ancestors(from), top)
 }
 
 // isDue reports whether a namespace should hold a copy from a namespace.

@@ -47,15 +47,21 @@ func (t tally) String() string {
 	return strings.Join(lines, "\n")
 }
 
-// pressure counts, by quota and resource, the creates that took the last place.
+// pressure counts, by quota and resource, the creates that took the last place. It also counts the copies that passed a limit.
 type pressure map[string]int
+
+const copiesPastALimit = "copies past a limit"
 
 func (p pressure) add(r round) {
 	r.replay(func(c change, _ object, existed bool, now state) {
 		for namespace, limits := range budgets {
 			if limit, isLimited := limits[c.key.resource]; isLimited && !existed {
-				if held := now.charged(c.key.resource, namespace); len(held) == limit && slices.Contains(held, c.key) {
+				switch held := now.charged(c.key.resource, namespace); {
+				case !slices.Contains(held, c.key):
+				case len(held) == limit:
 					p[c.key.resource+" in "+namespace]++
+				case len(held) > limit && now.comesFromAbove(c.key, namespace):
+					p[copiesPastALimit]++
 				}
 			}
 		}
@@ -76,7 +82,11 @@ func workloadWasReal(requests tally, filled pressure) error {
 	for _, resource := range []string{pods, configMaps, roles, subnamespaces, treeQuotas} {
 		least[result{"create " + resource, done}], least[result{"delete " + resource, done}] = 1, 1
 	}
+	least[result{"create " + roles, refused}] = 1
 	err := requests.covers(least)
+	if filled[copiesPastALimit] == 0 {
+		err = errors.Join(err, errors.New("no copy met a full quota"))
+	}
 	for resource := range budgets[root] {
 		if filled[resource+" in "+root] == 0 {
 			err = errors.Join(err, fmt.Errorf("the root's limit on %s was never reached", resource))

@@ -37,9 +37,10 @@ const (
 const budget = "budget"
 
 // budgets promise more below than there is above, so each level is sometimes the one that refuses.
-// The root has room for three namespaces beside the lasting ones.
+// The root has room for three namespaces beside the lasting ones. blueApp's own Roles keep its quota
+// full, and the copies of blue's Roles must arrive all the same.
 var budgets = map[string]map[string]int{
-	root: {pods: 24, namespaces: 11}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3},
+	root: {pods: 24, namespaces: 11}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3}, blueApp: {roles: 2},
 }
 
 var (
@@ -93,7 +94,7 @@ func (u user) createPod(ctx context.Context, namespace, name string) error {
 func (u user) createQuota(ctx context.Context, namespace, name string, limits map[string]int) error {
 	quota := &v1alpha1.TreeQuota{ObjectMeta: named(name), Spec: v1alpha1.TreeQuotaSpec{Hard: corev1.ResourceList{}}}
 	for limited, limit := range limits {
-		quota.Spec.Hard[corev1.ResourceName(limited)] = *resource.NewQuantity(int64(limit), resource.DecimalSI)
+		quota.Spec.Hard[limitOn(limited)] = *resource.NewQuantity(int64(limit), resource.DecimalSI)
 	}
 	return errorOf(u.copse.TreeQuotas(namespace).Create(ctx, quota, create))
 }

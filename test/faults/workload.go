@@ -52,6 +52,7 @@ func startWorkload(ctx context.Context, u users, seed uint64, round int, before 
 	w.churn(u.owner, configMaps, time.Second, 3, root, red, blue)
 	w.churn(u.owner, roles, time.Second, 3, red, blue)
 	w.churn(u.owner, treeQuotas, 700*time.Millisecond, 2, red, blueApp)
+	w.churn(u.blue, roles, 400*time.Millisecond, 0, blueApp)
 	w.move(van, 3*time.Second, red, blue)
 	w.move(left, time.Second, red, blue, right)
 	w.move(right, time.Second, red, blue, left, trailer)
