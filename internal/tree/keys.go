@@ -43,7 +43,7 @@ func (p Position) inherited() Keys {
 		return passed
 	}
 	for _, ancestor := range p.Above {
-		inForce := without(ancestor, inheritedKeysAnnotation)
+		inForce := withoutInherited(ancestor, passed)
 		for part, values := range prevailing(passed, inForce) {
 			for key, value := range values {
 				setKey(inForce, part, key, value)
@@ -59,25 +59,26 @@ func (p Position) inherited() Keys {
 
 // Desired returns a copy of the namespace with the depth labels and inherited keys that it should have.
 func (p Position) Desired() *Namespace {
-	return p.withDerivedKeys(without(p.Namespace, inheritedKeysAnnotation))
+	inherited := p.inherited()
+	return p.withDerivedKeys(withoutInherited(p.Namespace, inherited), inherited)
 }
 
 // DesiredAs is Desired for a namespace that a Subnamespace owns. Keys that the rules do not allow are left out.
 func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
-	own := without(without(p.Namespace, inheritedKeysAnnotation), tenantKeysAnnotation)
+	inherited := p.inherited()
+	own := without(withoutInherited(p.Namespace, inherited), tenantKeysAnnotation)
 	keys := TenantKeys(sub)
 	for part, values := range keys {
 		maps.DeleteFunc(values, func(key, _ string) bool { return !p.rules.TenantMaySet(part, key) })
 	}
 	p.cover(own, tenantKeysAnnotation, keys)
-	desired := p.withDerivedKeys(own)
+	desired := p.withDerivedKeys(own, inherited)
 	desired.Annotations[v1alpha1.SubnamespaceOfAnnotation] = sub.Namespace
 	return desired
 }
 
 // withDerivedKeys adds what a namespace's place gives it. Every write of a namespace's keys is worked out here.
-func (p Position) withDerivedKeys(desired *Namespace) *Namespace {
-	inherited := p.inherited()
+func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace {
 	if p.Fault != nil {
 		// What the ancestors above the break would give is unknown, so no key is removed or changed.
 		p.cover(desired, inheritedKeysAnnotation, inherited)

@@ -76,6 +76,22 @@ func without(namespace *Namespace, annotation string) *Namespace {
 	return result
 }
 
+// withoutInherited takes the inherited layer off. One write may both exempt a key and set it, so
+// an exempt key whose value is not the one that the parent passes down stays as it is.
+func withoutInherited(namespace *Namespace, passed Keys) *Namespace {
+	result := without(namespace, inheritedKeysAnnotation)
+	for _, key := range KeptKeys(namespace) {
+		for _, part := range Parts {
+			inherited, isPassed := passed[part][key]
+			value := valueOf(namespace, part, key)
+			if isPassed && !isPodSecurity(key) && !ptr.Equal(value, &inherited) {
+				setKey(result, part, key, value)
+			}
+		}
+	}
+	return result
+}
+
 // cover puts a layer on a namespace that without returned, and records it.
 func (p Position) cover(namespace *Namespace, annotation string, keys Keys) {
 	// HNC wrote its managed keys straight on each namespace. Kept as the namespace's own, they would outlive their source.

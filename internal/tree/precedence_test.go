@@ -142,6 +142,20 @@ func TestUnderAFaultKeysAreOnlyAdded(t *testing.T) {
 	}
 }
 
+func TestOneWriteCanExemptAKeyAndSetIt(t *testing.T) {
+	root := &Namespace{Name: "acme", Labels: keys{v1alpha1.ParentLabel: "", "tier": "gold", enforce: "restricted"}}
+	inherited := positionUnder(inheriting, root, &Namespace{Name: "shop", Labels: keys{v1alpha1.ParentLabel: "acme", "tier": "hidden"}}).Desired()
+	inherited.Annotations[v1alpha1.KeepOwnKeysAnnotation] = "tier," + enforce
+	edited := withOwnMaps(inherited)
+	edited.Labels["tier"], edited.Labels[enforce] = "tin", "baseline"
+	for want, child := range map[[2]string]*Namespace{{"hidden", ""}: inherited, {"tin", "baseline"}: edited} {
+		labels := positionUnder(inheriting, root, child).Desired().Labels
+		if got := [2]string{labels["tier"], labels[enforce]}; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestASubnamespaceCannotChangeAKeptKey(t *testing.T) {
 	spec := v1alpha1.HierarchyConfigSpec{InheritLabels: []string{enforce}, TenantLabels: []string{enforce}}
 	root := &Namespace{Name: "acme", Labels: keys{v1alpha1.ParentLabel: "", enforce: "restricted"}}
