@@ -65,7 +65,8 @@ func copyWarning(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfig
 // copyGuard keeps tenants from making, changing or deleting copies of any type. It runs
 // inside kube-apiserver, so it holds while Copse is down. Whoever has the verb on the type
 // cluster-wide passes: that is Copse, controllers and restores, and Copse reverts their drift.
-// Not even they may put a copy where its source cannot reach, because Copse would delete it.
+// Not even they may put a copy where its source cannot reach, because Copse would delete it,
+// or give a copy a controller, because it would then count as that controller's and be open to its tenant.
 func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfiguration {
 	variable := func(name, expression string) *apply.VariableApplyConfiguration {
 		return apply.Variable().WithName(name).WithExpression(expression)
@@ -87,8 +88,10 @@ func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfigur
 			variable("mayPatchClusterWide", "request.operation == 'UPDATE' && "+clusterWide("'patch'")),
 			variable("changesOnlyStatus", "variables.subresource == 'status' && "+
 				strings.Join([]string{keeps("labels", "{}"), keeps("annotations", "{}"), keeps("finalizers", "[]"), keeps("ownerReferences", "[]")}, " && ")),
-			variable("isDerived", "oldObject != null && "+isControlled("oldObject")),
-			variable("emptiesNamespace", "request.operation == 'DELETE' && has(namespaceObject.metadata.deletionTimestamp)"),
+			variable("wasMarked", "oldObject != null && "+markOf("oldObject")+".hasValue()"),
+			variable("isMarked", "object != null && "+markOf("object")+".hasValue()"),
+			variable("staysDerived", fmt.Sprintf("variables.wasMarked && %s && (!variables.isMarked || %s)", isControlled("oldObject"), isControlled("object"))),
+			variable("adoptsCopy", fmt.Sprintf("variables.wasMarked && !%s && variables.isMarked && %s", isControlled("oldObject"), isControlled("object"))),
 			variable("newSource", markOf("object")+".orValue('')"),
 			variable("namespaceLabels", "namespaceObject.metadata.?labels.orValue({})"),
 			// Until Copse has written a namespace's depth labels, as in a restore, its ancestors are unknown here.
@@ -97,10 +100,13 @@ func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfigur
 		).
 		WithValidations(
 			apply.Validation().WithReason(metav1.StatusReasonForbidden).
-				WithExpression("variables.changesOnlyStatus || variables.isDerived || variables.emptiesNamespace || variables.hasVerbClusterWide || variables.mayPatchClusterWide").
+				WithExpression("variables.changesOnlyStatus || variables.staysDerived || variables.hasVerbClusterWide || variables.mayPatchClusterWide").
 				WithMessageExpression(fmt.Sprintf("variables.source == '' ? 'only Copse sets the label %s; leave it out' : "+
 					"'this is a copy; change its source in namespace ' + variables.source + ', or annotate that with %s to leave this namespace out'",
 					v1alpha1.InheritedFromLabel, v1alpha1.TreeSelectAnnotation)),
+			apply.Validation().WithReason(metav1.StatusReasonForbidden).
+				WithExpression("!variables.adoptsCopy").
+				WithMessageExpression("'this is a copy from ' + variables.source + ', so no controller may take it over; give the controller a selector or a name of its own'"),
 			apply.Validation().WithReason(metav1.StatusReasonForbidden).
 				WithExpression("!("+addsMark(ownUser)+") || variables.mayBeBelowSource").
 				WithMessageExpression("'this is marked as a copy from ' + variables.newSource + ', which is not an ancestor of ' + request.namespace + "+

@@ -41,6 +41,8 @@ type Rights interface {
 // Copies foretells what namespaces would gain and lose at other positions.
 type Copies interface {
 	Preview(context.Context, []tree.Position) (gained, lost []v1alpha1.MovedCopy, err error)
+	// SinglesOut reports whether a source in home names a namespace in its exceptions.
+	SinglesOut(ctx context.Context, home, name string) (bool, error)
 }
 
 // Budgets holds namespaces to the quotas.
@@ -49,6 +51,10 @@ type Budgets interface {
 	Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error)
 	// Leaving lists the quotas that a move takes a subtree out of, and those that it parts from their target.
 	Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference)
+	// HoldsQuota reports whether a TreeQuota lives in a namespace.
+	HoldsQuota(namespace string) bool
+	// AwaitIntercepted returns once the quotas that live in some namespaces would also be enforced in the tree of root.
+	AwaitIntercepted(ctx context.Context, namespaces []string, root string) error
 	// AdmitNamespace reserves room for a new child.
 	AdmitNamespace(ctx context.Context, position tree.Position, isDryRun bool) error
 	// Applied lists the quotas that bind a namespace.

@@ -63,8 +63,13 @@ func (r *review) checkKeys(old, next *tree.Namespace) error {
 			}
 		}
 	}
+	if key := position.OlderPin(tree.Labels.Of(old), next.Labels); key != "" && next.Labels[key] == desired.Labels[key] && !r.isClusterAdmin() {
+		return fmt.Errorf("%s: %s", key, olderPinRefusal)
+	}
 	return nil
 }
+
+const olderPinRefusal = "an earlier version would drop some checks of the inherited Pod Security level; give the ancestor's version or a later one, or leave the label out"
 
 // checkKey decides on the change of one key. isCorrected says that Copse would undo it.
 func (r *review) checkKey(position tree.Position, part tree.Part, key string, isCorrected bool) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -21,38 +22,56 @@ import (
 // concurrentMarks bounds the namespaces that one move labels at a time.
 const concurrentMarks = 8
 
-// markMoving labels the namespaces that a move takes under another tree's quotas, before the move is made.
+// markMoving labels the namespaces that a move takes into another tree, before the move is made, if a quota will bind them.
 // kube-apiserver chooses the writes to send to Copse by depth labels, and those name the old tree until the leader
 // rewrites them. The mark has it send them anyway. The leader takes the mark off as it writes the new depth labels.
+// If quotas go along with the subtree, the mark also has the new tree intercepted for them, and the move waits for that.
 func (r *review) markMoving() error {
 	from, to := r.move.from, r.move.to
-	root := to.Path()[0]
-	if len(r.status.Quotas) == 0 || to.Fault != nil || from.InTree && from.Fault == nil && from.Path()[0] == root {
+	if !to.InTree || to.Fault != nil {
 		return nil
 	}
-	subtree := r.descendants(to.Namespace.Name)
+	root, top := to.Path()[0], to.Namespace
+	if from.InTree && from.Fault == nil && from.Path()[0] == root {
+		return nil
+	}
+	var holders []string
+	if subtree, _ := r.Forest.Subtree(top.Name); from.InTree {
+		holders = slices.DeleteFunc(slices.Clone(subtree.Members), func(name string) bool { return !r.Budgets.HoldsQuota(name) })
+	}
+	if len(r.status.Quotas) == 0 && len(holders) == 0 {
+		return nil
+	}
+	subtree := r.descendants(top.Name)
 	if r.err != nil {
 		return undecided(r.err)
 	}
-	// When Copse makes the write itself, that gives the top of the subtree its new depth labels.
-	if r.isOthersWrite {
-		if needsMark(to.Namespace, root) && from.Namespace.Labels[tree.MovingToLabel] == root {
-			return apierrors.NewConflict(namespaces, to.Namespace.Name, errors.New("its labels have changed; read it again, and repeat the move"))
-		}
-		// This write makes the sender's own meet a conflict. kube-apiserver then repeats a patch by itself.
-		subtree = append(subtree, to.Namespace)
+	if r.isOthersWrite && needsMark(top, root) && from.Namespace.Labels[tree.MovingToLabel] == root {
+		return apierrors.NewConflict(namespaces, top.Name, errors.New("its labels have changed; read it again, and repeat the move"))
+	}
+	// When Copse makes the write itself, that gives the top of the subtree its new depth labels. Marking
+	// the top makes the move's own write meet a conflict. Copse then repeats it, and so does kube-apiserver for a patch.
+	if r.isOthersWrite || slices.Contains(holders, top.Name) {
+		subtree = append(subtree, top)
 	}
 	var names []string
 	for _, namespace := range subtree {
-		if needsMark(namespace, root) {
+		if needsMark(namespace, root) || slices.Contains(holders, namespace.Name) && namespace.Labels[tree.MovingToLabel] != root {
 			names = append(names, namespace.Name)
 		}
 	}
-	if len(names) == 0 {
+	if len(names) > 0 {
+		go r.unmarkUnlessMoved(context.WithoutCancel(r.ctx), to, names)
+	}
+	if err := r.setMark(r.ctx, names, &root); err != nil {
+		return undecided(err)
+	}
+	if len(holders) == 0 {
 		return nil
 	}
-	go r.unmarkUnlessMoved(context.WithoutCancel(r.ctx), to, names)
-	if err := r.setMark(r.ctx, names, &root); err != nil {
+	waiting, cancel := context.WithTimeout(r.ctx, inForceTimeout)
+	defer cancel()
+	if err := r.Budgets.AwaitIntercepted(waiting, holders, root); err != nil {
 		return undecided(err)
 	}
 	return nil
@@ -71,7 +90,7 @@ func needsMark(namespace *tree.Namespace, root string) bool {
 	return false
 }
 
-// descendants lists all the namespaces below one, from consistent reads.
+// descendants lists all the namespaces below one, parents first, from consistent reads.
 func (r *review) descendants(name string) []*tree.Namespace {
 	var found []*tree.Namespace
 	seen := sets.New(name)

@@ -3,6 +3,8 @@ package membership
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -108,9 +110,8 @@ func (r *review) checkPlace(from, to tree.Position) error {
 	}
 
 	entered := slices.DeleteFunc(slices.Clone(to.Above), func(above *tree.Namespace) bool { return slices.Contains(from.Ancestors, above.Name) })
-	subtree, _ := r.Forest.Subtree(name)
-	for _, member := range subtree.Members {
-		if below := len(r.Forest.Position(member).Ancestors) - len(from.Ancestors); len(to.Ancestors)+below > tree.MaxDepth {
+	for member, below := range r.depthsBelow(from, to) {
+		if len(to.Ancestors)+below > tree.MaxDepth {
 			return fmt.Errorf("%s would have more than %d ancestors; choose a higher parent", member, tree.MaxDepth)
 		}
 		// Names that are older than a prefix must survive a restore.
@@ -118,11 +119,51 @@ func (r *review) checkPlace(from, to tree.Position) error {
 			return err
 		}
 	}
+	if err := r.checkNotSingledOut(name, entered); err != nil {
+		return err
+	}
 	if from.Namespace == nil {
 		r.newChild = &to
 		return r.checkUnclaimed(to)
 	}
 	return r.checkFit(from, to)
+}
+
+// depthsBelow yields the namespaces that a write moves, by name, each with its distance from the top one. No policy reaches a
+// namespace that is too deep, so a move downward is not left to this replica's watch, which may not have seen the latest children.
+func (r *review) depthsBelow(from, to tree.Position) iter.Seq2[string, int] {
+	top := to.Namespace.Name
+	depths := map[string]int{top: 0}
+	if from.InTree && len(to.Ancestors) > len(from.Ancestors) && !r.isPreliminary {
+		for _, member := range r.descendants(top) {
+			depths[member.Name] = depths[member.Labels[v1alpha1.ParentLabel]] + 1
+		}
+	} else {
+		subtree, _ := r.Forest.Subtree(top)
+		for _, member := range subtree.Members {
+			depths[member] = len(r.Forest.Position(member).Ancestors) - len(from.Ancestors)
+		}
+	}
+	return func(yield func(string, int) bool) {
+		for _, member := range slices.Sorted(maps.Keys(depths)) {
+			if !yield(member, depths[member]) {
+				return
+			}
+		}
+	}
+}
+
+// checkNotSingledOut keeps a tenant from taking a name for which an ancestor's source makes an exception.
+// That would shed a policy, or fetch a Secret that was meant for an earlier or a planned namespace.
+func (r *review) checkNotSingledOut(name string, entered []*tree.Namespace) error {
+	for _, ancestor := range entered {
+		isNamed, err := r.Copies.SinglesOut(r.ctx, ancestor.Name, name)
+		r.found(err, "reading the sources in "+ancestor.Name)
+		if isNamed && !r.may(moveRight(ancestor.Name)) {
+			return fmt.Errorf("an object in %s has an exception for a namespace named %s; choose another name, or ask an admin of %[1]s to do this", ancestor.Name, name)
+		}
+	}
+	return nil
 }
 
 // wouldCapture reports whether a tenant's namespace would come above others that already name it.

@@ -16,12 +16,15 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// reconcile writes a Subnamespace's keys to its namespace, and its status. It never
-// makes or deletes a namespace: only a request does that, with its sender's rights.
+// reconcile writes a Subnamespace's keys to its namespace, and its status. It never makes a namespace,
+// and deletes one only to finish the deletion of its parent: all else takes a request, with its sender's rights.
 func (e *Engine) reconcile(ctx context.Context, key watches.Key) error {
 	sub, found := e.Subnamespaces.Get(key)
 	if !found {
 		return nil
+	}
+	if parent := e.Forest.Namespace(key.Namespace); parent != nil && parent.DeletionTimestamp != nil && sub.DeletionTimestamp == nil {
+		return e.deleteWithParent(ctx, sub)
 	}
 	updated, rules, position := sub.DeepCopy(), e.Forest.Rules(), e.Forest.Position(key.Name)
 	var verdict progress.Verdict

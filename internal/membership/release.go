@@ -97,3 +97,17 @@ func (r *review) checkRelease(sub *v1alpha1.Subnamespace) error {
 	}
 	return nil
 }
+
+// deleteWithParent deletes a Subnamespace whose parent is being deleted. Kubernetes would too, but only once the parent's
+// last pod has gone. A tenant can put that off for ever, and meanwhile no new policy would reach the namespaces below.
+func (e *Engine) deleteWithParent(ctx context.Context, sub *v1alpha1.Subnamespace) error {
+	// The forest may still show an earlier namespace of that name.
+	parent, err := e.Host.CoreV1().Namespaces().Get(ctx, sub.Namespace, metav1.GetOptions{})
+	if err == nil && parent.DeletionTimestamp != nil {
+		err = e.Own.Subnamespaces(sub.Namespace).Delete(ctx, sub.Name, *metav1.NewPreconditionDeleteOptions(string(sub.UID)))
+	}
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting it along with its parent: %w", err)
+	}
+	return nil
+}

@@ -74,10 +74,11 @@ func (r *review) recordDeletedAncestors(sub *v1alpha1.Subnamespace, dryRun []str
 		if !owns(r.rules, sub, kept) {
 			return r.verdict(nil)
 		}
-		deleted := sets.New(r.locate(kept).DeletedAncestors()...).Delete(kept.Name)
+		position := r.locate(kept)
+		deleted := sets.New(position.DeletedAncestors()...).Delete(kept.Name)
 		// An ancestor that took the parent with it may be gone already. The depth labels still name it.
-		for key := range kept.Labels {
-			if name, isDepth := strings.CutSuffix(key, v1alpha1.DepthLabelSuffix); isDepth && r.namespace(name) == nil {
+		for _, name := range position.LabelledPath() {
+			if r.namespace(name) == nil {
 				deleted.Insert(name)
 			}
 		}

@@ -167,6 +167,9 @@ func (r *review) placeOf(sub *v1alpha1.Subnamespace) tree.Position {
 // checkTenantKeys lets a cluster admin through, because a restore may bring the config last. The status then names the keys.
 func (r *review) checkTenantKeys(sub, old *v1alpha1.Subnamespace, position tree.Position) error {
 	errs := refusedKeys(r.rules, sub, old, position)
+	if key := position.OlderPin(old.Spec.Labels, sub.Spec.Labels); key != "" && len(errs) == 0 {
+		errs = append(errs, field.Forbidden(field.NewPath("spec", "labels").Key(key), olderPinRefusal))
+	}
 	if len(errs) == 0 || r.isClusterAdmin() {
 		return nil
 	}

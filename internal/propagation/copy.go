@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 
 	"copse.dev/copse/internal/watches"
@@ -38,7 +37,7 @@ func (e *Engine) take(ctx context.Context, namespace string, s step) error {
 	case s.swapsRole():
 		err = e.swapRole(ctx, client, namespace, s)
 	default:
-		err = e.copy(ctx, client, s)
+		err = e.copy(ctx, client, namespace, s)
 	}
 	switch {
 	case err == nil:
@@ -51,7 +50,7 @@ func (e *Engine) take(ctx context.Context, namespace string, s step) error {
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, s step) error {
+func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, namespace string, s step) error {
 	content, err := e.contentFor(ctx, s)
 	if err != nil {
 		return err
@@ -64,11 +63,11 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, s s
 	}
 	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
 	if s.held.isHeadless != s.source.isHeadless {
-		return e.recreate(ctx, client, s, content, errors.New("a Service cannot become headless, or cease to be"))
+		return e.recreate(ctx, client, namespace, s, content, errors.New("a Service cannot become headless, or cease to be"))
 	}
 	err = update(ctx, client, s, content.DeepCopy())
 	if apierrors.IsInvalid(err) {
-		return e.recreate(ctx, client, s, content, err)
+		return e.recreate(ctx, client, namespace, s, content, err)
 	}
 	return err
 }
@@ -91,43 +90,6 @@ func update(ctx context.Context, client dynamic.ResourceInterface, s step, conte
 	return err
 }
 
-// recreate replaces what is held, after kube-apiserver has refused to update it.
-func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, s step, content *unstructured.Unstructured, refusal error) error {
-	// A finalizer on a custom resource is how its controller says that something else goes with it, such as a database.
-	isCustom := !scheme.Scheme.IsGroupRegistered(s.of.Group)
-	if s.held.holdsData || isCustom && s.held.hasFinalizers {
-		return fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
-	}
-	if body, found := e.recreated.Get(s.held.uid); found && body == s.source.body {
-		return fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
-	}
-	// Another source's copy is lost to the namespace in any case.
-	if !s.held.isCopy || s.held.from == s.from {
-		if err := tryCreate(ctx, client, content); err != nil {
-			return err
-		}
-	}
-	if err := withdraw(ctx, client, s); err != nil {
-		return err
-	}
-	created, err := client.Create(ctx, content, metav1.CreateOptions{FieldManager: fieldManager})
-	if err == nil {
-		e.recreated.Add(created.GetUID(), s.source.body)
-	}
-	return err
-}
-
-// tryCreate returns the error that a new copy would meet once the old one is gone. An admission
-// policy answers Invalid just as an immutable field does, and an old copy is better than none.
-func tryCreate(ctx context.Context, client dynamic.ResourceInterface, content *unstructured.Unstructured) error {
-	_, err := client.Create(ctx, content.DeepCopy(), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-	// A full ResourceQuota will have room. Its refusal has no type of its own.
-	if apierrors.IsAlreadyExists(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
-		return nil
-	}
-	return err
-}
-
 // swapRole replaces a Role only once no copied binding grants it. The plan has withdrawn those that its watch showed.
 func (e *Engine) swapRole(ctx context.Context, client dynamic.ResourceInterface, namespace string, s step) error {
 	bindings, err := e.Host.Resource(roleBindings.WithVersion("v1")).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.InheritedFromLabel})
@@ -141,7 +103,7 @@ func (e *Engine) swapRole(ctx context.Context, client dynamic.ResourceInterface,
 	}
 	time.Sleep(authorizerLag)
 	defer time.Sleep(authorizerLag)
-	return e.copy(ctx, client, s)
+	return e.copy(ctx, client, namespace, s)
 }
 
 // sourceVersion names one version of one source.

@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/internal/tree"
 )
 
-// cutOff knows, on the leader, which namespaces are cut off from their tree and whose RoleBindings each
+// cutOff knows, on the leader, which namespaces are cut off from their tree and whose Roles and RoleBindings each
 // holds. The forest cannot say whom a revocation concerns, because the way down to them is broken.
 type cutOff struct {
 	mu      sync.Mutex // guards sources
@@ -31,7 +31,7 @@ func (c *cutOff) set(namespace string, sources sets.Set[string]) {
 	c.sources[namespace] = sources
 }
 
-// holdingFrom lists those that hold a RoleBinding from any of the namespaces.
+// holdingFrom lists those that hold a Role or a RoleBinding from any of the namespaces.
 func (c *cutOff) holdingFrom(namespaces ...string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -44,54 +44,59 @@ func (c *cutOff) holdingFrom(namespaces ...string) []string {
 	return holders
 }
 
-// revokeAccess is all that is done in a namespace whose way up is broken. Its policies stay, because
-// nobody knows which are still due. But access that is known to be revoked must not outlive that.
+// revokeAccess is all that is done in a namespace whose way up is broken, or that is being deleted, which a tenant can make last.
+// Its policies stay, because nobody knows which are still due. But access that is known to be revoked must not outlive that.
 func (e *Engine) revokeAccess(ctx context.Context, position tree.Position) outcome {
 	namespace := position.Namespace.Name
 	own, _ := e.holdings([]string{namespace})
 	sources := sets.New[string]()
-	for copied := range heldCopies([]holding{holdingOf(own, roleBindings)}) {
+	for copied := range heldCopies([]holding{holdingOf(own, roleBindings), holdingOf(own, roles)}) {
 		sources.Insert(copied.From)
 	}
 	e.cutOff.set(namespace, sources) // before the sources are read, so that no change of theirs is missed
 
 	names := append(sets.List(sources), namespace)
 	holdings, _ := e.holdings(names)
-	bindings := holdingOf(holdings, roleBindings)
-	if !bindings.isCurrent() {
-		return outcome{}
-	}
-	steps := planRevocations(position, bindings, names, e.Forest.Namespace)
-	result := outcome{hadSteps: len(steps) > 0}
-	for _, s := range steps {
-		result.record(position, s, e.take(ctx, namespace, s))
+	var result outcome
+	for _, h := range []holding{holdingOf(holdings, roleBindings), holdingOf(holdings, roles)} {
+		if !h.isCurrent() {
+			continue
+		}
+		for _, s := range planRevocations(position, h, names, e.Forest.Namespace) {
+			result.hadSteps = true
+			result.record(position, s, e.take(ctx, namespace, s))
+		}
 	}
 	return result
 }
 
-// planRevocations gives the steps for the copied RoleBindings of a namespace whose way up is broken.
+// planRevocations gives the steps for the copied Roles, or RoleBindings, of a namespace that gets no new copies.
 // The holding has a level for each of names: the namespaces that the copies came from, and last its own.
-func planRevocations(position tree.Position, bindings holding, names []string, find func(name string) *tree.Namespace) []step {
+func planRevocations(position tree.Position, h holding, names []string, find func(name string) *tree.Namespace) []step {
 	var steps []step
-	deleted := position.DeletedAncestors()
-	for _, name := range slices.Sorted(maps.Keys(bindings.own())) {
-		held := bindings.own()[name]
+	deleted, lastPath := position.DeletedAncestors(), position.LabelledPath()
+	for _, name := range slices.Sorted(maps.Keys(h.own())) {
+		held := h.own()[name]
 		level := slices.Index(names, held.from)
 		if !held.isCopy || level < 0 {
 			continue
 		}
-		s := step{of: bindings.state.Type, name: name, held: held, strip: bindings.strip, why: whyRevoked(held.from)}
-		home, source := find(held.from), bindings.levels[level][name]
+		s := step{of: h.state.Type, name: name, held: held, strip: h.strip, why: whyRevoked(held.from)}
+		home, source := find(held.from), h.levels[level][name]
+		isHomeDeleted := slices.Contains(deleted, held.from) || home != nil && home.DeletionTimestamp != nil
 		switch {
-		case slices.Contains(deleted, held.from) || home != nil && home.DeletionTimestamp != nil:
+		case isHomeDeleted && h.resource == roles:
+			continue // it grants nothing by itself, and the bindings that stay may need it
+		case isHomeDeleted:
 			s.why = whyDeleted(held.from)
 		case home == nil:
 			continue // a restore may yet bring it
-		case source == nil || !bindings.offers(source) || source.roleRef != held.roleRef:
+		case source == nil || !h.offers(source) || source.roleRef != held.roleRef:
+		case slices.Contains(lastPath, held.from) && !source.reach.covers(lastPath, position.Namespace.Labels):
 		case source.body == held.body:
 			continue
 		case slices.Contains(position.Ancestors, held.from):
-			// Only an ancestor's new subjects are let in. A namespace above the break may be another's by now.
+			// Only an ancestor's new subjects and rules are let in. A namespace above the break may be another's by now.
 			s.source, s.from = source, held.from
 		}
 		steps = append(steps, s)

@@ -219,7 +219,7 @@ func (e *Engine) objectChanged(resource schema.GroupResource, key watches.Key, b
 	}
 	subtree, _ := e.Forest.Subtree(key.Namespace)
 	e.touch(subtree.Members...)
-	if resource == roleBindings {
+	if resource == roleBindings || resource == roles {
 		e.touch(e.cutOff.holdingFrom(key.Namespace)...)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/tree"
@@ -120,7 +121,9 @@ func (p *plan) add(h holding, mustRecreate func(source, *object) bool) {
 		isReplaced := isWanted && h.mayReplace(held, p.path[wanted.level])
 		// An update would give the new ancestor's access at once, or else keep the old one's while it waits.
 		changesAccess := h.resource == roleBindings && isReplaced && !p.access.hasJoined(wanted.level)
-		if held.isCopy && (!isWanted || held.terminating) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
+		// Finalizers can keep a deleted copy in force for ever, so it gets its source's content first. RBAC's are removed.
+		isCorrectedFirst := isWanted && h.resource.Group != rbacv1.GroupName && (held.from != p.path[wanted.level] || !held.matches(wanted.object, h.strip))
+		if held.isCopy && (!isWanted || held.terminating && !isCorrectedFirst) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
 			withdrawal := newStep(name, held, held)
 			withdrawal.why = p.whyWithdrawn(h, name, held.from)
 			p.steps = append(p.steps, withdrawal)

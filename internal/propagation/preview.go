@@ -22,10 +22,7 @@ const loadTimeout = 5 * time.Second
 // and warns of the conflicts and overwrites in them.
 func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained, lost []v1alpha1.MovedCopy, err error) {
 	gained, lost = []v1alpha1.MovedCopy{}, []v1alpha1.MovedCopy{}
-	// A new replica is ready before it has read the copied types.
-	loading, cancel := context.WithTimeout(ctx, loadTimeout)
-	defer cancel()
-	e.Views.AwaitSynced(loading)
+	e.awaitLoaded(ctx)
 	for _, position := range slices.DeleteFunc(slices.Clone(positions), isFrozen) {
 		holdings, config := e.holdings(position.Path())
 		if config == nil || anyLoading(holdings) {
@@ -58,6 +55,30 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 		lost = appendMoved(lost, position.Namespace.Name, before.Difference(after))
 	}
 	return gained, lost, nil
+}
+
+// SinglesOut reports whether a source in home names a namespace in its exceptions.
+func (e *Engine) SinglesOut(ctx context.Context, home, name string) (bool, error) {
+	e.awaitLoaded(ctx)
+	holdings, config := e.holdings([]string{home})
+	if config == nil {
+		return false, view.NotSynced()
+	}
+	for _, h := range holdings {
+		for _, item := range h.own() {
+			if h.offers(item) && item.reach.names(name) {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
+// awaitLoaded gives a new replica time: it is ready before it has read the copied types.
+func (e *Engine) awaitLoaded(ctx context.Context) {
+	loading, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	e.Views.AwaitSynced(loading)
 }
 
 func appendMoved(moved []v1alpha1.MovedCopy, namespace string, copies sets.Set[v1alpha1.InheritedObject]) []v1alpha1.MovedCopy {

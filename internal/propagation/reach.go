@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -98,4 +99,18 @@ func (r reach) covers(path []string, namespaceLabels map[string]string) bool {
 	return (r.selector == nil || r.selector.Matches(labels.Set(namespaceLabels))) &&
 		(r.within == "" || slices.Contains(path, r.within)) &&
 		!slices.ContainsFunc(r.outside, func(name string) bool { return slices.Contains(path, name) })
+}
+
+// names reports whether a namespace's name is enough to change what the exceptions say of it.
+func (r reach) names(namespace string) bool {
+	if r.within == namespace || slices.Contains(r.outside, namespace) {
+		return true
+	}
+	if r.selector == nil {
+		return false
+	}
+	requirements, _ := r.selector.Requirements()
+	return slices.ContainsFunc(requirements, func(term labels.Requirement) bool {
+		return term.Key() == namespace+v1alpha1.DepthLabelSuffix || term.Key() == corev1.LabelMetadataName && term.Values().Has(namespace)
+	})
 }

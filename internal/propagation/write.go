@@ -1,6 +1,7 @@
 package propagation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/progress"
@@ -24,13 +26,10 @@ func isBehind(err error) bool {
 		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
-// isGoing reports whether a namespace is gone, or is being emptied by Kubernetes.
-func isGoing(position tree.Position) bool {
-	return position.Namespace == nil || position.Namespace.DeletionTimestamp != nil
+// isFrozen reports whether a namespace gets no new copies: it is gone, it is being deleted, or its way up is broken.
+func isFrozen(position tree.Position) bool {
+	return position.Namespace == nil || position.Namespace.DeletionTimestamp != nil || position.Fault != nil
 }
-
-// isFrozen reports whether a namespace gets no new copies.
-func isFrozen(position tree.Position) bool { return isGoing(position) || position.Fault != nil }
 
 // outcome is how far a namespace's plan got.
 type outcome struct {
@@ -53,9 +52,9 @@ func (e *Engine) write(ctx context.Context, namespace string) error {
 	end := e.lag.begin(namespace)
 	position := e.Forest.Position(namespace)
 	switch {
-	case isGoing(position):
+	case position.Namespace == nil:
 		e.cutOff.set(namespace, nil)
-	case position.Fault != nil:
+	case isFrozen(position):
 		result = e.revokeAccess(ctx, position)
 	default:
 		e.cutOff.set(namespace, nil)
@@ -72,7 +71,6 @@ func (e *Engine) write(ctx context.Context, namespace string) error {
 // carryOut writes the keys first, so that no access arrives before the Pod Security
 // labels. One failed copy holds up no other, except in a namespace that is joining a tree.
 func (e *Engine) carryOut(ctx context.Context, position tree.Position) outcome {
-	desired := position.Desired()
 	holdings, _ := e.holdings(position.Path())
 	todo := planFor(position, holdings)
 	result := outcome{complaints: todo.complaints, hadSteps: len(todo.steps) > 0}
@@ -80,14 +78,14 @@ func (e *Engine) carryOut(ctx context.Context, position tree.Position) outcome {
 	if result.note(live.confirmPlace(todo.steps)); result.isBehind || len(result.failures) > 0 {
 		return result
 	}
-	written, err := tree.WriteKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
+	written, err := e.writeKeys(ctx, position)
 	if err == nil {
 		position.Namespace = written
 		result.complaints = append(result.complaints, overriddenKeys(position)...)
 	} else {
 		result.note(fmt.Errorf("writing the namespace's labels and annotations: %w", err))
-		// Until they are in place nothing may arrive, but what is revoked must still go.
-		todo.steps = slices.DeleteFunc(todo.steps, step.creates)
+		// Until they are in place nobody new may get in. A tenant can make this write fail, so it holds up nothing else.
+		todo.steps = slices.DeleteFunc(todo.steps, todo.access.mayWait)
 	}
 	waitingRoles := sets.New[string]()
 	var missing []step
@@ -110,10 +108,23 @@ func (e *Engine) carryOut(ctx context.Context, position tree.Position) outcome {
 	return result
 }
 
+// writeKeys writes at least the labels of a namespace whose annotations are full, so that filling them keeps no Pod Security level out.
+func (e *Engine) writeKeys(ctx context.Context, position tree.Position) (*tree.Namespace, error) {
+	desired := position.Desired()
+	tooLong := apivalidation.ValidateAnnotationsSize(desired.Annotations)
+	if tooLong == nil {
+		return tree.WriteKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
+	}
+	desired.Annotations = position.Namespace.Annotations
+	_, err := tree.WriteKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
+	return nil, cmp.Or(err, fmt.Errorf("%w; remove some of the namespace's annotations", tooLong))
+}
+
 // record notes how a step went, and what people must be told of it.
 func (o *outcome) record(position tree.Position, s step, err error) {
 	o.note(err)
 	switch {
+	case position.Namespace.DeletionTimestamp != nil: // it takes no Event
 	case err == nil && s.source == nil && s.why != "":
 		o.complaints = append(o.complaints, withdrawalNotice(position.Namespace.Name, s))
 	case err != nil && s.source != nil && !isBehind(err):

@@ -18,7 +18,6 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"copse.dev/copse/internal/access"
-	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/quota/accounting"
 	"copse.dev/copse/internal/quota/ledger"
 	"copse.dev/copse/internal/tree"
@@ -56,24 +55,6 @@ type Reader interface {
 // Rights asks the cluster what a user may do.
 type Rights interface {
 	Allows(context.Context, user.Info, access.Right) (bool, error)
-}
-
-// Need says that one tree's writes of one type must reach Admit.
-type Need struct {
-	Root     string
-	Resource schema.GroupResource
-	// Strict is set if they must be refused while Copse is down.
-	Strict bool
-	// Measured is set if any update may change their usage.
-	Measured bool
-}
-
-// Interception makes kube-apiserver send writes to Admit.
-type Interception interface {
-	Cover(sets.Set[Need])
-	// Verdict says whether some of those are covered yet. known is false just after the start.
-	Verdict(needs ...Need) (verdict progress.Verdict, known bool)
-	OnChange(func())
 }
 
 // Config is what the engine needs.
@@ -135,8 +116,10 @@ func New(config Config) *Engine {
 		if e.Forest.Problem() != nil {
 			e.publisher.Touch(e.Quotas.Keys()...)
 		}
-		if change.Moved {
+		if change.Moved || e.isArriving(change.Below) {
 			e.demand.Trigger()
+		}
+		if change.Moved {
 			e.touch(e.Quotas.KeysIn(change.Above...)...)
 			e.touch(e.Quotas.KeysIn(change.Below...)...)
 		}
@@ -184,22 +167,6 @@ func (e *Engine) counterOf(resource schema.GroupResource) *counter {
 		return running
 	}
 	return newCounter(e.Forest, resource, nil, nil)
-}
-
-// needsOf is empty for a quota that binds nothing. The namespace guard brings new namespaces.
-func (e *Engine) needsOf(quota ledger.Quota) []Need {
-	position := e.Forest.Position(quota.Top())
-	if !position.InTree || !quota.Binds(position.Path()) {
-		return nil
-	}
-	var needs []Need
-	types, expressions := accounting.Types(quota.TreeQuotaSpec)
-	for _, resource := range types {
-		if resource != accounting.Namespaces {
-			needs = append(needs, Need{position.Path()[0], resource, quota.Enforcement == v1alpha1.EnforcementStrict, len(expressions[resource]) > 0})
-		}
-	}
-	return needs
 }
 
 // followDemand watches and intercepts a type only while some quota needs it.

@@ -3,6 +3,7 @@ package quota
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -22,6 +23,9 @@ import (
 // not if it does not fit in one. It reserves nothing: objects that are created during the
 // move can still leave a quota above its limit.
 func (e *Engine) Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error) {
+	if down := e.Forest.Problem(); down != nil {
+		return nil, "", errors.New(down.Message)
+	}
 	var entered []*ledger.Record
 	if err := wait.PollUntilContextCancel(ctx, retryPause, true, func(context.Context) (bool, error) {
 		isLoaded := e.Ledger.Loaded()

@@ -84,5 +84,8 @@ func TestReplicaThatCannotWatchNamespacesDecidesNothing(t *testing.T) {
 		if got := r.reservedSoon(old); got != 0 {
 			t.Errorf("the old place is charged %d", got)
 		}
+		if _, _, err := r.Entering(t.Context(), r.Forest.Position("blog"), r.Forest.Position("guest")); err == nil {
+			t.Error("a move was judged by counts that may be stale")
+		}
 	})
 }

@@ -136,6 +136,17 @@ func (p Position) Overriding(asked Keys) map[Part]map[string]*string {
 	return overriding
 }
 
+// LabelledPath lists, in no order, the namespaces that the depth labels name. Under a fault, that is the last path that was whole.
+func (p Position) LabelledPath() []string {
+	var names []string
+	for key := range p.Namespace.Labels {
+		if name, isDepth := strings.CutSuffix(key, v1alpha1.DepthLabelSuffix); isDepth {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // DeletedAncestors lists the ancestors, past and present, that are known to have been deleted.
 func (p Position) DeletedAncestors() []string {
 	var deleted []string

@@ -60,15 +60,31 @@ func compareStrictness(key string, a, b map[string]string) int {
 		}
 		return math.MaxInt
 	}
-	minorVersion := func(labels map[string]string) int {
-		text, isPinned := strings.CutPrefix(labels[key+versionSuffix], "v1.")
-		minor, err := strconv.Atoi(text)
-		if !isPinned || err != nil {
-			return math.MaxInt
-		}
-		return minor
+	return cmp.Or(cmp.Compare(level(a), level(b)), cmp.Compare(minorVersion(key, a), minorVersion(key, b)))
+}
+
+func minorVersion(key string, labels map[string]string) int {
+	text, isPinned := strings.CutPrefix(labels[key+versionSuffix], "v1.")
+	minor, err := strconv.Atoi(text)
+	if !isPinned || err != nil {
+		return math.MaxInt
 	}
-	return cmp.Or(cmp.Compare(level(a), level(b)), cmp.Compare(minorVersion(a), minorVersion(b)))
+	return minor
+}
+
+// OlderPin returns a Pod Security version label that a change of labels pins to an earlier release than the inherited level's, or "".
+// A stricter level wins with its version, but an early release lacks some checks: restricted at v1.0 admits pods that the latest baseline refuses.
+func (p Position) OlderPin(before, after map[string]string) string {
+	inherited := p.inherited()[Labels]
+	for _, level := range podSecurityLabels {
+		version := level + versionSuffix
+		isChanged := before[level] != after[level] || before[version] != after[version]
+		isProtected := inherited[level] != "" && inherited[level] != "privileged"
+		if isChanged && isProtected && minorVersion(level, after) < minorVersion(level, inherited) {
+			return version
+		}
+	}
+	return ""
 }
 
 // KeptKeys lists the keys that a namespace is exempt from inheriting. A Pod Security level takes its version label along.

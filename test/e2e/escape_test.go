@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -204,4 +206,57 @@ func TestMovedNamespacesAreInterceptedBeforeTheyAreRelabelled(t *testing.T) {
 			return errors.Join(equal(n.Labels[depth] != "", true), equal(n.Labels["copse.dev/moving-to"], ""))
 		})
 	}
+}
+
+// createPodsUntil tries to create pods without a pause until done is closed, and returns how many it made.
+func (a *actor) createPodsUntil(t *testing.T, namespace string, done <-chan struct{}) int {
+	created := 0
+	for {
+		select {
+		case <-done:
+			return created
+		default:
+		}
+		if errorOf(a.kube.CoreV1().Pods(namespace).Create(t.Context(), pod(unique("web")), create)) == nil {
+			created++
+		}
+	}
+}
+
+func TestQuotasHoldWhileTheyMoveToATreeThatHasNone(t *testing.T) {
+	t.Parallel()
+	roots := []string{admin.root(t), admin.root(t), admin.root(t)}
+	// With no quota anywhere else, there would be no webhook to leave the new trees out of.
+	check(t, admin.createQuota(t, admin.root(t), "pods", "0"))
+	team := admin.child(t, roots[0])
+	shop := admin.child(t, team)
+	check(t, admin.createQuota(t, team, "pods", "0"))
+	tenant := admin.tenant(t, "admin", shop)
+
+	moved, created := make(chan struct{}), make(chan int, 1)
+	go func() { created <- tenant.createPodsUntil(t, shop, moved) }()
+	byLabel := admin.patchNamespace(t, team, parentPatch(roots[1]))
+	admin.awaitLabel(t, shop, roots[1]+v1alpha1.DepthLabelSuffix, "2")
+	byRequest := errorOf(admin.requestMove(t, team, roots[2], create))
+	awaitVerdict(t, admin.copse.QuotaUsages(team), "budget", "Ready", "Enforced")
+	close(moved)
+	check(t, errors.Join(byLabel, byRequest, equal(<-created, 0)))
+}
+
+func TestAQuotaWhoseTargetIsMissingKeepsItsWebhook(t *testing.T) {
+	t.Parallel()
+	root, target := admin.root(t), unique("target")
+	check(t, admin.createQuota(t, admin.root(t), "pods", "0"))
+	admin.apply(t, root, own("TreeQuota", "share", "{target: "+target+", hard: {pods: 0}}"))
+	awaitObject(t, admin.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations(), "copse", func(held *registrationv1.ValidatingWebhookConfiguration) error {
+		for _, webhook := range held.Webhooks {
+			if webhook.Name == "pods.quota.copse.dev" && strings.Contains(webhook.NamespaceSelector.String(), root) {
+				return errors.New("the webhook for pods leaves the tree out")
+			}
+		}
+		return nil
+	})
+	tenant := admin.tenant(t, "admin", root)
+	check(t, tenant.createSubnamespace(t, root, target))
+	check(t, failsWith(tenant.createPod(t, target, "web"), apierrors.IsForbidden, root+"/share"))
 }

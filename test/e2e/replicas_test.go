@@ -51,6 +51,7 @@ func TestThreeReplicasOnAnExternalEtcd(t *testing.T) {
 		t.Run("access arrives last", func(t *testing.T) { accessArrivesLast(t, owner) })
 		t.Run("no key is removed while the tree is broken", func(t *testing.T) { keysOutliveAFault(t, owner) })
 		t.Run("adoption takes a right in the namespace", func(t *testing.T) { adoptionTakesARight(t, owner) })
+		t.Run("inherited policy passes a tenant's quota", func(t *testing.T) { inheritPastTenantQuotas(t, owner) })
 		owner.configure(t, "{}")
 	})
 

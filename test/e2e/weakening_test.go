@@ -46,6 +46,12 @@ func TestStrictestPodSecurityLevelWins(t *testing.T) {
 	check(t, failsWith(tenant.patchNamespace(t, raised, `{"labels":{"`+podSecurity+`":"privileged"}}`), apierrors.IsForbidden, "is inherited"))
 	tenant.isRefused(t, root, own("Subnamespace", asked, "{labels: {"+podSecurity+": privileged}}"), `"baseline" is inherited`)
 
+	// Nor may an early version take the inherited level's newer checks away.
+	check(t, failsWith(tenant.patchNamespace(t, raised, `{"labels":{"`+version+`":"v1.0"}}`), apierrors.IsForbidden, version, "an earlier version"))
+	tenant.isRefused(t, root, own("Subnamespace", asked, "{labels: {"+podSecurity+": restricted, "+version+": v1.29}}"), "an earlier version")
+	check(t, tenant.patchNamespace(t, raised, `{"labels":{"`+version+`":"v1.30"}}`))
+	has(raised, "restricted", "v1.30")
+
 	// Only a cluster admin exempts a namespace, or changes what it keeps.
 	lax := admin.namespace(t, unique("lax"), map[string]string{podSecurity: "privileged"})
 	succeeds(admin.requestMove(t, lax, root, create))(t)
@@ -134,6 +140,14 @@ func TestARetainedNamespaceKeepsNoRevokedAccess(t *testing.T) {
 	below := admin.subnamespace(t, kept)
 	director, lead := admin.tenant(t, "admin", division, below), admin.tenant(t, "admin", team, below)
 	platform, owner := admin.tenant(t, "admin", root, below), admin.tenant(t, "admin", kept, below)
+	auditor := admin.tenant(t, "view", root, below)
+	admin.kubectl(t, "create", "role", "pods", "-n", root, "--verb=list", "--resource=pods")
+	admin.kubectl(t, "create", "rolebinding", "pods", "-n", root, "--role=pods", "--user=lister-"+root)
+	for _, namespace := range []string{kept, below} {
+		eventually(t, func() error {
+			return errorOf(admin.as("lister-"+root).kube.CoreV1().Pods(namespace).List(t.Context(), list))
+		})
+	}
 	nameOf := func(a *actor) string { return a.config.Impersonate.UserName }
 	awaitShutOut := func(users ...*actor) {
 		t.Helper()
@@ -171,6 +185,11 @@ func TestARetainedNamespaceKeepsNoRevokedAccess(t *testing.T) {
 	admin.kubectl(t, "patch", "rolebinding", nameOf(owner), "-n", kept, "--type=json", "-p", `[{"op":"replace","path":"/subjects/0/name","value":"successor"}]`)
 	awaitShutOut(platform, owner)
 	eventually(t, func() error { return errorOf(admin.as("successor").kube.CoreV1().Pods(below).List(t.Context(), list)) })
+
+	// So can a binding that is narrowed, and one whose Role is.
+	admin.kubectl(t, "annotate", "rolebinding", nameOf(auditor), "-n", root, v1alpha1.TreeSelectAnnotation+"=!"+division)
+	admin.kubectl(t, "patch", "role", "pods", "-n", root, "--type=json", "-p", `[{"op":"replace","path":"/rules/0/verbs","value":["get"]}]`)
+	awaitShutOut(auditor, admin.as("lister-"+root))
 
 	succeeds(admin.requestMove(t, kept, root, create))(t)
 	check(t, equal(strings.Contains(admin.kubectl(t, "get", "namespace", kept, "-o=yaml"), "copse.dev/deleted-ancestors"), false))
