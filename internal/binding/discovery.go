@@ -21,8 +21,6 @@ const (
 	discoveryLag = 3 * time.Second
 )
 
-var definitions = watches.Target{GroupResource: schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}}
-
 // discovery tells the index which types the wildcards cover, while there are any.
 type discovery struct {
 	*Engine
@@ -47,7 +45,7 @@ func (d *discovery) discover(context.Context) error {
 		return nil
 	}
 	if d.stop == nil {
-		d.stop = watches.Notify(d.Watches, definitions, func() {
+		d.stop = watches.Notify(d.Watches, watches.Target{GroupResource: watches.Definitions}, func() {
 			d.lastChange.Store(time.Now().UnixNano())
 			d.job.Trigger()
 		})

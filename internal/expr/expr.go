@@ -21,6 +21,9 @@ import (
 	"k8s.io/utils/lru"
 )
 
+// MaxLength is the most bytes that an expression may have.
+const MaxLength = 1024
+
 const (
 	variable = "object"
 	// costLimit is a hundredth of kube-apiserver's: a measure runs on every object of its type, in a shared watch.
@@ -51,6 +54,9 @@ func CheckAmount(expression string) error {
 func CheckRule(expression string) error { return check(expression, "true or false", cel.BoolType) }
 
 func check(expression, wanted string, results ...*cel.Type) error {
+	if len(expression) > MaxLength {
+		return fmt.Errorf("it has %d characters, and the limit is %d", len(expression), MaxLength)
+	}
 	env := environments().NewExpressionsEnv()
 	ast, err := compile(env, expression)
 	if err != nil {

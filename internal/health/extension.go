@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // The annotations by which Gardener's extension protocol asks for work.
@@ -81,7 +80,7 @@ func IsUnreported(object *unstructured.Unstructured) bool {
 			return false
 		}
 	}
-	return !scheme.Scheme.IsGroupRegistered(object.GroupVersionKind().Group)
+	return !isBuiltIn(object)
 }
 
 // Operation is what the object's controller has been asked to do, if anything.

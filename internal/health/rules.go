@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +14,8 @@ type Rules struct {
 	Ready, Failed string
 	// Fields are what they read.
 	Fields []string
+	// source goes into messages, as in "the rule <source>for ready". It is empty for a target's rules.
+	source string
 }
 
 // NewRules takes rules that have been validated.
@@ -33,35 +36,72 @@ func (r Rules) readStatus() bool {
 	})
 }
 
-// Judge overrides what Of said of an object, as far as the rules decide. unreported is what Unreported said.
-func (r Rules) Judge(object map[string]any, builtIn Health, unreported string) Health {
-	as := func(state State, format string, args ...any) Health {
-		return Health{State: state, Message: fmt.Sprintf(format, args...), Since: builtIn.Since}
+// Input is what rules that read the fields are shown of an object: those fields, less managedFields. It shares their values with the object.
+func Input(object map[string]any, fields []string) map[string]any {
+	if len(fields) == 0 {
+		return nil
 	}
-	switch {
-	case builtIn.State == Terminating || r.Ready == "" && r.Failed == "":
-		return builtIn
-	case unreported != "" && r.readStatus():
-		return as(InProgress, "%s", unreported)
+	kept := maps.Clone(expr.Keep(object, fields))
+	if metadata, found := kept["metadata"].(map[string]any); found {
+		metadata = maps.Clone(metadata)
+		delete(metadata, "managedFields")
+		kept["metadata"] = metadata
+	}
+	return kept
+}
+
+// Judge overrides what was said of an object without these rules, as far as they decide.
+func (r Rules) Judge(object map[string]any, before Health) Health {
+	as := func(state State, message string) Health {
+		return Health{State: state, Message: message, Since: before.Since, report: before.report}
+	}
+	if before.State == Terminating || r.Ready == "" && r.Failed == "" {
+		return before
+	}
+	if before.report == unreported && r.readStatus() {
+		return as(InProgress, before.whyUnreported())
 	}
 	if r.Failed != "" {
-		if hasFailed, err := expr.Holds(r.Failed, object); err != nil {
-			return as(Unknown, "the rule for failed cannot be evaluated: %v", err)
-		} else if hasFailed {
-			return as(Failed, "the rule for failed is true: %s", r.Failed)
+		hasFailed, err := expr.Holds(r.Failed, object)
+		switch {
+		case hasFailed:
+			return as(Failed, r.explain("failed is true", r.Failed, before))
+		// A status that is not complete yet may lack the field.
+		case err != nil && before.report != reportedFailure:
+			return as(Unknown, fmt.Sprintf("the rule %sfor failed cannot be evaluated: %v", r.source, err))
 		}
 	}
 	if r.Ready == "" {
-		return builtIn
+		return before
 	}
-	switch isReady, err := expr.Holds(r.Ready, object); {
-	case isReady:
-		return as(Ready, "the rule for ready is true")
+	isReady, err := expr.Holds(r.Ready, object)
+	isBehind := before.report == reportedFailure && r.readStatus()
+	switch {
+	case isReady && !isBehind:
+		return as(Ready, "")
 	// With no rule of the user's for it, a failure should still end the wait.
-	case r.Failed == "" && (builtIn.State == Failed || builtIn.HasLastError):
-		return builtIn
+	case r.Failed == "" && (before.State == Failed || before.HasLastError):
+		return before
+	case isBehind:
+		return as(InProgress, before.whyUnreported())
 	case err != nil:
-		return as(Unknown, "the rule for ready cannot be evaluated: %v", err)
+		return as(Unknown, fmt.Sprintf("the rule %sfor ready cannot be evaluated: %v", r.source, err))
 	}
-	return as(InProgress, "the rule for ready is false: %s", r.Ready)
+	return as(InProgress, r.explain("ready is false", r.Ready, before))
+}
+
+// explain adds the object's own account to a rule's result. It cuts a long rule short, to leave room for that.
+func (r Rules) explain(result, rule string, before Health) string {
+	if before.State == InProgress || before.State == Failed {
+		return fmt.Sprintf("the rule %sfor %s: %.200s; %s", r.source, result, rule, before.Message)
+	}
+	return fmt.Sprintf("the rule %sfor %s: %s", r.source, result, rule)
+}
+
+// whyUnreported is the message of an object whose status is behind, unless a rule on its spec has overridden that.
+func (h Health) whyUnreported() string {
+	if h.State == Ready {
+		return "its controller has not reported on its spec yet"
+	}
+	return h.Message
 }

@@ -13,7 +13,7 @@ import (
 	"copse.dev/copse/internal/watches"
 )
 
-var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+var definitions = watches.Definitions.WithVersion("v1")
 
 // expandScale turns a write of a Scale into the write of the whole object that it is, so
 // that it cannot get round a measure. It leaves no object if the write can no longer land.

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/selector"
@@ -79,10 +78,7 @@ func (e *Engine) Run(ctx context.Context) { e.publisher.Run(ctx) }
 func (e *Engine) Lead(ctx context.Context) { e.gates.Run(ctx) }
 
 func (e *Engine) watch(resource schema.GroupResource, fields []string, sink watches.Sink[*selector.Object[facts]]) func() {
-	return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, watches.FromObject(
-		func(of watches.Type, object *unstructured.Unstructured) *selector.Object[facts] {
-			return project(object, of.HasStatus, fields)
-		}), sink)
+	return watchFacts(e.Watches, resource, fields, sink)
 }
 
 // with calls use on a check as it is now, with its tally as of since or later. The tally is nil once the check has ended.

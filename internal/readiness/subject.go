@@ -1,45 +1,52 @@
 package readiness
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"copse.dev/copse/internal/expr"
 	"copse.dev/copse/internal/health"
 	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/selector"
+	"copse.dev/copse/internal/watches"
 )
 
 // facts are what is kept of each object of a watched type, selected or not.
 type facts struct {
-	uid        types.UID
-	created    time.Time
-	builtIn    health.Health
-	unreported string
+	uid     types.UID
+	created time.Time
+	// builtIn is its health before a target's rules. It takes in those of its CustomResourceDefinition.
+	builtIn health.Health
 	// content is the fields that some check's rules read, as JSON, which is far smaller than maps.
 	content []byte
 }
 
-func project(object *unstructured.Unstructured, hasStatus bool, fields []string) *selector.Object[facts] {
-	f := facts{uid: object.GetUID(), created: object.GetCreationTimestamp().Time, builtIn: health.Of(object, hasStatus)}
+type factsSink = watches.Sink[*selector.Object[facts]]
+
+// watchFacts feeds a sink with the objects of one type, and judges them again when the type's rules change.
+func watchFacts(manager *watches.Manager, resource schema.GroupResource, fields []string, sink factsSink) (stop func()) {
+	subscribe := func(definition health.Definition, sink factsSink) (stop func()) {
+		typeRules := health.NewTypeRules(definition)
+		projection := watches.FromObject(func(of watches.Type, object *unstructured.Unstructured) *selector.Object[facts] {
+			return project(object, typeRules.Judge(object, of.HasStatus), fields)
+		})
+		return watches.Subscribe(manager, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
+	}
+	return watches.SubscribeByDefinition(manager, resource, health.DefinitionOf, subscribe, sink)
+}
+
+func project(object *unstructured.Unstructured, builtIn health.Health, fields []string) *selector.Object[facts] {
+	f := facts{uid: object.GetUID(), created: object.GetCreationTimestamp().Time, builtIn: builtIn}
 	f.builtIn.Message = progress.Clip(f.builtIn.Message)
 	if len(fields) > 0 {
-		kept := maps.Clone(expr.Keep(object.Object, fields))
-		if metadata, found := kept["metadata"].(map[string]any); found {
-			metadata = maps.Clone(metadata)
-			delete(metadata, "managedFields")
-			kept["metadata"] = metadata
-		}
 		var err error
-		f.content, err = json.Marshal(kept)
+		f.content, err = json.Marshal(health.Input(object.Object, fields))
 		utilruntime.Must(err) // it came from JSON
-		f.unreported = health.Unreported(object, hasStatus)
 	}
 	return &selector.Object[facts]{ResourceVersion: object.GetResourceVersion(), Labels: object.GetLabels(), Facts: f}
 }
@@ -72,7 +79,7 @@ func judge(match selector.Match[facts], rules []health.Rules, old *subject, now 
 	}
 	s := &subject{uid: f.uid, created: f.created, dated: f.builtIn.Since, targets: match.Clauses}
 	for i, target := range match.Clauses {
-		judged := rules[target].Judge(content, f.builtIn, f.unreported)
+		judged := rules[target].Judge(content, f.builtIn)
 		worse := slices.Index(worstFirst, s.State) - slices.Index(worstFirst, judged.State)
 		if i == 0 || worse > 0 || worse == 0 && judged.HasLastError {
 			s.Health = judged
@@ -87,6 +94,11 @@ func judge(match selector.Match[facts], rules []health.Rules, old *subject, now 
 	// A controller dates its lastError anew at each try.
 	case isSame && s.HasLastError && old.HasLastError && (s.IsErrorSuperseded || old.Since.Before(s.dated)),
 		isSame && !s.HasLastError && !old.HasLastError && old.State == s.State:
+		s.Since = old.Since
+	// A condition keeps its date when only its reason turns into an error, so the error is dated when it is first seen.
+	case isSame && s.HasLastError && !old.HasLastError && !s.dated.After(old.dated):
+		s.Since = now
+	case isSame && s.HasLastError && old.HasLastError && !old.IsErrorSuperseded && !s.dated.After(old.dated):
 		s.Since = old.Since
 	// The object does not date this change, or another machine's clock is ahead.
 	case isSame && s.dated.Equal(old.dated) && !s.HasLastError, s.dated.After(now):

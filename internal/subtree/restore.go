@@ -162,7 +162,7 @@ func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsFor
 	// The rest may well be waiting for the extension objects, and be called failed meanwhile.
 	var rest []*unstructured.Unstructured
 	for _, object := range saved.Objects {
-		if waitsForAll && object.Ready && !health.IsExtension(object.Manifest) {
+		if waitsForAll && object.Ready && !health.IsExtension(object.Manifest) && !dependsOnCluster(object.Manifest) {
 			rest = append(rest, object.Manifest)
 		}
 	}

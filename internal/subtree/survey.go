@@ -227,11 +227,19 @@ func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupReso
 // promisesReadiness reports whether an object's being ready here means that its restored self will be.
 func promisesReadiness(object *unstructured.Unstructured, hasStatus bool) bool {
 	mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
-	switch object.GroupVersionKind().GroupKind().String() {
-	case "PersistentVolumeClaim": // it may be bound only once a pod uses it
+	switch {
+	case dependsOnCluster(object):
 		return false
-	case "ReadinessCheck.tenancy.copse.dev": // a gate that has opened says nothing of what exists now
+	case object.GroupVersionKind().GroupKind().String() == "ReadinessCheck.tenancy.copse.dev": // a gate that has opened says nothing of what exists now
 		hasStatus = mode != string(v1alpha1.ReadinessOnce)
 	}
 	return hasStatus && health.Of(object, hasStatus).State == health.Ready
+}
+
+// dependsOnCluster reports whether an object may stay unready after a good restore. A claim may be bound only once
+// a pod uses it, the source may still hold a load balancer's address, and the target may serve no metrics.
+func dependsOnCluster(object *unstructured.Unstructured) bool {
+	return slices.Contains([]string{
+		"PersistentVolumeClaim", "ResourceClaim.resource.k8s.io", "Service", "Ingress.networking.k8s.io", "HorizontalPodAutoscaler.autoscaling",
+	}, object.GroupVersionKind().GroupKind().String())
 }

@@ -63,6 +63,10 @@ func (j *judge) observe(object *unstructured.Unstructured) verdict {
 		return verdict{message: finalizing(object)}
 	}
 	found := health.Of(object, j.hasStatus)
+	// A wait has no rule that could settle this, so it ends as for an error, and does not run until its timeout.
+	if found.LacksEvidence && j.goal == ready {
+		return verdict{isErring: true, message: health.NoEvidence + "; wait for it with a ReadinessCheck, which takes a rule"}
+	}
 	return verdict{isDone: j.goal == ready && found.State == health.Ready, isErring: found.State == health.Failed, message: found.Message}
 }
 

@@ -10,7 +10,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	clienttesting "k8s.io/client-go/testing"
 
 	"copse.dev/copse/pkg/lifecycle"
@@ -76,6 +78,24 @@ func TestWhenAWaitEnds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWaitEndsOnAStatusThatSaysNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		object := record("www")
+		object.SetAPIVersion("example.com/v1")
+		object.Object["status"] = map[string]any{"phase": "Mauve"}
+		fake := newCluster()
+		fake.objects = dynamicfake.NewSimpleDynamicClient(runtime.NewScheme(), object)
+		fake.discovery.Resources[0].GroupVersion = object.GetAPIVersion()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		start := time.Now()
+		_, err := lifecycle.New(fake.objects, fake.discovery, lifecycle.Options{}).Wait(ctx, object, nil)
+		if took := time.Since(start); !errors.Is(err, lifecycle.ErrFailed) || took != 30*time.Second || !strings.Contains(err.Error(), "ReadinessCheck") {
+			t.Errorf("it ended after %s with %v", took, err)
+		}
+	})
 }
 
 func TestWaitOutlivesItsWatches(t *testing.T) {

@@ -164,7 +164,7 @@ func TestGateExpectsWhatExistsAtItsStart(t *testing.T) {
 	tenant.apply(t, team, bucket(group, "later", "{}"))
 	tenant.kubectl(t, "delete", of("doomed"), "-n", team)
 	tenant.awaitBlockers(t, team, "gate", map[string]string{team + "/slow": "InProgress"})
-	admin.setStatus(t, team, of("slow"), `{"fine":true}`)
+	admin.setStatus(t, team, of("slow"), `{"ready":true}`)
 	awaitVerdict(t, tenant.copse.ReadinessChecks(team), "gate", "Ready", "AllReady", "1 of 1")
 
 	tenant.apply(t, team, gate("timeout: 2s, "))

@@ -44,6 +44,12 @@ const (
 	// selects, and turns "false" when none does any more.
 	SingletonLabel = "copse.dev/singleton-status"
 
+	// ReadyAnnotation on a CustomResourceDefinition is a CEL rule that is true when an object of
+	// that type is ready. It holds for every ReadinessCheck whose target has no such rule.
+	ReadyAnnotation = "copse.dev/ready"
+	// FailedAnnotation on a CustomResourceDefinition is a CEL rule that is true when an object of that type has failed.
+	FailedAnnotation = "copse.dev/failed"
+
 	// DefaultConfigAnnotation marks the HierarchyConfig that Copse made itself.
 	DefaultConfigAnnotation = "copse.dev/default-config"
 

@@ -20,7 +20,7 @@ import (
 const (
 	maxLimits           = 64
 	maxMeasures         = 16
-	maxExpressionLength = 1024
+	maxExpressionLength = expr.MaxLength
 )
 
 var (

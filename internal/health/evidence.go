@@ -1,0 +1,134 @@
+package health
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// weight is how much one finding in a status counts against the object.
+type weight int
+
+const (
+	// slight counts unless the object plainly says that it is ready. A part in the state Pending is slight.
+	slight weight = iota
+	// partial counts unless a condition such as Ready sums the object up as true.
+	partial
+	pending
+	// erring is a failure if it lasts.
+	erring
+	failing
+)
+
+// support is how much speaks for the object.
+type support int
+
+const (
+	noSupport support = iota
+	// indirect is good news of a part or a step. It is enough only if all else in the status is understood.
+	indirect
+	// direct is a phase such as Running.
+	direct
+	// summary is a condition such as Ready.
+	summary
+)
+
+// evidence gathers what the status of a custom resource says for and against its being ready.
+type evidence struct {
+	generation int64
+	// isTask marks a kind that runs to an end, such as a Backup.
+	isTask bool
+
+	support support
+	// against holds the first finding of each weight.
+	against [failing + 1]finding
+	// isUnclear is set by a phase, or a false condition, whose meaning is not known.
+	isUnclear bool
+	// isWorking says that the controller is still at work, so a failure may not be its last word.
+	isWorking bool
+}
+
+type finding struct {
+	message string
+	since   time.Time
+}
+
+func (e *evidence) addFor(found support) { e.support = max(e.support, found) }
+
+func (e *evidence) addAgainst(w weight, format string, args ...any) {
+	if e.against[w].message == "" {
+		e.against[w].message = fmt.Sprintf(format, args...)
+	}
+}
+
+// byEvidence judges an object of a kind that Copse knows nothing about.
+// whyStale is empty unless only some conditions of its status are for its present generation.
+func byEvidence(object *unstructured.Unstructured, whyStale string) Health {
+	e := evidence{generation: object.GetGeneration(), isTask: tasks.Has(phraseOf(object.GetKind()).last())}
+	spec, _ := object.Object["spec"].(map[string]any)
+	switch status := object.Object["status"].(type) {
+	case map[string]any:
+		if !isReadable(status["conditions"]) {
+			return Health{State: Unknown, Message: "its status cannot be read: status.conditions is no list"}
+		}
+		e.addConditions(conditionsIn(status), "")
+		// Beside a failure for this generation, the other fields may still be those of the one before.
+		if whyStale != "" {
+			e.addAgainst(pending, "%s", whyStale)
+			break
+		}
+		e.addFields(status, place{path: "status"})
+		e.addCounts(spec, status, "status")
+		e.addMessage(textAt(status, "message"))
+	case string:
+		e.addWord(status, place{path: "status", isOwn: true})
+	}
+	health := e.verdict()
+	if field := suspendedBy(spec); field != "" && health.State != Failed {
+		return inProgress("it is suspended: spec.%s is true", field)
+	}
+	if health.State == Unknown {
+		health.Message, health.LacksEvidence = ruleAdvice+suggestRule(object.Object), true
+	}
+	return health
+}
+
+// unlessContradicted holds an extension object to conditions such as Ready and Degraded. Those with longer names,
+// such as ControlPlaneHealthy, are Gardener's periodic health checks, which have no part in its protocol.
+func unlessContradicted(health Health, object *unstructured.Unstructured) Health {
+	e := evidence{generation: object.GetGeneration(), support: summary}
+	e.addConditions(slices.DeleteFunc(conditionsOf(object), func(c condition) bool { return len(phraseOf(c.name)) > 1 }), "")
+	if against := e.verdict(); health.State == Ready && against.State != Ready {
+		return against
+	}
+	return health
+}
+
+func (e *evidence) verdict() Health {
+	for w := failing; w >= slight; w-- {
+		found := e.against[w]
+		if found.message == "" || w == partial && e.support == summary || w == slight && e.support >= direct {
+			continue
+		}
+		if w == failing && !e.isWorking {
+			return Health{State: Failed, Message: found.message, Since: found.since}
+		}
+		return Health{State: InProgress, Message: found.message, Since: found.since, HasLastError: w >= erring}
+	}
+	if e.support >= direct || e.support == indirect && !e.isUnclear {
+		return Health{State: Ready}
+	}
+	return Health{State: Unknown}
+}
+
+// suspendedBy names the field that has told the controller to leave the object alone, if one has.
+func suspendedBy(spec map[string]any) string {
+	for _, field := range []string{"suspend", "suspended", "pause", "paused"} {
+		if spec[field] == true {
+			return field
+		}
+	}
+	return ""
+}

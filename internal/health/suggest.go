@@ -1,0 +1,57 @@
+package health
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"copse.dev/copse/internal/kinds"
+)
+
+// NoEvidence begins the message of an object that lacks evidence.
+const NoEvidence = "its status does not say whether it is ready"
+
+// ruleAdvice is followed by a rule, and by nothing else, so that the rule is easy to copy.
+const ruleAdvice = NoEvidence + "; if it is ready as it stands, " +
+	"set the target's ready, or the annotation copse.dev/ready of its CustomResourceDefinition, to: "
+
+var (
+	// Only text that needs no escaping goes into a rule, since whoever writes a status could otherwise write CEL.
+	plainName  = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_]{0,62}$`)
+	plainValue = regexp.MustCompile(`^[\w .:/-]{1,63}$`)
+	keywords   = wordSet(`in true false null`)
+)
+
+// suggestRule returns a rule that is true of the object, from the most telling part of its status.
+func suggestRule(object map[string]any) string {
+	status, _ := object["status"].(map[string]any)
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(status)) {
+		if plainName.MatchString(name) && !keywords.Has(name) && status[name] != nil {
+			names = append(names, name)
+		}
+	}
+	for _, name := range names {
+		if word := textAt(status, name); stateNames.Has(phraseOf(name).last()) && plainValue.MatchString(word) {
+			return fmt.Sprintf("object.status.?%s.orValue('') == '%s'", name, word)
+		}
+	}
+	// A controller adds the condition for its last step last.
+	for _, fields := range slices.Backward(kinds.Entries(status, "conditions")) {
+		if name := textAt(fields, "type"); fields["status"] == "True" && plainValue.MatchString(name) {
+			return fmt.Sprintf("object.status.?conditions.orValue([]).exists(c, c.type == '%s' && c.status == 'True')", name)
+		}
+	}
+	for _, name := range names {
+		if status[name] == true {
+			return fmt.Sprintf("object.status.?%s.orValue(false)", name)
+		}
+	}
+	for _, name := range names {
+		if name != "observedGeneration" && name != "conditions" {
+			return fmt.Sprintf("has(object.status.%s)", name)
+		}
+	}
+	return "has(object.status)"
+}
