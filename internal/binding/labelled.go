@@ -168,7 +168,7 @@ func (l *labelled) drop(ctx context.Context, of selector.TypeState) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if of.Problem == nil {
-		if err := l.engine.index.CatchUp(ctx, l.engine.Watches, of.Type, ""); err != nil {
+		if _, err := l.engine.index.CatchUp(ctx, l.engine.Watches, of.Type, ""); err != nil {
 			return err
 		}
 	}

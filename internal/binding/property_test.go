@@ -126,8 +126,12 @@ func (w *world) changeObject(t *rapid.T) {
 	if w.objects[id] = item; proptest.OneOf(t, "delete", false, false, false, true) {
 		delete(w.objects, id)
 	}
-	if sink := w.sinks[id.Resource]; sink != nil && !w.loading.Has(id.Resource) {
-		sink.Set(id.Key, w.objects[id], 0)
+	switch sink := w.sinks[id.Resource]; {
+	case sink == nil || w.loading.Has(id.Resource):
+	case w.objects[id] == nil:
+		sink.Delete(id.Key, item, 0)
+	default:
+		sink.Set(id.Key, item, 0)
 	}
 }
 

@@ -45,7 +45,8 @@ func newWait(s *session) *cobra.Command {
 				defer cancel()
 			}
 			// kubectl's habit is TYPE/NAME.
-			w := waiter{client: c.copse.ReadinessStatuses(c.namespace), name: args[0][strings.LastIndex(args[0], "/")+1:], out: s.out, errOut: s.errOut}
+			name := args[0][strings.LastIndex(args[0], "/")+1:]
+			w := waiter{client: c.copse, namespace: c.namespace, name: name, out: s.out, errOut: s.errOut}
 			if output != forPeople {
 				w.out = s.errOut
 			}
@@ -63,9 +64,9 @@ func newWait(s *session) *cobra.Command {
 
 // waiter follows one check.
 type waiter struct {
-	client      tenancyclient.ReadinessStatusInterface
-	name        string
-	out, errOut *terminal
+	client          tenancyclient.TenancyV1alpha1Interface
+	namespace, name string
+	out, errOut     *terminal
 
 	last *v1alpha1.ReadinessStatus
 	// drawn is how many lines of the terminal the last report took.
@@ -84,6 +85,8 @@ func (w *waiter) follow(ctx context.Context) error {
 				"Put that right and wait again. A check in the mode Once that has timed out starts anew when its spec changes.")
 		case ctx.Err() != nil && w.last != nil:
 			return withCure(fmt.Errorf("timed out, and %s is not ready: %s", w.name, printable(verdict.Message)), "Wait again, or raise --timeout.")
+		case ctx.Err() != nil:
+			return withCure(fmt.Errorf("timed out before Copse gave a current report on %s: %w", w.name, err), "Wait again, or raise --timeout.")
 		case apierrors.IsNotFound(err):
 			return withCure(fmt.Errorf("there is no ReadinessCheck %s: %w", w.name, err), "kubectl get readinesschecks lists them; name their namespace with -n.")
 		case w.last == nil, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
@@ -107,34 +110,47 @@ func (w *waiter) verdict() v1alpha1.Verdict {
 	return stateOf(w.last.Status.Progress)
 }
 
-func (w *waiter) isOver() bool {
-	condition := w.verdict().Condition
+func isOver(report *v1alpha1.ReadinessStatus) bool {
+	condition := stateOf(report.Status.Progress).Condition
 	return condition == v1alpha1.ConditionReady || condition == v1alpha1.ConditionStalled
 }
 
-// watch returns when the check is over, or must be read again. It begins with a get,
-// because only that is sure to reflect a spec that was written a moment ago.
-func (w *waiter) watch(ctx context.Context) error {
-	current, err := w.client.Get(ctx, w.name, metav1.GetOptions{})
-	if err != nil {
+// read gets the report as of now. No other can end the wait: a watch may
+// reach another replica, and show the objects as they were before the wait began.
+func (w *waiter) read(ctx context.Context) error {
+	current := &v1alpha1.ReadinessStatus{}
+	request := w.client.RESTClient().Get().Namespace(w.namespace).Resource("readinessstatuses").Name(w.name).Param("consistent", "true")
+	if err := request.Do(ctx).Into(current); err != nil {
 		return err
 	}
-	if w.show(current); w.isOver() {
+	w.show(current)
+	return nil
+}
+
+// watch returns when the check is over, or must be read again.
+func (w *waiter) watch(ctx context.Context) error {
+	if err := w.read(ctx); err != nil {
+		return err
+	}
+	current := w.last
+	if isOver(current) {
 		return nil
 	}
-	changes, err := w.client.Watch(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, w.name).String()})
+	byName := fields.OneTermEqualSelector(metav1.ObjectNameField, w.name)
+	changes, err := w.client.ReadinessStatuses(w.namespace).Watch(ctx, metav1.ListOptions{FieldSelector: byName.String()})
 	if err != nil {
 		return err
 	}
 	defer changes.Stop()
 	for event := range changes.ResultChan() {
 		next, isStatus := event.Object.(*v1alpha1.ReadinessStatus)
-		if !isStatus || event.Type == watch.Deleted || next.UID != current.UID || next.Generation < current.Generation {
+		switch {
+		case !isStatus || event.Type == watch.Deleted || next.UID != current.UID || next.Generation < current.Generation:
 			return nil
+		case isOver(next):
+			return w.read(ctx)
 		}
-		if w.show(next); w.isOver() {
-			return nil
-		}
+		w.show(next)
 	}
 	return nil
 }

@@ -23,11 +23,8 @@ import (
 	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
 )
 
-const (
-	catchUpTimeout = 20 * time.Second
-	// turnLength is how long one check's rules may run before the other checks have their turn.
-	turnLength = 20 * time.Millisecond
-)
+// turnLength is how long one check's rules may run before the other checks have their turn.
+const turnLength = 20 * time.Millisecond
 
 var errUnfinished = fmt.Errorf("%w: some changes are yet to be judged", view.ErrNotYet)
 
@@ -46,6 +43,9 @@ type Engine struct {
 	index     *selector.Index[facts]
 	publisher *view.Publisher[*v1alpha1.ReadinessStatus]
 	gates     work.Queue[watches.Key]
+	// listing lets each tree, by its root, have one consistent read at a time. The key "" guards namespacesListedAt.
+	listing            work.Locks[string]
+	namespacesListedAt time.Time
 
 	mu      sync.Mutex // guards running, and each tally
 	running map[watches.Key]*run
@@ -104,7 +104,11 @@ func (e *Engine) with(key watches.Key, since time.Time, use func(*v1alpha1.Readi
 		if err != nil {
 			return err
 		}
-		e.running[key] = &run{tally: started, selection: e.index.Select(key.Namespace, clauses, func() { e.publisher.Touch(key) })}
+		selection := e.index.Select(key.Namespace, clauses, func() { e.publisher.Touch(key) })
+		if started.isOnce() {
+			selection.ReportDepartures()
+		}
+		e.running[key] = &run{tally: started, selection: selection}
 	}
 	r := e.running[key]
 	now, states, isResumed := time.Now(), r.types, len(r.backlog) > 0
@@ -166,21 +170,22 @@ func (e *Engine) advance(ctx context.Context, key watches.Key) error {
 	if !found || listed.Spec.Mode != v1alpha1.ReadinessOnce && listed.Status.Gate == nil {
 		return nil
 	}
-	caughtUp, listErr := e.catchUp(ctx, key)
+	caughtUp, listErr := e.catchUpForStart(ctx, key)
 	var updated *v1alpha1.ReadinessCheck
 	e.withCurrent(ctx, key, func(check *v1alpha1.ReadinessCheck, t *tally) {
 		if t == nil || check.UID != listed.UID || check.Generation != listed.Generation {
 			return
 		}
 		var next *v1alpha1.ReadinessGate
+		var comeBack time.Time
 		if t.isOnce() {
-			next = t.nextGate(caughtUp, time.Now())
+			next, comeBack = t.nextGate(caughtUp, time.Now())
 		}
 		if !equality.Semantic.DeepEqual(next, check.Status.Gate) {
 			updated = check.DeepCopy()
 			updated.Status.Gate = next
-		} else if deadline := t.deadline(); !deadline.IsZero() {
-			e.gates.AddAfter(key, time.Until(deadline))
+		} else if !comeBack.IsZero() {
+			e.gates.AddAfter(key, time.Until(comeBack))
 		}
 	})
 	if updated != nil {
@@ -189,24 +194,4 @@ func (e *Engine) advance(ctx context.Context, key watches.Key) error {
 		}
 	}
 	return listErr
-}
-
-// catchUp keeps a check that follows a rollout's writes from passing on the objects as they were before.
-func (e *Engine) catchUp(ctx context.Context, key watches.Key) (caughtUp []schema.GroupResource, err error) {
-	var uncut []watches.Type
-	e.withCurrent(ctx, key, func(_ *v1alpha1.ReadinessCheck, t *tally) {
-		if t != nil && t.isOnce() {
-			uncut = t.uncut()
-		}
-	})
-	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
-	defer cancel()
-	for _, of := range uncut {
-		if listErr := e.index.CatchUp(ctx, e.Watches, of, key.Namespace); listErr != nil {
-			err = errors.Join(err, listErr)
-		} else {
-			caughtUp = append(caughtUp, of.GroupResource())
-		}
-	}
-	return caughtUp, err
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unique"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,18 +22,32 @@ import (
 
 var pods = watches.Type{GroupVersionResource: schema.GroupVersionResource{Resource: "pods"}}
 
-// These stand among the states for an extension with a lastError: a new one, and one from an hour before its latest request.
-const lastError, formerError health.State = "lastError", "formerError"
+// These stand among the states.
+const (
+	// An extension with a lastError: a new one, and one from an hour before its latest request.
+	lastError, formerError health.State = "lastError", "formerError"
+	// A pod in the phase Succeeded, and one in the phase Failed.
+	succeeded, crashed health.State = "succeeded", "crashed"
+	// An object whose deletion has begun, one that is deleted, and one that went in a gap of the watch.
+	going, gone, vanished health.State = "going", "gone", "vanished"
+)
+
+var states = map[string]health.State{
+	"ready": ready, "pending": pending, "failed": failed, "succeeded": succeeded, "crashed": crashed, "going": going, "gone": gone, "vanished": vanished,
+}
 
 // scene is one check with its pods, on the leader. Each pod is selected by the first target.
+// A pod whose name has a dash is controlled by what comes before that.
 type scene struct {
 	t interface{ Fatalf(string, ...any) }
 	*tally
-	now     time.Time
-	stored  *v1alpha1.ReadinessGate
-	problem *watches.Problem
-	pods    map[string]selector.Match[facts]
-	serial  int
+	now      time.Time
+	stored   *v1alpha1.ReadinessGate
+	problem  *watches.Problem
+	pods     map[string]selector.Match[facts]
+	revision uint64
+	// isDown keeps changes from the tally, until the next restart.
+	isDown bool
 }
 
 func newScene(t interface{ Fatalf(string, ...any) }, spec string) *scene {
@@ -43,7 +58,7 @@ func newScene(t interface{ Fatalf(string, ...any) }, spec string) *scene {
 	for i := range check.Spec.Targets {
 		check.Spec.Targets[i].APIGroup, check.Spec.Targets[i].Resources = new(""), []string{"pods"}
 	}
-	return &scene{t: t, tally: newTally(check), now: time.Unix(1_000_000, 0), pods: map[string]selector.Match[facts]{}}
+	return &scene{t: t, tally: newTally(check), now: time.Unix(1_000_000, 0), pods: map[string]selector.Match[facts]{}, revision: 1}
 }
 
 func (s *scene) apply(to *tally, changes ...selector.Match[facts]) {
@@ -54,26 +69,54 @@ func (s *scene) apply(to *tally, changes ...selector.Match[facts]) {
 	}
 }
 
-// set creates or changes a pod or, with no state, deletes it.
-func (s *scene) set(name string, state health.State) *scene {
-	match := selector.Match[facts]{ID: selector.ID{Resource: pods.GroupResource(), Key: watches.Key{Namespace: "shop", Name: name}}}
-	if state != "" {
-		s.serial++
-		f := facts{uid: types.UID(fmt.Sprint(name, s.serial)), created: s.now}
-		if old, found := s.pods[name]; found {
-			f = old.Object.Facts
-		}
-		if f.builtIn = (health.Health{State: state, Message: "why", Since: s.now}); state == lastError {
-			f.builtIn.State, f.builtIn.HasLastError = health.InProgress, true
-		} else if state == formerError {
-			f.builtIn = health.Health{State: health.InProgress, HasLastError: true, IsErrorSuperseded: true, Since: s.now.Add(-time.Hour)}
-		}
-		match.Object, match.Clauses = &selector.Object[facts]{Facts: f}, []int{0}
+// set creates, changes or deletes a pod.
+func (s *scene) set(name string, state health.State) *scene { return s.change(name, state, state) }
+
+// end changes a pod and deletes it in one event, as a ttlSecondsAfterFinished of 0 may seem to.
+func (s *scene) end(name string, state health.State) *scene { return s.change(name, state, gone) }
+
+func (s *scene) change(name string, state, fate health.State) *scene {
+	s.revision++
+	f := facts{uid: types.UID(fmt.Sprint(name, s.revision)), created: s.now, builtIn: health.Health{State: health.InProgress}}
+	if controller, _, found := strings.Cut(name, "-"); found {
+		f.pod.controller = unique.Make(controller)
 	}
-	if s.pods[name] = match; state == "" {
+	if old, found := s.pods[name]; found {
+		f = old.Object.Facts
+	}
+	switch state {
+	case going, gone, vanished:
+		f.isTerminating = f.isTerminating || state == going
+	case lastError:
+		f.builtIn = health.Health{State: health.InProgress, Message: "why", HasLastError: true, Since: s.now}
+	case formerError:
+		f.builtIn = health.Health{State: health.InProgress, HasLastError: true, IsErrorSuperseded: true, Since: s.now.Add(-time.Hour)}
+	case succeeded:
+		f.builtIn, f.pod.hasEnded = health.Health{State: health.Ready, Since: s.now}, true
+	case crashed:
+		f.builtIn, f.pod.hasEnded = health.Health{State: health.Failed, Message: "why", Since: s.now}, true
+	default:
+		f.builtIn = health.Health{State: state, Message: "why", Since: s.now}
+	}
+	match := selector.Match[facts]{
+		ID:     selector.ID{Resource: pods.GroupResource(), Key: watches.Key{Namespace: "shop", Name: name}},
+		Object: &selector.Object[facts]{ResourceVersion: fmt.Sprint(s.revision), Facts: f}, Clauses: []int{0}, HasLeft: fate == gone,
+	}
+	s.pods[name] = match
+	if fate == gone || fate == vanished {
 		delete(s.pods, name)
 	}
-	s.apply(s.tally, match)
+	if fate == vanished {
+		match.Object = nil
+	}
+	if !s.isDown {
+		s.apply(s.tally, match)
+	}
+	return s
+}
+
+func (s *scene) down() *scene {
+	s.isDown = true
 	return s
 }
 
@@ -85,11 +128,15 @@ func (s *scene) wait(d time.Duration) *scene {
 
 // lead stores the gate, as JSON, until it no longer changes.
 func (s *scene) lead() *scene {
-	for written := ""; s.isOnce() && !s.hasEnded(); {
+	for written, writes := "", 0; s.isOnce() && !s.hasEnded(); writes++ {
 		s.apply(s.tally)
-		data, err := json.Marshal(s.nextGate([]schema.GroupResource{pods.GroupResource()}, s.now))
+		next, _ := s.nextGate(map[schema.GroupResource]uint64{pods.GroupResource(): s.revision}, s.now)
+		data, err := json.Marshal(next)
 		if string(data) == written {
 			break
+		}
+		if writes > 10 {
+			s.t.Fatalf("the leader keeps writing:\n%s\n%s", written, data)
 		}
 		if s.stored, written = (&v1alpha1.ReadinessGate{}), string(data); err != nil || json.Unmarshal(data, s.stored) != nil {
 			s.t.Fatalf("storing %s: %v", data, err)
@@ -108,7 +155,7 @@ func (s *scene) restarted() *tally {
 }
 
 func (s *scene) restart() *scene {
-	s.tally = s.restarted()
+	s.tally, s.isDown = s.restarted(), false
 	return s
 }
 

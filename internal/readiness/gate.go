@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"copse.dev/copse/internal/health"
 	"copse.dev/copse/internal/selector"
 	"copse.dev/copse/internal/watches"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -30,11 +30,16 @@ func gateOf(check *v1alpha1.ReadinessCheck) *v1alpha1.ReadinessGate {
 }
 
 func (t *tally) cutoffOf(resource schema.GroupResource) *v1alpha1.GateCutoff {
-	if t.gate != nil {
-		for i, cutoff := range t.gate.Cutoffs {
-			if cutoff.Group == resource.Group && cutoff.Resource == resource.Resource {
-				return &t.gate.Cutoffs[i]
-			}
+	return findCutoff(t.gate, resource)
+}
+
+func findCutoff(gate *v1alpha1.ReadinessGate, resource schema.GroupResource) *v1alpha1.GateCutoff {
+	if gate == nil {
+		return nil
+	}
+	for i, cutoff := range gate.Cutoffs {
+		if cutoff.Group == resource.Group && cutoff.Resource == resource.Resource {
+			return &gate.Cutoffs[i]
 		}
 	}
 	return nil
@@ -47,18 +52,23 @@ func (t *tally) isLate(resource schema.GroupResource, s *subject) bool {
 		s.created.Equal(cutoff.Newest.Time) && cutoff.UIDs != nil && !slices.Contains(cutoff.UIDs, s.uid))
 }
 
-// uncut lists the types that can be read and have no cutoff yet.
-func (t *tally) uncut() (uncut []watches.Type) {
+// readable lists the types that can be read.
+func (t *tally) readable() (readable []watches.Type) {
 	for _, of := range t.types {
-		if of.Problem == nil && t.cutoffOf(of.Resource) == nil {
-			uncut = append(uncut, of.Type)
+		if of.Problem == nil {
+			readable = append(readable, of.Type)
 		}
 	}
-	return uncut
+	return readable
 }
 
-func (t *tally) cut(resource schema.GroupResource) v1alpha1.GateCutoff {
-	cutoff := v1alpha1.GateCutoff{Group: resource.Group, Resource: resource.Resource}
+// uncut lists those of them that have no cutoff yet.
+func (t *tally) uncut() []watches.Type {
+	return slices.DeleteFunc(t.readable(), func(of watches.Type) bool { return t.cutoffOf(of.GroupResource()) != nil })
+}
+
+func (t *tally) cut(resource schema.GroupResource, listedAt uint64) v1alpha1.GateCutoff {
+	cutoff := v1alpha1.GateCutoff{Group: resource.Group, Resource: resource.Resource, ResourceVersion: formatRevision(listedAt)}
 	for id, s := range t.subjects {
 		switch {
 		case id.Resource != resource:
@@ -74,11 +84,12 @@ func (t *tally) cut(resource schema.GroupResource) v1alpha1.GateCutoff {
 	return cutoff
 }
 
+// wasFilled is false once an object is abandoned, since that may be one of those that filled the target.
 func (t *tally) wasFilled(target int) bool {
-	return t.gate != nil && slices.Contains(t.gate.FilledTargets, int32(target))
+	return t.gate != nil && slices.Contains(t.gate.FilledTargets, int32(target)) && t.summed().targets[target].abandoned == 0
 }
 
-// awaitedNames leaves out a name that an object has had, even one that was being deleted.
+// awaitedNames are the objectNames that, by the stored gate, no ready object has had.
 func (t *tally) awaitedNames() (awaited []v1alpha1.AwaitedName) {
 	if t.gate != nil {
 		awaited = slices.Clone(t.gate.AwaitedNames)
@@ -89,7 +100,7 @@ func (t *tally) awaitedNames() (awaited []v1alpha1.AwaitedName) {
 			}
 		}
 	}
-	return slices.DeleteFunc(awaited, func(a v1alpha1.AwaitedName) bool { return a.Name == selector.Wildcard || t.summed().names[a] > 0 })
+	return slices.DeleteFunc(awaited, func(a v1alpha1.AwaitedName) bool { return a.Name == selector.Wildcard })
 }
 
 // failuresOf adds a turn to Failed that the gate does not have yet.
@@ -99,32 +110,53 @@ func (t *tally) failuresOf(id selector.ID, s *subject) v1alpha1.ObjectFailures {
 	}
 	failures := t.failures[s.uid]
 	failures.Group, failures.Resource, failures.Namespace, failures.Name, failures.UID = id.Resource.Group, id.Resource.Resource, id.Namespace, id.Name, s.uid
-	if failures.Count <= *t.check.Spec.Retries {
-		if s.hasFailed() && !failures.Failing {
-			failures.Count++
-		}
-		failures.Failing = s.hasFailed()
+	isAbandoned := failures.Count > *t.check.Spec.Retries && !t.isNamed(id, s)
+	// Going is no new turn to Failed.
+	if isAbandoned || s.isGone && failures.Count > 0 {
+		return failures
 	}
+	if s.hasFailed() && !failures.Failing {
+		failures.Count++
+	}
+	failures.Failing = s.hasFailed()
 	return failures
 }
 
-func (t *tally) nextFailures() (all []v1alpha1.ObjectFailures) {
-	for _, held := range t.gate.Failures {
+// wasAbandoned is for a failed object that is gone.
+func (t *tally) wasAbandoned(id selector.ID, s *subject) bool {
+	retries := t.check.Spec.Retries
+	return retries != nil && max(t.failures[s.uid].Count, 1) > *retries && !t.isNamed(id, s)
+}
+
+func (t *tally) nextFailures() []v1alpha1.ObjectFailures {
+	sums, all := t.summed(), slices.Clone(t.gate.Failures)
+	for i, held := range all {
 		id := idOf(v1alpha1.Blocker{Group: held.Group, Resource: held.Resource, Namespace: held.Namespace, Name: held.Name})
-		isUnreadable := slices.ContainsFunc(t.types, func(of selector.TypeState) bool { return of.Resource == id.Resource && of.Problem != nil })
-		if s := t.subjects[id]; isUnreadable {
-			all = append(all, held)
-		} else if s != nil && s.uid == held.UID && s.State != health.Terminating {
-			all = append(all, t.failuresOf(id, s))
+		if s := t.alive(id); s != nil && s.uid == held.UID {
+			all[i] = t.failuresOf(id, s)
 		}
 	}
-	failed := t.summed().failed
-	for _, id := range slices.SortedFunc(maps.Keys(failed), selector.ID.Compare) {
-		if failures := t.failuresOf(id, failed[id]); failures.Count > 0 && t.failures[failures.UID].Count == 0 && len(all) < maxFailures {
+	for _, id := range slices.SortedFunc(maps.Keys(sums.failed), selector.ID.Compare) {
+		failures := t.failuresOf(id, sums.failed[id])
+		if failures.Count > 0 && t.failures[failures.UID].Count == 0 && len(all) < maxFailures {
 			all = append(all, failures)
 		}
 	}
 	return all
+}
+
+// nextFilledTargets adds to them only in a gate that cannot record all its objects.
+func (t *tally) nextFilledTargets() []int32 {
+	filled := slices.Clone(t.gate.FilledTargets)
+	if len(t.records) < maxRecords {
+		return filled
+	}
+	for target, sum := range t.summed().targets {
+		if t.minCount(target) > 0 && sum.finished >= t.minCount(target) && !slices.Contains(filled, int32(target)) {
+			filled = append(filled, int32(target))
+		}
+	}
+	return filled
 }
 
 // deadline is zero if there is none. The start is stored in whole seconds, so it is rounded up.
@@ -135,42 +167,49 @@ func (t *tally) deadline() time.Time {
 	return t.gate.StartTime.Add(t.check.Spec.Timeout.Value() + time.Second)
 }
 
-// nextGate is what the leader stores. caughtUp are the types of which the tally has every write from before the start.
-func (t *tally) nextGate(caughtUp []schema.GroupResource, now time.Time) *v1alpha1.ReadinessGate {
+// nextGate is what the leader stores. caughtUp are the types of which the tally has every write from before the start,
+// each with the revision of its list. If comeBack is not zero, the leader must ask again then, even if nothing changes.
+func (t *tally) nextGate(caughtUp map[schema.GroupResource]uint64, now time.Time) (next *v1alpha1.ReadinessGate, comeBack time.Time) {
 	stamp := metav1.NewTime(now.Truncate(time.Second))
-	next := &v1alpha1.ReadinessGate{Generation: t.check.Generation, StartTime: stamp}
+	next = &v1alpha1.ReadinessGate{Generation: t.check.Generation, StartTime: stamp}
 	if t.gate != nil {
 		next = t.gate.DeepCopy()
 	}
-	for _, of := range t.uncut() {
-		if slices.Contains(caughtUp, of.GroupResource()) {
-			next.Cutoffs = append(next.Cutoffs, t.cut(of.GroupResource()))
+	sums, uncut := t.summed(), t.uncut()
+	for _, of := range uncut {
+		if listedAt, found := caughtUp[of.GroupResource()]; found {
+			next.Cutoffs = append(next.Cutoffs, t.cut(of.GroupResource(), listedAt))
 		}
 	}
 	next.AwaitedNames = t.awaitedNames()
-	if t.gate == nil {
-		return next
-	}
 
-	sums, isCut := t.summed(), len(t.uncut()) == 0
+	isCut := t.gate != nil && len(uncut) == 0
 	if isCut {
+		next.AwaitedNames = slices.DeleteFunc(next.AwaitedNames, func(name v1alpha1.AwaitedName) bool { return sums.readyNames[name] > 0 })
 		next.Failures = t.nextFailures()
-		for target, sum := range sums.targets {
-			if t.minCount(target) > 0 && sum.settled >= t.minCount(target) && !t.wasFilled(target) {
-				next.FilledTargets = append(next.FilledTargets, int32(target))
-			}
-		}
+		next.FilledTargets = t.nextFilledTargets()
 	}
 	var isSatisfied bool
 	if isCut && len(t.shortfalls(now)) == 0 {
 		sums.expectations.Close()
 		isSatisfied = sums.expectations.IsSatisfied()
 	}
-	if deadline := t.deadline(); isSatisfied || !deadline.IsZero() && !now.Before(deadline) {
+	deadline := t.deadline()
+	if isSatisfied || !deadline.IsZero() && !now.Before(deadline) {
 		counts, _ := t.counts(now)
 		counts.Blockers = counts.Blockers[:min(len(counts.Blockers), maxOutcomeBlockers)]
 		next.Outcome = &v1alpha1.GateOutcome{ReadinessCounts: counts, CompletionTime: stamp, TimedOut: !isSatisfied}
-		next.Cutoffs, next.AwaitedNames, next.FilledTargets = nil, nil, nil
+		next.Cutoffs, next.AwaitedNames, next.FilledTargets, next.Objects = nil, nil, nil, nil
+		return next, time.Time{}
 	}
-	return next
+
+	if due := t.recordedAt.Add(recordInterval); isCut && len(t.records) > fewRecords && now.Before(due) {
+		return next, earlier(deadline, due)
+	}
+	before := next.Objects
+	t.record(next)
+	if !equality.Semantic.DeepEqual(before, next.Objects) {
+		t.recordedAt = now
+	}
+	return next, deadline
 }

@@ -107,7 +107,7 @@ func finalReport(check *v1alpha1.ReadinessCheck) v1alpha1.ReadinessReport {
 
 func (t *tally) counts(now time.Time) (counts v1alpha1.ReadinessCounts, worst finding) {
 	sums := t.summed()
-	counts = v1alpha1.ReadinessCounts{Abandoned: sums.abandoned, Resources: []v1alpha1.ResourceReadiness{}, Blockers: []v1alpha1.Blocker{}}
+	counts = v1alpha1.ReadinessCounts{Abandoned: int32(len(sums.abandoned)), Resources: []v1alpha1.ResourceReadiness{}, Blockers: []v1alpha1.Blocker{}}
 	for _, of := range t.types {
 		count := sums.byType[of.Resource]
 		count.Group, count.Resource = of.Resource.Group, of.Resource.Resource
@@ -147,6 +147,8 @@ func objectFinding(id selector.ID, s *subject) finding {
 		f.State, f.rank, f.reason = v1alpha1.BlockerFailed, failedObject, "ObjectFailed"
 	case s.State == health.Unknown:
 		f.rank = unreadableObject
+	case s.State == notFound:
+		f.rank, f.reason = missingObject, "ObjectNotFound"
 	}
 	return f
 }
@@ -177,29 +179,61 @@ func (t *tally) shortfalls(now time.Time) (findings []finding) {
 		}
 		findings = append(findings, f)
 	}
-	missing := func(target int, name, reason, message string) {
+	sums := t.summed()
+	add := func(target int, name string, state v1alpha1.BlockerState, rank rank, reason, message string) {
 		resource := selector.Resources(t.check.Spec.Targets[target].ObjectSelector)[0]
-		f := finding{blocker(resource, v1alpha1.BlockerNotFound, message, since(target, name)), missingObject, reason}
+		f := finding{blocker(resource, state, message, since(target, name, reason)), rank, reason}
 		f.Name = name
 		findings = append(findings, f)
 	}
 	for _, awaited := range t.awaitedNames() {
-		missing(int(awaited.Target), awaited.Name, "ObjectNotFound", fmt.Sprintf("spec.targets[%d] names %s, and selects no such object yet", awaited.Target, awaited.Name))
-	}
-	for target, sum := range t.summed().targets {
-		if sum.selected < t.minCount(target) && !t.wasFilled(target) {
-			missing(target, "", "TooFewObjects", fmt.Sprintf("spec.targets[%d] selects %d objects and needs %d", target, sum.selected, t.minCount(target)))
+		if sums.names[awaited] == 0 {
+			message := fmt.Sprintf("spec.targets[%d] names %s, and selects no such object yet", awaited.Target, awaited.Name)
+			add(int(awaited.Target), awaited.Name, v1alpha1.BlockerNotFound, missingObject, "ObjectNotFound", message)
 		}
+	}
+	for target, sum := range sums.targets {
+		switch needed := t.minCount(target); {
+		case sum.selected >= needed || t.wasFilled(target):
+		case sum.selected+sum.abandoned >= needed:
+			add(target, "", v1alpha1.BlockerFailed, failedObject, "ObjectFailed", t.tooManyAbandoned(target))
+		default:
+			message := fmt.Sprintf("spec.targets[%d] selects %d objects and needs %d", target, sum.selected, needed)
+			add(target, "", v1alpha1.BlockerNotFound, missingObject, "TooFewObjects", message)
+		}
+	}
+	if t.gate != nil && t.gate.HasUnlistedFailures {
+		message := fmt.Sprintf("more than %d objects have failed and are gone, which is more than a check can remember; change spec.revision to run it anew", maxRecords)
+		add(0, "", v1alpha1.BlockerFailed, failedObject, "ObjectFailed", message)
 	}
 	t.noticed = noticed
 	return findings
 }
 
-// nextTurn is when a lastError next becomes severe; zero if none will.
-func (t *tally) nextTurn() (next time.Time) {
-	for _, s := range t.summed().unready {
-		if s.HasLastError && !s.isSevere && (next.IsZero() || t.severeAt(s).Before(next)) {
-			next = t.severeAt(s)
+func (t *tally) tooManyAbandoned(target int) string {
+	sums := t.summed()
+	var abandoned []selector.ID
+	for id, s := range sums.abandoned {
+		if slices.Contains(s.targets, target) {
+			abandoned = append(abandoned, id)
+		}
+	}
+	first := slices.MinFunc(abandoned, selector.ID.Compare)
+	which := first.String()
+	if s := sums.abandoned[first]; s.hasFailed() {
+		which += ": " + clipForRecord(s.Message)
+	}
+	return fmt.Sprintf("spec.targets[%d] needs %d objects and has %d left, because %d ran out of retries (%s); create them again, or lower minCount to give up on them",
+		target, t.minCount(target), sums.targets[target].selected, len(abandoned), progress.FirstOf(which, len(abandoned)))
+}
+
+// nextTurn is when the report next changes with no change to an object, as when a lastError becomes severe. It is zero for never.
+func (t *tally) nextTurn() time.Time {
+	sums := t.summed()
+	next := sums.expiry
+	for _, s := range sums.unready {
+		if s.HasLastError && !s.isSevere {
+			next = earlier(next, t.severeAt(s))
 		}
 	}
 	return next

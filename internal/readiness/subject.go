@@ -24,6 +24,9 @@ type facts struct {
 	builtIn health.Health
 	// content is the fields that some check's rules read, as JSON, which is far smaller than maps.
 	content []byte
+	pod     podFacts
+	// isTerminating marks an object that is being deleted. The rest describes it as if it were not.
+	isTerminating bool
 }
 
 type factsSink = watches.Sink[*selector.Object[facts]]
@@ -33,15 +36,19 @@ func watchFacts(manager *watches.Manager, resource schema.GroupResource, fields 
 	subscribe := func(definition health.Definition, sink factsSink) (stop func()) {
 		typeRules := health.NewTypeRules(definition)
 		projection := watches.FromObject(func(of watches.Type, object *unstructured.Unstructured) *selector.Object[facts] {
-			return project(object, typeRules.Judge(object, of.HasStatus), fields)
+			return project(object, typeRules, of.HasStatus, fields)
 		})
 		return watches.Subscribe(manager, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
 	}
 	return watches.SubscribeByDefinition(manager, resource, health.DefinitionOf, subscribe, sink)
 }
 
-func project(object *unstructured.Unstructured, builtIn health.Health, fields []string) *selector.Object[facts] {
-	f := facts{uid: object.GetUID(), created: object.GetCreationTimestamp().Time, builtIn: builtIn}
+func project(object *unstructured.Unstructured, typeRules health.TypeRules, hasStatus bool, fields []string) *selector.Object[facts] {
+	object, isTerminating := beforeDeletion(object)
+	f := facts{
+		uid: object.GetUID(), created: object.GetCreationTimestamp().Time,
+		builtIn: typeRules.Judge(object, hasStatus), pod: podFactsOf(object), isTerminating: isTerminating,
+	}
 	f.builtIn.Message = progress.Clip(f.builtIn.Message)
 	if len(fields) > 0 {
 		var err error
@@ -49,6 +56,18 @@ func project(object *unstructured.Unstructured, builtIn health.Health, fields []
 		utilruntime.Must(err) // it came from JSON
 	}
 	return &selector.Object[facts]{ResourceVersion: object.GetResourceVersion(), Labels: object.GetLabels(), Facts: f}
+}
+
+// beforeDeletion undoes what a deletion does to an object's metadata. A Job whose ttlSecondsAfterFinished
+// is 0 may first be seen finished when it is already being deleted, and a gate must know how it ended.
+func beforeDeletion(object *unstructured.Unstructured) (before *unstructured.Unstructured, isTerminating bool) {
+	if object.GetDeletionTimestamp() == nil {
+		return object, false
+	}
+	before = object.DeepCopy()
+	before.SetDeletionTimestamp(nil)
+	before.SetGeneration(max(object.GetGeneration()-1, 0))
+	return before, true
 }
 
 // subject is a selected object, as one check judges it.
@@ -60,15 +79,27 @@ type subject struct {
 	// dated is the latest change that the object itself dates.
 	dated   time.Time
 	targets []int
+	// revision is that of this version. appearedAt is that of the first, or zero if the object was found in a list.
+	revision, appearedAt uint64
+	pod                  podFacts
 	// isSevere says that its lastError has outlasted the threshold.
-	isSevere bool
+	isSevere      bool
+	isTerminating bool
+
+	// These are for a version from a history or a record. isDeleted says that the object was seen to
+	// leave, wasFoundTerminating that it was never seen before that, and isReplaced that a later pod stands for it.
+	isDeleted, wasFoundTerminating, isReplaced bool
+	// isGone marks a stand-in for an object that no longer exists.
+	isGone bool
 
 	isLate, isExpected, isAbandoned bool
 }
 
+func (s *subject) isReady() bool { return s.State == health.Ready }
+
 func (s *subject) hasFailed() bool { return s.State == health.Failed || s.isSevere }
 
-var worstFirst = []health.State{health.Terminating, health.Failed, health.Unknown, health.InProgress, health.Ready}
+var worstFirst = []health.State{health.Failed, health.Unknown, health.InProgress, health.Ready}
 
 // judge holds an object to the rules of each target that selects it. old may be nil.
 func judge(match selector.Match[facts], rules []health.Rules, old *subject, now time.Time) *subject {
@@ -78,6 +109,7 @@ func judge(match selector.Match[facts], rules []health.Rules, old *subject, now 
 		utilruntime.Must(json.Unmarshal(f.content, &content))
 	}
 	s := &subject{uid: f.uid, created: f.created, dated: f.builtIn.Since, targets: match.Clauses}
+	s.revision, s.pod, s.isTerminating = watches.Revision(match.Object.ResourceVersion), f.pod, f.isTerminating
 	for i, target := range match.Clauses {
 		judged := rules[target].Judge(content, f.builtIn)
 		worse := slices.Index(worstFirst, s.State) - slices.Index(worstFirst, judged.State)

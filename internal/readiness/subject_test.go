@@ -17,7 +17,7 @@ func TestOnlyTheFieldsThatRulesReadAreKept(t *testing.T) {
 	}}
 	typeRules := health.NewTypeRules(health.Definition{Name: "buckets.example.com", Ready: "object.spec.size == 'large'"})
 	for rule, want := range map[string]string{"": "", "object.status.region == 'eu'": `{"status":{"region":"eu"}}`} {
-		kept := project(object, typeRules.Judge(object, true), health.NewRules(rule, "").Fields).Facts
+		kept := project(object, typeRules, true, health.NewRules(rule, "").Fields).Facts
 		if string(kept.content) != want || kept.builtIn.State != health.Ready || kept.builtIn.Message != "" {
 			t.Errorf("for the rule %q, it keeps %s and %+v", rule, kept.content, kept.builtIn)
 		}

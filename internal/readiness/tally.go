@@ -5,50 +5,43 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/internal/health"
 	"copse.dev/copse/internal/selector"
-	"copse.dev/copse/internal/tracker"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// tally is one generation of a check, with its objects summed up. What it says
-// depends only on the spec, the stored gate and the objects, so replicas agree.
+// tally is one generation of a check, with its objects summed up. What it says depends only on the
+// spec, the stored gate and the objects, so replicas agree. Its histories bridge the time until the leader has stored them.
 type tally struct {
 	check *v1alpha1.ReadinessCheck
 	rules []health.Rules
 	types []selector.TypeState
-	// gate is nil until a check in the mode Once has started. failures indexes it.
-	gate     *v1alpha1.ReadinessGate
-	failures map[types.UID]v1alpha1.ObjectFailures
+	// now is the time of the latest update.
+	now time.Time
+	// subjects are the objects that are selected now.
 	subjects map[selector.ID]*subject
+	// isFollowing says that every type has been listed, so that a new object is one that has just appeared.
+	isFollowing bool
 	// noticed dates the blockers that are no object.
 	noticed map[string]time.Time
+
+	// gate is nil until a check in the mode Once has started. failures and records index it.
+	gate      *v1alpha1.ReadinessGate
+	failures  map[types.UID]v1alpha1.ObjectFailures
+	records   map[selector.ID]*subject
+	histories map[selector.ID]*history
+	// recordedAt is when this replica, as the leader, last changed the records.
+	recordedAt time.Time
 
 	// sums is nil after a change to what is expected, until summed is called.
 	sums *sums
 }
 
-type sums struct {
-	byType          map[schema.GroupResource]v1alpha1.ResourceReadiness
-	abandoned       int32
-	targets         []targetSums
-	names           map[v1alpha1.AwaitedName]int32
-	unready, failed map[selector.ID]*subject
-	// expectations is nil in the mode Continuous.
-	expectations *tracker.Tracker[types.UID]
-}
-
-type targetSums struct {
-	// onTime counts the objects that existed at the start, and settled those that are ready or abandoned.
-	selected, onTime, settled int32
-}
-
 func newTally(check *v1alpha1.ReadinessCheck) *tally {
-	t := &tally{check: check, subjects: map[selector.ID]*subject{}}
+	t := &tally{check: check, subjects: map[selector.ID]*subject{}, histories: map[selector.ID]*history{}}
 	for _, target := range check.Spec.Targets {
 		t.rules = append(t.rules, health.NewRules(target.Ready, target.Failed))
 	}
@@ -66,31 +59,63 @@ func (t *tally) minCount(target int) int32 {
 func (t *tally) update(
 	gate *v1alpha1.ReadinessGate, changes []selector.Match[facts], states []selector.TypeState, now time.Time, hasTime func() bool,
 ) (rest []selector.Match[facts]) {
-	if t.types = states; !equality.Semantic.DeepEqual(gate, t.gate) {
-		t.gate, t.failures, t.sums = gate, map[types.UID]v1alpha1.ObjectFailures{}, nil
-		for _, failures := range ptr.Deref(gate, v1alpha1.ReadinessGate{}).Failures {
-			t.failures[failures.UID] = failures
-		}
+	t.types, t.now = states, now
+	t.takeGate(gate)
+	if t.sums != nil && !t.sums.expiry.IsZero() && !now.Before(t.sums.expiry) {
+		t.sums = nil
 	}
 	for i, change := range changes {
 		if i > 0 && !hasTime() {
 			return changes[i:]
 		}
-		var next *subject
-		if change.Object != nil {
-			next = judge(change, t.rules, t.subjects[change.ID], now)
-			next.isSevere = t.isSevere(next, now)
-		}
-		t.put(change.ID, next)
+		t.take(change)
 	}
+	t.isFollowing = !slices.ContainsFunc(states, func(of selector.TypeState) bool { return of.Problem != nil })
 	for id, held := range t.summed().unready {
 		if !held.isSevere && t.isSevere(held, now) {
 			next := *held
 			next.isSevere = true
-			t.put(id, &next)
+			t.put(id, &next, false)
 		}
 	}
 	return nil
+}
+
+func (t *tally) takeGate(gate *v1alpha1.ReadinessGate) {
+	if gate == t.gate {
+		return
+	}
+	isSame := equality.Semantic.DeepEqual(gate, t.gate)
+	t.gate = gate
+	if isSame {
+		return
+	}
+	t.sums, t.failures, t.records = nil, map[types.UID]v1alpha1.ObjectFailures{}, map[selector.ID]*subject{}
+	if gate == nil {
+		return
+	}
+	for _, failures := range gate.Failures {
+		t.failures[failures.UID] = failures
+	}
+	for _, record := range gate.Objects {
+		t.records[idOfRecord(record)] = subjectOf(record)
+	}
+}
+
+func (t *tally) take(change selector.Match[facts]) {
+	if change.Object == nil {
+		t.put(change.ID, nil, true)
+		return
+	}
+	old := t.subjects[change.ID]
+	next := judge(change, t.rules, old, t.now)
+	next.isSevere = t.isSevere(next, t.now)
+	if old != nil && old.uid == next.uid {
+		next.appearedAt = old.appearedAt
+	} else if t.isFollowing {
+		next.appearedAt = next.revision
+	}
+	t.put(change.ID, next, change.HasLeft)
 }
 
 // isSevere also asks the gate, since an error that Copse meets again after a restart may look new.
@@ -102,124 +127,52 @@ func (t *tally) severeAt(s *subject) time.Time {
 	return s.Since.Add(t.check.Spec.SevereThreshold.Value())
 }
 
-func (t *tally) put(id selector.ID, next *subject) {
+// put takes a new version of an object. If that has left, it is the last version, or nil.
+func (t *tally) put(id selector.ID, next *subject, hasLeft bool) {
 	old := t.subjects[id]
-	if t.subjects[id] = next; next == nil {
+	if old == nil && next == nil {
+		return
+	}
+	if t.isOnce() {
+		t.remember(id, old, next, hasLeft)
+	}
+	if hasLeft {
+		next = nil
 		delete(t.subjects, id)
+	} else {
+		t.subjects[id] = next
 	}
 	if t.sums == nil {
 		return
 	}
-	t.add(id, old, -1)
-	if !t.isOnce() && next != nil {
-		next.isExpected = next.State != health.Terminating
-	} else if t.isOnce() && !t.track(old, next) {
+	if t.isOnce() && !t.track(id, old, next) {
 		t.sums = nil
 		return
 	}
+	if !t.isOnce() && next != nil {
+		next.isExpected = !next.isTerminating
+	}
+	t.add(id, old, -1)
 	t.add(id, next, 1)
 }
 
-// track tells the tracker of a change. It reports false if the change may alter who is expected or abandoned.
-func (t *tally) track(old, next *subject) bool {
-	switch {
-	case old == nil:
+// track tells the tracker of a change. It reports false if the change may alter who is expected, abandoned or replaced.
+func (t *tally) track(id selector.ID, old, next *subject) bool {
+	if old == nil || next == nil || next.uid != old.uid || !slices.Equal(next.targets, old.targets) || next.pod.controller != old.pod.controller {
 		return false
-	case next == nil:
-		t.sums.expectations.Cancel(old.uid)
-		return !slices.ContainsFunc(old.targets, t.isShort)
-	case next.uid != old.uid || !slices.Equal(next.targets, old.targets) || next.State == health.Terminating || next.hasFailed() != old.hasFailed():
+	}
+	_, isRecalled := t.sums.recalled[id]
+	if isRecalled || t.histories[id] != nil || t.sums.replacing.Has(controllerOf(id, next)) {
 		return false
 	}
 	next.isLate, next.isExpected, next.isAbandoned = old.isLate, old.isExpected, old.isAbandoned
 	return !next.isExpected || t.expect(next)
 }
 
-func (t *tally) expect(s *subject) bool {
-	if !t.sums.expectations.Expect(s.uid) {
-		return false
-	}
-	if s.State == health.Ready {
-		t.sums.expectations.Observe(s.uid)
-	} else {
-		t.sums.expectations.Retract(s.uid)
-	}
-	return true
-}
-
-// isShort reports whether a target has too few of the objects from the start, and so takes in all later ones.
-func (t *tally) isShort(target int) bool { return t.sums.targets[target].onTime < t.minCount(target) }
-
-// summed returns the sums, which it works out again if need be, from the subjects' health as it stands.
-func (t *tally) summed() *sums {
-	if t.sums != nil {
-		return t.sums
-	}
-	t.sums = &sums{
-		byType: map[schema.GroupResource]v1alpha1.ResourceReadiness{}, targets: make([]targetSums, len(t.rules)),
-		names: map[v1alpha1.AwaitedName]int32{}, unready: map[selector.ID]*subject{}, failed: map[selector.ID]*subject{},
-	}
-	if t.isOnce() {
-		t.sums.expectations = tracker.New[types.UID](int(ptr.Deref(t.check.Spec.Retries, tracker.Unlimited)))
-	}
-	// The late ones come second, when it is known which targets are short.
-	for _, wantsLate := range []bool{false, true} {
-		for id, s := range t.subjects {
-			if s.isLate = t.isLate(id.Resource, s); s.isLate == wantsLate {
-				t.enrol(id, s)
-			}
-		}
-	}
-	return t.sums
-}
-
-func (t *tally) enrol(id selector.ID, s *subject) {
-	s.isAbandoned = false
-	s.isExpected = s.State != health.Terminating &&
-		(!s.isLate || slices.ContainsFunc(s.targets, func(target int) bool { return t.isShort(target) || t.names(target, id.Name) }))
-	if s.isExpected && t.isOnce() {
-		for range t.failuresOf(id, s).Count {
-			s.isAbandoned = t.sums.expectations.Retry(s.uid)
-		}
-		t.expect(s)
-	}
-	t.add(id, s, 1)
-}
-
 func (t *tally) names(target int, name string) bool {
 	return slices.Contains(t.check.Spec.Targets[target].ObjectNames, name)
 }
 
-func (t *tally) add(id selector.ID, s *subject, sign int32) {
-	if s == nil {
-		return
-	}
-	when := func(holds bool) int32 {
-		if holds {
-			return sign
-		}
-		return 0
-	}
-	isReady := s.isExpected && !s.isAbandoned && s.State == health.Ready
-	count := t.sums.byType[id.Resource]
-	count.Expected, count.Ready = count.Expected+when(s.isExpected), count.Ready+when(isReady)
-	t.sums.byType[id.Resource] = count
-	t.sums.abandoned += when(s.isAbandoned)
-	for _, target := range s.targets {
-		sum := &t.sums.targets[target]
-		sum.selected += when(s.isExpected)
-		sum.onTime += when(s.isExpected && !s.isLate)
-		sum.settled += when(isReady || s.isAbandoned)
-		if t.names(target, id.Name) {
-			t.sums.names[v1alpha1.AwaitedName{Target: int32(target), Name: id.Name}] += sign
-		}
-	}
-	delete(t.sums.unready, id)
-	delete(t.sums.failed, id)
-	if sign > 0 && s.isExpected && !isReady && !s.isAbandoned {
-		t.sums.unready[id] = s
-	}
-	if sign > 0 && s.isExpected && s.hasFailed() {
-		t.sums.failed[id] = s
-	}
+func (t *tally) isNamed(id selector.ID, s *subject) bool {
+	return slices.ContainsFunc(s.targets, func(target int) bool { return t.names(target, id.Name) })
 }

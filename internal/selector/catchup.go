@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -15,9 +16,9 @@ type Lister interface {
 	Census(ctx context.Context, of watches.Type, namespace string, counts func(namespace string) bool) (watches.Census, error)
 }
 
-// CatchUp returns once the index has every write to a type that came before the
-// call, in a namespace's subtree or, for "", in the whole cluster.
-func (x *Index[Facts]) CatchUp(ctx context.Context, lister Lister, of watches.Type, scope string) error {
+// CatchUp returns once the index has every write to a type that came before the call, in a namespace's
+// subtree or, for "", in the whole cluster. Each of those writes is at the returned revision or before it.
+func (x *Index[Facts]) CatchUp(ctx context.Context, lister Lister, of watches.Type, scope string) (revision uint64, err error) {
 	if scope == "" {
 		return x.await(ctx, lister, of, "", func(string) bool { return true })
 	}
@@ -26,17 +27,19 @@ func (x *Index[Facts]) CatchUp(ctx context.Context, lister Lister, of watches.Ty
 		return x.await(ctx, lister, of, "", subtree.Has)
 	}
 	for _, member := range subtree.Members {
-		if err := x.await(ctx, lister, of, member, func(namespace string) bool { return namespace == member }); err != nil {
-			return err
+		listedAt, err := x.await(ctx, lister, of, member, func(namespace string) bool { return namespace == member })
+		if err != nil {
+			return 0, err
 		}
+		revision = cmp.Or(revision, listedAt)
 	}
-	return nil
+	return revision, nil
 }
 
-func (x *Index[Facts]) await(ctx context.Context, lister Lister, of watches.Type, namespace string, counts func(string) bool) error {
+func (x *Index[Facts]) await(ctx context.Context, lister Lister, of watches.Type, namespace string, counts func(string) bool) (revision uint64, err error) {
 	census, err := lister.Census(ctx, of, namespace, counts)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	err = x.advanced.Until(ctx, func() bool {
 		x.mu.Lock()
@@ -54,7 +57,7 @@ func (x *Index[Facts]) await(ctx context.Context, lister Lister, of watches.Type
 		return watched.revision >= census.Newest && count == census.Count
 	})
 	if err != nil {
-		return fmt.Errorf("waiting for the watch on %s to catch up: %w", of.GroupResource(), err)
+		return 0, fmt.Errorf("waiting for the watch on %s to catch up: %w", of.GroupResource(), err)
 	}
-	return nil
+	return census.Revision, nil
 }

@@ -84,10 +84,10 @@ func (f *feed[Facts]) Replace(of watches.Type, items map[watches.Key]*Object[Fac
 
 func (f *feed[Facts]) replace(items map[watches.Key]*Object[Facts], isSameForm bool) {
 	w := f.of
-	for namespace, entries := range w.objects {
+	for _, entries := range w.objects {
 		for _, e := range entries {
 			if items[e.key] == nil {
-				w.put(e.key, nil, place{name: namespace})
+				w.remove(e.key, nil)
 			}
 		}
 	}
@@ -105,10 +105,10 @@ func (f *feed[Facts]) replace(items map[watches.Key]*Object[Facts], isSameForm b
 		for _, next := range *group {
 			if held := entries[next.key.Name]; held == nil {
 				entries[next.key.Name] = next
-				w.announce(next, at)
+				w.announce(next, next.object, at)
 			} else if !isSameForm || held.object.ResourceVersion != next.object.ResourceVersion {
 				held.object = next.object
-				w.announce(held, at)
+				w.announce(held, held.object, at)
 			}
 		}
 	}
@@ -124,8 +124,11 @@ func (f *feed[Facts]) Set(key watches.Key, item *Object[Facts], revision uint64)
 	})
 }
 
-func (f *feed[Facts]) Delete(key watches.Key, _ *Object[Facts], revision uint64) {
-	f.Set(key, nil, revision)
+func (f *feed[Facts]) Delete(key watches.Key, last *Object[Facts], revision uint64) {
+	f.locked(func(w *watchedType[Facts]) {
+		w.remove(key, last)
+		w.revision = revision
+	})
 }
 
 func (f *feed[Facts]) Advance(revision uint64) {
@@ -150,7 +153,7 @@ func (w *watchedType[Facts]) entriesIn(namespace string, expected int) map[strin
 	return w.objects[namespace]
 }
 
-// put takes a new version of an object, or nil if it is gone.
+// put takes a new version of an object.
 func (w *watchedType[Facts]) put(key watches.Key, item *Object[Facts], at place) {
 	entries := w.entriesIn(key.Namespace, 1)
 	if entries[key.Name] == nil {
@@ -158,22 +161,31 @@ func (w *watchedType[Facts]) put(key watches.Key, item *Object[Facts], at place)
 	}
 	e := entries[key.Name]
 	e.object = item
-	w.announce(e, at)
-	if item == nil {
-		if delete(entries, key.Name); len(entries) == 0 {
-			delete(w.objects, key.Namespace)
-		}
+	w.announce(e, item, at)
+}
+
+// remove takes a deletion. last is the object's last version, or nil if that was not seen.
+func (w *watchedType[Facts]) remove(key watches.Key, last *Object[Facts]) {
+	e := w.get(key)
+	if e == nil {
+		return
+	}
+	e.object = nil
+	w.announce(e, last, place{name: key.Namespace})
+	delete(w.objects[key.Namespace], key.Name)
+	if len(w.objects[key.Namespace]) == 0 {
+		delete(w.objects, key.Namespace)
 	}
 }
 
 // announce shows a changed object to the selections that hold it, and to those that could.
-func (w *watchedType[Facts]) announce(e *entry[Facts], at place) {
+func (w *watchedType[Facts]) announce(e *entry[Facts], last *Object[Facts], at place) {
 	w.index.events++
 	event := w.index.events
 	for _, t := range slices.Backward(e.ties) {
 		s := t.selection
 		s.lastEvent = event
-		t.update(s.matching(e, at))
+		t.follow(last, s.matching(e, at))
 		s.wake()
 	}
 	if e.object == nil {

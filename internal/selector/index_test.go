@@ -121,6 +121,56 @@ func TestANewFieldTakesANewListAndHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestDeparturesCarryTheLastVersion(t *testing.T) {
+	r, job := newRig("a"), watches.Key{Namespace: "a", Name: "job"}
+	version := func(n int, app string) *Object[int] {
+		return &Object[int]{Labels: map[string]string{"app": app}, Facts: n}
+	}
+	selection := r.Select("a", clauses(t, v1alpha1.ObjectSelector{ObjectSelectors: labelled("app", "shop")}), func() {})
+	selection.ReportDepartures()
+	sink := r.sinks["pods"]
+	drains := func(after string, want ...string) {
+		t.Helper()
+		changes, _, _ := selection.Drain()
+		var got []string
+		for _, change := range changes {
+			switch {
+			case change.Object == nil:
+				got = append(got, "lost")
+			case change.HasLeft:
+				got = append(got, fmt.Sprint("left as ", change.Object.Facts, change.Clauses))
+			default:
+				got = append(got, fmt.Sprint("is ", change.Object.Facts))
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("after %s: got %q, want %q", after, got, want)
+		}
+	}
+	sink.Replace(pods, map[watches.Key]*Object[int]{job: version(1, "shop")}, 1)
+	drains("a list", "is 1")
+	sink.Delete(job, version(2, "shop"), 2)
+	sink.Set(job, version(3, "shop"), 3)
+	drains("a replacement", "left as 2 [0]", "is 3")
+	sink.Set(job, version(4, "other"), 4)
+	drains("a new label", "left as 4 [0]", "lost")
+	sink.Set(job, version(5, "shop"), 5)
+	sink.Delete(job, version(6, "shop"), 6)
+	drains("a passing object", "left as 6 [0]")
+	sink.Set(job, version(7, "shop"), 7)
+	drains("a creation", "is 7")
+	sink.Replace(pods, nil, 8)
+	drains("a gap in the watch", "lost")
+
+	for range 2 * maxPassingObjects {
+		sink.Set(job, version(9, "shop"), 9)
+		sink.Delete(job, version(9, "shop"), 9)
+	}
+	if changes, _, _ := selection.Drain(); len(changes) != maxPassingObjects {
+		t.Errorf("it kept %d departures", len(changes))
+	}
+}
+
 type census watches.Census
 
 func (c census) Census(context.Context, watches.Type, string, func(string) bool) (watches.Census, error) {
@@ -134,7 +184,13 @@ func TestCatchUpWaitsForEarlierEditsAndDeletes(t *testing.T) {
 		sink := r.sinks["pods"]
 		sink.Replace(pods, map[watches.Key]*Object[int]{web: {}, db: {}}, 1)
 		done := make(chan error, 1)
-		go func() { done <- r.CatchUp(t.Context(), census{Revision: 9, Newest: 5, Count: 1}, pods, "a") }()
+		go func() {
+			revision, err := r.CatchUp(t.Context(), census{Revision: 9, Newest: 5, Count: 1}, pods, "a")
+			if revision != 9 {
+				t.Errorf("got the revision %d, want that of the list", revision)
+			}
+			done <- err
+		}()
 		for _, event := range []func(){func() { sink.Set(web, &Object[int]{}, 5) }, func() { sink.Delete(db, nil, 6) }} {
 			if synctest.Wait(); len(done) > 0 {
 				t.Fatal("it returned with a write still to come")

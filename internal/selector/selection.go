@@ -10,12 +10,18 @@ import (
 	"copse.dev/copse/internal/watches"
 )
 
+// maxPassingObjects bounds the departures of a selection that is not being drained.
+const maxPassingObjects = 1024
+
 // Match is an object that a selection has gained or that has changed, or, if Object is nil, one that it has lost.
 type Match[Facts any] struct {
 	ID
 	Object *Object[Facts]
 	// Clauses are the positions of those that select it. They are shared, and must not be changed.
 	Clauses []int
+	// HasLeft marks a departure: Object is the last version of one that was deleted or has
+	// stopped matching, and Clauses are those that selected it. See ReportDepartures.
+	HasLeft bool
 }
 
 // TypeState says how far the objects of one type can be trusted.
@@ -47,6 +53,18 @@ type Selection[Facts any] struct {
 	isTouched       bool
 	// lastEvent keeps one event from testing it twice.
 	lastEvent uint64
+	// departures are those since the last drain, in order. They are kept only if reportsDepartures is set.
+	departures        []Match[Facts]
+	reportsDepartures bool
+}
+
+// ReportDepartures makes each drain begin with the last version of every object that has left,
+// even one that came and went since the drain before. An object is lost with no departure if its
+// deletion fell in a gap of the watch, or if more than maxPassingObjects came and went.
+func (s *Selection[Facts]) ReportDepartures() {
+	s.index.mu.Lock()
+	defer s.index.mu.Unlock()
+	s.reportsDepartures = true
 }
 
 // Stop ends a selection, and the watches that only it needed.
@@ -74,12 +92,15 @@ func (s *Selection[Facts]) Drain() (changes []Match[Facts], types []TypeState, i
 	}
 
 	s.retestDirty()
-	changes = make([]Match[Facts], 0, len(s.lost)+len(s.ties)-s.drained)
+	changes = make([]Match[Facts], 0, len(s.departures)+len(s.lost)+len(s.ties)-s.drained)
+	changes = append(changes, s.departures...)
+	s.departures = nil
 	for id := range s.lost {
 		changes = append(changes, Match[Facts]{ID: id})
 	}
 	for _, t := range s.ties[s.drained:] {
-		changes, t.isKnown = append(changes, Match[Facts]{t.entry.id(), t.entry.object, t.clauses}), true
+		changes = append(changes, Match[Facts]{ID: t.entry.id(), Object: t.entry.object, Clauses: t.clauses})
+		t.isKnown = true
 	}
 	// New sets, since a cleared one would keep the room of its largest burst.
 	s.drained, s.lost, s.dirtyNamespaces, s.dirtyTypes = len(s.ties), sets.New[ID](), sets.New[string](), sets.New[schema.GroupResource]()
@@ -149,7 +170,7 @@ func (s *Selection[Facts]) retest(entries map[string]*entry[Facts], at place) {
 		case held == nil && clauses != nil:
 			s.gain(e, clauses)
 		case held != nil && !slices.Equal(held.clauses, clauses):
-			held.update(clauses)
+			held.follow(e.object, clauses)
 		}
 	}
 }

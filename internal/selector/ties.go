@@ -46,6 +46,16 @@ func (s *Selection[Facts]) gain(e *entry[Facts], clauses []int) {
 	s.ties, e.ties = append(s.ties, t), append(e.ties, t)
 }
 
+// follow is update after a change to the object or its namespace. last is nil if the object's end was not seen.
+func (t *tie[Facts]) follow(last *Object[Facts], clauses []int) {
+	s := t.selection
+	hasRoom := len(s.departures) < len(s.lost)+maxPassingObjects
+	if clauses == nil && last != nil && s.reportsDepartures && hasRoom {
+		s.departures = append(s.departures, Match[Facts]{ID: t.entry.id(), Object: last, Clauses: t.clauses, HasLeft: true})
+	}
+	t.update(clauses)
+}
+
 // update makes a tie part of the next drain or, with no clauses, cuts it.
 func (t *tie[Facts]) update(clauses []int) {
 	s := t.selection

@@ -47,6 +47,7 @@ type engines struct {
 	isLeader  atomic.Bool
 	quota     *quota.Engine
 	members   *membership.Engine
+	verdicts  *readiness.Engine
 	// configure gives the forest the current HierarchyConfig.
 	configure func()
 
@@ -113,16 +114,16 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 		Host: h.typed, Own: client, Rights: h.rights, Intents: membership.NewIntents(etcd, prefix), Copies: e.copies, Budgets: e.quota,
 		StoreLoss: guard.Loss,
 	})
-	verdicts := readiness.New(readiness.Config{Forest: h.forest, Watches: h.watches, Checks: checks, Client: client, Views: e.views.Readiness})
+	e.verdicts = readiness.New(readiness.Config{Forest: h.forest, Watches: h.watches, Checks: checks, Client: client, Views: e.views.Readiness})
 	resolutions := binding.New(binding.Config{
 		Forest: h.forest, Watches: h.watches, Policies: policies, ClusterPolicies: clusterPolicies,
 		Views: e.views.Binding, ClusterViews: e.views.ClusterBinding, Host: h.metadata, LabelledTypes: binding.NewTypeRecord(etcd, prefix),
 		Inventory: o.inventory, InventoryNamespace: o.inventoryNamespace, Excluded: o.excluded(),
 	})
 
-	e.everywhere = []loop{registrar.Run, e.copies.Run, e.members.Run, e.quota.Run, verdicts.Run, resolutions.Run}
+	e.everywhere = []loop{registrar.Run, e.copies.Run, e.members.Run, e.quota.Run, e.verdicts.Run, resolutions.Run}
 	e.onLeader = []loop{
-		registrar.Lead, e.copies.Lead, e.members.Lead, verdicts.Lead, resolutions.Lead,
+		registrar.Lead, e.copies.Lead, e.members.Lead, e.verdicts.Lead, resolutions.Lead,
 		view.MirrorStatus(e.views.Quota, quotas, client.TreeQuotas, nil),
 		view.MirrorStatus(e.views.Readiness, checks, client.ReadinessChecks, nil),
 		view.MirrorStatus(e.views.Binding, policies, client.BindingPolicies,

@@ -153,7 +153,7 @@ func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *eng
 		return nil, fmt.Errorf("making the API server: %w", err)
 	}
 	group, err := registry.NewAPIGroup(registry.Backends{
-		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.members, Budgets: engines.quota, StoreLoss: engines.store.Loss, TreeNamespace: h.treeNamespace,
+		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.members, Budgets: engines.quota, Checks: engines.verdicts, StoreLoss: engines.store.Loss, TreeNamespace: h.treeNamespace,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up storage: %w", err)

@@ -19,12 +19,12 @@ type Tracker[K comparable] struct {
 }
 
 type entry struct {
-	isExpected, isObserved, isCancelled, isAbandoned bool
-	failures                                         int
+	isExpected, isObserved, isRequired, isAbandoned bool
+	failures                                        int
 }
 
 func (e entry) isOutstanding() bool {
-	return e.isExpected && !e.isObserved && !e.isCancelled && !e.isAbandoned
+	return e.isExpected && !e.isObserved && !e.isAbandoned
 }
 
 // New returns an open tracker that abandons a key at failure number retries + 1.
@@ -32,10 +32,14 @@ func New[K comparable](retries int) *Tracker[K] {
 	return &Tracker[K]{retries: retries, entries: map[K]entry{}}
 }
 
-// Expect adds a key to the set, unless that is closed or the key was cancelled. It reports whether the key is in it.
+// Expect adds a key to the set, unless that is closed. It reports whether the key is in it.
 func (t *Tracker[K]) Expect(key K) bool {
-	after := t.change(key, func(e *entry) { e.isExpected = true })
-	return after.isExpected && !after.isCancelled
+	return t.change(key, func(e *entry) { e.isExpected = true }).isExpected
+}
+
+// Require says that a key is never abandoned, however often it fails or has failed.
+func (t *Tracker[K]) Require(key K) {
+	t.change(key, func(e *entry) { e.isRequired, e.isAbandoned = true, false })
 }
 
 // Observe says that a key is ready.
@@ -44,14 +48,12 @@ func (t *Tracker[K]) Observe(key K) { t.change(key, func(e *entry) { e.isObserve
 // Retract says that it no longer is.
 func (t *Tracker[K]) Retract(key K) { t.change(key, func(e *entry) { e.isObserved = false }) }
 
-// Cancel takes a key out of the set for good.
-func (t *Tracker[K]) Cancel(key K) { t.change(key, func(e *entry) { e.isCancelled = true }) }
-
 // Retry spends one of a key's retries on a failure. With none left the key is abandoned, and is not waited for.
 func (t *Tracker[K]) Retry(key K) (isAbandoned bool) {
 	return t.change(key, func(e *entry) {
 		e.failures++
-		e.isObserved, e.isAbandoned = false, t.retries != Unlimited && e.failures > t.retries
+		e.isObserved = false
+		e.isAbandoned = !e.isRequired && t.retries != Unlimited && e.failures > t.retries
 	}).isAbandoned
 }
 

@@ -14,7 +14,7 @@ import (
 type call struct{ verb, key string }
 
 var (
-	verbs = []string{"expect", "observe", "retract", "cancel", "retry"}
+	verbs = []string{"expect", "observe", "retract", "require", "retry"}
 	keys  = []string{"a", "b", "c"}
 	shut  = call{verb: "close"}
 )
@@ -22,7 +22,7 @@ var (
 func (c call) on(t *Tracker[string]) {
 	map[string]func(string){
 		"expect": func(key string) { t.Expect(key) }, "retry": func(key string) { t.Retry(key) },
-		"observe": t.Observe, "retract": t.Retract, "cancel": t.Cancel, "close": func(string) { t.Close() },
+		"observe": t.Observe, "retract": t.Retract, "require": t.Require, "close": func(string) { t.Close() },
 	}[c.verb](c.key)
 }
 
@@ -36,14 +36,14 @@ func outstandingAfter(history []call, retries int) (outstanding []string) {
 		var failures int
 		var last string
 		for _, c := range history {
-			if c.key == key && c.verb != "expect" {
+			if c.key == key && c.verb != "expect" && c.verb != "require" {
 				if last = c.verb; last == "retry" {
 					failures++
 				}
 			}
 		}
-		if slices.Contains(open, call{"expect", key}) && !slices.Contains(history, call{"cancel", key}) &&
-			last != "observe" && (retries == Unlimited || failures <= retries) {
+		isAbandoned := retries != Unlimited && failures > retries && !slices.Contains(history, call{"require", key})
+		if slices.Contains(open, call{"expect", key}) && last != "observe" && !isAbandoned {
 			outstanding = append(outstanding, key)
 		}
 	}
@@ -66,7 +66,7 @@ func agrees(t *Tracker[string], history []call, retries int) error {
 }
 
 func TestEveryOrderOfSevenCalls(t *testing.T) {
-	calls := []call{{"expect", "a"}, {"observe", "a"}, {"retry", "a"}, {"retry", "a"}, {"expect", "b"}, {"cancel", "b"}, shut}
+	calls := []call{{"expect", "a"}, {"observe", "a"}, {"retry", "a"}, {"retry", "a"}, {"require", "a"}, {"expect", "b"}, shut}
 	var permute func(history, rest []call)
 	permute = func(history, rest []call) {
 		for i := range rest {
@@ -132,8 +132,8 @@ func TestConcurrentCallsAgreeWithTheModel(t *testing.T) {
 			callers.Wait()
 		}
 		race(verbs, func() {})
-		// These never make a key outstanding, so it does not matter where the close falls among them.
-		race([]string{"observe", "cancel"}, tracker.Close)
+		// This never makes a key outstanding, so it does not matter where the close falls among the calls.
+		race([]string{"observe"}, tracker.Close)
 		if err := agrees(tracker, append(history, shut), retries); err != nil {
 			t.Fatal(err)
 		}
@@ -142,8 +142,9 @@ func TestConcurrentCallsAgreeWithTheModel(t *testing.T) {
 
 func TestCallsSayWhatBecameOfAKey(t *testing.T) {
 	tracker := New[string](1)
-	tracker.Cancel("gone")
-	got := []bool{tracker.Expect("a"), tracker.Expect("b"), tracker.Expect("gone"), tracker.Retry("a"), tracker.Retry("a")}
+	tracker.Require("named")
+	tracker.Retry("named")
+	got := []bool{tracker.Expect("a"), tracker.Expect("b"), tracker.Retry("named"), tracker.Retry("a"), tracker.Retry("a")}
 	tracker.Close()
 	got = append(got, tracker.Expect("b"), tracker.Expect("late"))
 	if want := []bool{true, true, false, false, true, true, false}; !slices.Equal(got, want) {

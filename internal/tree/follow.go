@@ -76,6 +76,15 @@ func (f *Forest) Await(ctx context.Context, revision uint64) error {
 	})
 }
 
+// AwaitCensus returns once the forest has seen every change that came before a consistent list of all namespaces.
+func (f *Forest) AwaitCensus(ctx context.Context, census watches.Census) error {
+	return f.changed.Until(ctx, func() bool {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		return f.revision >= census.Revision || f.revision >= census.Newest && len(f.namespaces) == census.Count
+	})
+}
+
 // AwaitChange returns once a namespace is no longer at a revision. Zero stands for not existing.
 func (f *Forest) AwaitChange(ctx context.Context, name string, revision uint64) error {
 	return f.changed.Until(ctx, func() bool {

@@ -3,6 +3,8 @@ package view
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -38,11 +40,15 @@ type Publisher[T progress.Object] struct {
 	queue   work.Queue[watches.Key]
 	// unpublished are the keys from the start that have no answer yet. Only the one worker uses it.
 	unpublished sets.Set[watches.Key]
+
+	mu sync.Mutex // guards refreshes
+	// refreshes are closed by the next computation of their key that gives an answer.
+	refreshes map[watches.Key][]chan struct{}
 }
 
 // NewPublisher returns a publisher. The store is synced once each of keys has an answer.
 func NewPublisher[T progress.Object](store *Store[T], keys func() []watches.Key, compute Compute[T]) *Publisher[T] {
-	p := &Publisher[T]{store: store, compute: compute}
+	p := &Publisher[T]{store: store, compute: compute, refreshes: map[watches.Key][]chan struct{}{}}
 	p.queue = work.Queue[watches.Key]{Name: "publish view", Delay: publishDelay, Job: p.publish, Keys: func() []watches.Key {
 		p.unpublished = sets.New(keys()...)
 		p.markIfSynced()
@@ -59,10 +65,44 @@ func (p *Publisher[T]) TouchAfter(key watches.Key, delay time.Duration) {
 	p.queue.AddAfter(key, max(delay, publishDelay))
 }
 
+// Refresh returns once the store has the answer of a computation that began after the call.
+func (p *Publisher[T]) Refresh(ctx context.Context, key watches.Key) error {
+	done := make(chan struct{})
+	p.mu.Lock()
+	p.refreshes[key] = append(p.refreshes[key], done)
+	p.mu.Unlock()
+	defer p.dropRefresh(key, done)
+	p.queue.AddAfter(key, 0)
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// dropRefresh reports whether the refresh was still waiting.
+func (p *Publisher[T]) dropRefresh(key watches.Key, done chan struct{}) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at := slices.Index(p.refreshes[key], done)
+	if at < 0 {
+		return false
+	}
+	p.refreshes[key] = slices.Delete(p.refreshes[key], at, at+1)
+	if len(p.refreshes[key]) == 0 {
+		delete(p.refreshes, key)
+	}
+	return true
+}
+
 // Run publishes until ctx ends. Start it once the twins have been listed.
 func (p *Publisher[T]) Run(ctx context.Context) { p.queue.Run(ctx) }
 
 func (p *Publisher[T]) publish(_ context.Context, key watches.Key) error {
+	p.mu.Lock()
+	refreshes := slices.Clone(p.refreshes[key])
+	p.mu.Unlock()
 	view, twin, err := p.compute(key)
 	switch {
 	case errors.Is(err, ErrNotYet):
@@ -77,6 +117,11 @@ func (p *Publisher[T]) publish(_ context.Context, key watches.Key) error {
 	default:
 		p.describe(view, key, twin)
 		p.store.Set(view, watches.Revision(twin.GetResourceVersion()))
+	}
+	for _, done := range refreshes {
+		if p.dropRefresh(key, done) {
+			close(done)
+		}
 	}
 	p.unpublished.Delete(key)
 	p.markIfSynced()

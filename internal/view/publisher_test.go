@@ -1,6 +1,7 @@
 package view
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"testing"
@@ -87,6 +88,29 @@ func TestPublisherKeepsAViewWhileLoadingAndDropsItWhenGone(t *testing.T) {
 		}
 		if engine.answer(shop, answer{err: ErrGone}) != nil {
 			t.Error("the view outlived its twin")
+		}
+	})
+}
+
+func TestRefreshWaitsForAnAnswerFromAfterTheCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		engine := startEngine(t)
+		refresh := func(a answer) error {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			engine.answers.Store(shop, a)
+			return engine.Refresh(ctx, shop)
+		}
+		engine.answer(shop, answer{twin: twinWith("old")})
+		if err := refresh(answer{err: ErrNotYet}); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("while loading: got %v", err)
+		}
+		err := refresh(answer{twin: twinWith("new")})
+		if view, _ := engine.store.Get(shop); err != nil || view.UID != UIDOf(twinWith("new")) {
+			t.Errorf("got %v, and the view %s", err, view.UID)
+		}
+		if len(engine.refreshes) != 0 {
+			t.Errorf("it keeps %v", engine.refreshes)
 		}
 	})
 }

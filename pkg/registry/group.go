@@ -19,6 +19,7 @@ import (
 
 	"copse.dev/copse/internal/membership"
 	"copse.dev/copse/internal/quota"
+	"copse.dev/copse/internal/readiness"
 	"copse.dev/copse/internal/view"
 	"copse.dev/copse/pkg/apis/tenancy/install"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -38,6 +39,7 @@ type Backends struct {
 	Views   view.Stores
 	Members *membership.Engine
 	Budgets *quota.Engine
+	Checks  *readiness.Engine
 	// StoreLoss is not nil while the store is lost, and nothing comes into force.
 	StoreLoss func() error
 	// TreeNamespace reads a namespace consistently, and answers NotFound if it is in no tree.
@@ -52,7 +54,7 @@ func NewAPIGroup(from Backends) (*genericapiserver.APIGroupInfo, error) {
 	addMembership(g, from.Members)
 	addQuota(g, from.Views.Quota)
 	addAppliedQuotas(g, from.Budgets)
-	addReadiness(g, from.Views.Readiness)
+	addReadiness(g, from.Views.Readiness, from.Checks)
 	addBinding(g, from.Views)
 	if g.err != nil {
 		return nil, g.err

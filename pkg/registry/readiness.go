@@ -3,7 +3,14 @@ package registry
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"path"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/conversion"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
 
 	"copse.dev/copse/internal/progress"
 	"copse.dev/copse/internal/readiness"
@@ -13,11 +20,13 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
-func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus]) {
+func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine *readiness.Engine) {
 	type check = *v1alpha1.ReadinessCheck
 	checks := addStored(g, storedKind[check]{
 		names:    names{"ReadinessCheck", "readinesschecks", "rcheck"},
 		validate: validation.ValidateReadinessCheck,
+		// The upgrade that passes at once is the one that changes nothing.
+		warnings: validation.ReadinessCheckWarnings, alwaysWarns: true,
 		columns: []column[check]{
 			text("Mode", "How the verdict follows the objects.", func(c check) string { return string(c.Spec.Mode) }),
 			text("Types", "The types that it selects from.", selectedTypes[check]),
@@ -36,7 +45,7 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus]) {
 		return ""
 	}}
 
-	addView(g, viewKind[report]{
+	reports := addView(g, viewKind[report]{
 		names: names{"ReadinessStatus", "readinessstatuses", "rstatus"},
 		store: views,
 		twin:  checks.twin,
@@ -51,4 +60,39 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus]) {
 			}),
 		},
 	})
+	g.storage[reports.plural] = readinessStatuses{reports, engine}
+	g.fail(g.scheme.AddConversionFunc((*url.Values)(nil), (*v1alpha1.ReadinessStatusOptions)(nil), func(from, to any, scope conversion.Scope) error {
+		consistent := (*from.(*url.Values))["consistent"]
+		return runtime.Convert_Slice_string_To_bool(&consistent, &to.(*v1alpha1.ReadinessStatusOptions).Consistent, scope)
+	}))
+}
+
+// readinessStatuses is a view whose get takes ReadinessStatusOptions.
+type readinessStatuses struct {
+	*served[*v1alpha1.ReadinessStatus]
+	engine *readiness.Engine
+}
+
+var _ rest.GetterWithOptions = readinessStatuses{}
+
+func (readinessStatuses) NewGetOptions() (options runtime.Object, takesSubpath bool, subpathKey string) {
+	return &v1alpha1.ReadinessStatusOptions{}, false, ""
+}
+
+func (s readinessStatuses) Get(ctx context.Context, name string, options runtime.Object) (runtime.Object, error) {
+	isConsistent := options.(*v1alpha1.ReadinessStatusOptions).Consistent
+	report, err := s.get(ctx, name, !isConsistent)
+	if err != nil || !isConsistent {
+		return report, err
+	}
+	key := watches.Key{Namespace: request.NamespaceValue(ctx), Name: name}
+	catchUpErr := s.engine.CatchUp(ctx, key)
+	current, found := s.store.Get(key)
+	switch {
+	case !found:
+		return nil, apierrors.NewNotFound(s.resource(), name)
+	case catchUpErr != nil:
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot make sure that this report is current: %v", catchUpErr))
+	}
+	return view.ForReader(current), nil
 }

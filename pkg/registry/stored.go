@@ -35,7 +35,9 @@ type storedKind[T progress.Object] struct {
 	// validateChange and warnings may be nil.
 	validateChange func(next, old T) field.ErrorList
 	warnings       func(T) []string
-	columns        []column[T]
+	// alwaysWarns repeats the warnings for a write that leaves the spec as it was.
+	alwaysWarns bool
+	columns     []column[T]
 }
 
 // stored serves a stored kind.
@@ -159,7 +161,7 @@ func (s strategy[T]) WarningsOnCreate(_ context.Context, object runtime.Object) 
 }
 
 func (s strategy[T]) WarningsOnUpdate(ctx context.Context, object, old runtime.Object) []string {
-	if object.(T).GetGeneration() == old.(T).GetGeneration() {
+	if object.(T).GetGeneration() == old.(T).GetGeneration() && !s.kind.alwaysWarns {
 		return nil
 	}
 	return s.WarningsOnCreate(ctx, object)
@@ -174,6 +176,10 @@ type statusStrategy[T progress.Object] struct{ strategy[T] }
 func (statusStrategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
 	specOf(object).Set(specOf(old.DeepCopyObject()))
 	metav1.ResetObjectMetaForStatus(object.(T), old.(T))
+}
+
+func (statusStrategy[T]) WarningsOnUpdate(context.Context, runtime.Object, runtime.Object) []string {
+	return nil
 }
 
 func (statusStrategy[T]) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {

@@ -50,9 +50,11 @@ type served[T progress.Object] struct {
 	newList func() runtime.Object
 }
 
-func addView[T progress.Object](g *group, kind viewKind[T]) {
-	g.storage[kind.plural] = &served[T]{viewKind: kind, TableConvertor: newTable(kind.columns), newList: g.maker(kind.kind + "List")}
+func addView[T progress.Object](g *group, kind viewKind[T]) *served[T] {
+	views := &served[T]{viewKind: kind, TableConvertor: newTable(kind.columns), newList: g.maker(kind.kind + "List")}
 	g.selectableBy(kind.kind, slices.Sorted(maps.Keys(kind.store.Fields(kind.store.New()))))
+	g.storage[kind.plural] = views
+	return views
 }
 
 func (s *served[T]) New() runtime.Object     { return s.store.New() }
@@ -63,6 +65,11 @@ func (s *served[T]) GetSingularName() string { return strings.ToLower(s.kind) }
 
 // Get reads the twin first, so that it reflects any earlier write on any replica.
 func (s *served[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
+	return s.get(ctx, name, true)
+}
+
+// get may answer with the last view and a warning while the twin cannot be read, if allowsStale is set.
+func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (runtime.Object, error) {
 	key := watches.Key{Namespace: request.NamespaceValue(ctx), Name: name}
 	twin, err := s.readTwin(ctx, name)
 	if apierrors.IsNotFound(err) {
@@ -70,7 +77,7 @@ func (s *served[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) 
 	}
 	if err != nil {
 		last, found := s.store.Get(key)
-		if !found {
+		if !found || !allowsStale {
 			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot read what this view describes: %v", err))
 		}
 		warning.AddWarning(ctx, "", fmt.Sprintf("this view may be out of date: %v", err))

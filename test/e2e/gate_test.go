@@ -183,8 +183,9 @@ func gatesAgree(t *testing.T, owner *actor, routes []*actor, disrupt func()) {
 	turn := func(name, phase string) { owner.setStatus(t, team, "buckets."+group+"/"+name, `{"phase":"`+phase+`"}`) }
 	for _, name := range []string{"latched", "flaky"} {
 		tenant.createOnceAllowed(t, team, bucket(group, name, "{}"))
-		tenant.createOnceAllowed(t, team, own("ReadinessCheck", name, `{mode: Once, retries: 1, targets: [{apiGroup: `+group+`, resources: [buckets], objectNames: [`+name+`],
-  ready: "object.status.phase == 'Bound'", failed: "object.status.phase == 'Lost'"}]}`))
+		tenant.kubectl(t, "label", "buckets."+group, name, "-n", team, "gate="+name)
+		tenant.createOnceAllowed(t, team, own("ReadinessCheck", name, `{mode: Once, retries: 1, targets: [{apiGroup: `+group+`, resources: [buckets],
+  objectSelectors: [{matchLabels: {gate: `+name+`}}], minCount: 0, ready: "object.status.phase == 'Bound'", failed: "object.status.phase == 'Lost'"}]}`))
 	}
 	checks := tenant.copse.ReadinessChecks(team)
 	turn("latched", "Bound")
@@ -213,7 +214,10 @@ func gatesAgree(t *testing.T, owner *actor, routes []*actor, disrupt func()) {
 }
 
 func TestGateSurvivesARestart(t *testing.T) {
-	gatesAgree(t, admin, []*actor{admin}, func() { admin.whileKilled(t, func() {}) })
+	routes := []*actor{admin}
+	gatesAgree(t, admin, routes, func() {
+		gatesRememberJobs(t, admin, routes, func() { admin.whileKilled(t, func() {}) })
+	})
 }
 
 func TestBadChecksAreRefusedByField(t *testing.T) {

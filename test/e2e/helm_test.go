@@ -25,14 +25,23 @@ func deployPath(parts ...string) string {
 
 func haValues() string { return "--values=" + deployPath("chart", "values-ha.yaml") }
 
-// tryHelm runs the Helm that make names, with none of the user's own settings. It takes values on stdin.
-func (a *actor) tryHelm(t *testing.T, stdin string, args ...string) (string, error) {
+// helmCommand is the Helm that make names, with none of the user's own settings.
+func (a *actor) helmCommand(t *testing.T, args ...string) *exec.Cmd {
 	helm := strings.Fields(cmp.Or(os.Getenv("HELM"), "helm"))
+	if user := a.config.Impersonate.UserName; user != "" {
+		helm = append(helm, "--kube-as-user", user)
+	}
 	command := exec.CommandContext(t.Context(), helm[0], append(helm[1:], args...)...)
 	command.Env = slices.DeleteFunc(a.cluster.Kubectl(t.Context()).Env, func(variable string) bool { return strings.HasPrefix(variable, "HELM_") })
 	for _, home := range []string{"CACHE", "CONFIG", "DATA"} {
 		command.Env = append(command.Env, "HELM_"+home+"_HOME="+filepath.Join(a.cluster.Dir, "helm"))
 	}
+	return command
+}
+
+// tryHelm takes values on stdin.
+func (a *actor) tryHelm(t *testing.T, stdin string, args ...string) (string, error) {
+	command := a.helmCommand(t, args...)
 	var stderr bytes.Buffer
 	command.Stdin, command.Stderr = strings.NewReader(stdin), &stderr
 	output, err := command.Output()

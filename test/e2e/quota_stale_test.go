@@ -30,7 +30,7 @@ func (a *actor) askReplica(t *testing.T, replica int, namespace string) error {
 	return &apierrors.StatusError{ErrStatus: *review.Response.Result}
 }
 
-func TestReplicaThatMissesAMoveStopsChargingTheOldPlace(t *testing.T) {
+func TestAReplicaWhoseWatchIsBehindGivesNoStaleAnswer(t *testing.T) {
 	t.Parallel()
 	if testing.Short() {
 		t.Skip("starts a second cluster")
@@ -55,7 +55,9 @@ func TestReplicaThatMissesAMoveStopsChargingTheOldPlace(t *testing.T) {
 		return owner.direct(t, replica).kube.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(t.Context()).Error()
 	}
 
-	t.Run("while its watch is down", func(t *testing.T) {
+	t.Run("a wait does not end on the state before a write", func(t *testing.T) { waitOutlastsAStaleReady(t, owner) })
+
+	t.Run("a moved namespace is not charged while the watch is down", func(t *testing.T) {
 		defer func() { check(t, errors.Join(relayed.Relays[0].Refuse(), relayed.Relays[1].Refuse())) }()
 		shop := moveUnseen(t, func() { check(t, relayed.Relays[follower].Refuse("namespaces")) })
 		eventually(t, func() error {
@@ -74,7 +76,7 @@ func TestReplicaThatMissesAMoveStopsChargingTheOldPlace(t *testing.T) {
 		check(t, isReady(t, leader))
 	})
 
-	t.Run("once its watch has been silent for too long", func(t *testing.T) {
+	t.Run("a moved namespace is charged at its new place once the watch has been silent for too long", func(t *testing.T) {
 		for replica := range relayed.Replicas {
 			eventually(t, func() error { return errors.Join(isReady(t, replica), owner.askReplica(t, replica, roomy)) })
 		}

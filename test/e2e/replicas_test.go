@@ -57,11 +57,13 @@ func TestThreeReplicasOnAnExternalEtcd(t *testing.T) {
 
 	t.Run("another replica takes the lead, keeps the gates and rewrites nothing", func(t *testing.T) {
 		gatesAgree(t, owner, replicas, func() {
-			checkUnwritten, leader := settledTree(t, owner), owner.leader(t)
-			check(t, owner.cluster.Signal(t.Context(), cluster.Replica(leader), syscall.SIGTERM))
-			eventually(t, func() error { return equal(owner.leader(t) == leader || owner.leader(t) < 0, false) })
-			check(t, owner.cluster.StartReplica(t.Context(), leader))
-			checkUnwritten()
+			gatesRememberJobs(t, owner, replicas, func() {
+				checkUnwritten, leader := settledTree(t, owner), owner.leader(t)
+				check(t, owner.cluster.Signal(t.Context(), cluster.Replica(leader), syscall.SIGTERM))
+				eventually(t, func() error { return equal(owner.leader(t) == leader || owner.leader(t) < 0, false) })
+				check(t, owner.cluster.StartReplica(t.Context(), leader))
+				checkUnwritten()
+			})
 		})
 	})
 

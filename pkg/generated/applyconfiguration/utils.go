@@ -32,8 +32,12 @@ func ForKind(kind schema.GroupVersionKind) interface{} {
 		return &tenancyv1alpha1.DownsyncClauseApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("GateCutoff"):
 		return &tenancyv1alpha1.GateCutoffApplyConfiguration{}
+	case v1alpha1.SchemeGroupVersion.WithKind("GateObject"):
+		return &tenancyv1alpha1.GateObjectApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("GateOutcome"):
 		return &tenancyv1alpha1.GateOutcomeApplyConfiguration{}
+	case v1alpha1.SchemeGroupVersion.WithKind("GatePod"):
+		return &tenancyv1alpha1.GatePodApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("HierarchyConfig"):
 		return &tenancyv1alpha1.HierarchyConfigApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("HierarchyConfigSpec"):

@@ -41,7 +41,9 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.EffectiveHierarchyConfigList{}.OpenAPIModelName():   schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigList(ref),
 		v1alpha1.EffectiveHierarchyConfigStatus{}.OpenAPIModelName(): schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref),
 		v1alpha1.GateCutoff{}.OpenAPIModelName():                     schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref),
+		v1alpha1.GateObject{}.OpenAPIModelName():                     schema_pkg_apis_tenancy_v1alpha1_GateObject(ref),
 		v1alpha1.GateOutcome{}.OpenAPIModelName():                    schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref),
+		v1alpha1.GatePod{}.OpenAPIModelName():                        schema_pkg_apis_tenancy_v1alpha1_GatePod(ref),
 		v1alpha1.HierarchyConfig{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_HierarchyConfig(ref),
 		v1alpha1.HierarchyConfigList{}.OpenAPIModelName():            schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigList(ref),
 		v1alpha1.HierarchyConfigSpec{}.OpenAPIModelName():            schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref),
@@ -76,6 +78,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.ReadinessReport{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref),
 		v1alpha1.ReadinessStatus{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_ReadinessStatus(ref),
 		v1alpha1.ReadinessStatusList{}.OpenAPIModelName():            schema_pkg_apis_tenancy_v1alpha1_ReadinessStatusList(ref),
+		v1alpha1.ReadinessStatusOptions{}.OpenAPIModelName():         schema_pkg_apis_tenancy_v1alpha1_ReadinessStatusOptions(ref),
 		v1alpha1.ReadinessTarget{}.OpenAPIModelName():                schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref),
 		v1alpha1.ResourceCount{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_ResourceCount(ref),
 		v1alpha1.ResourceReadiness{}.OpenAPIModelName():              schema_pkg_apis_tenancy_v1alpha1_ResourceReadiness(ref),
@@ -1713,12 +1716,135 @@ func schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref common.ReferenceCallback) c
 							},
 						},
 					},
+					"resourceVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 				},
 				Required: []string{"group", "resource"},
 			},
 		},
 		Dependencies: []string{
 			v1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GateObject is what a gate remembers of one name.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"group": {
+						SchemaProps: spec.SchemaProps{
+							Description: "group is the object's API group; empty for the core group.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "resource is the plural of the object's type.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"namespace": {
+						SchemaProps: spec.SchemaProps{
+							Description: "namespace is the object's namespace.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "name is the object's name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"uid": {
+						SchemaProps: spec.SchemaProps{
+							Description: "uid tells the object from another of the same name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"creationTimestamp": {
+						SchemaProps: spec.SchemaProps{
+							Description: "creationTimestamp is the object's.",
+							Ref:         ref(v1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"targets": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "targets are the positions of the targets that selected it.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"integer"},
+										Format: "int32",
+									},
+								},
+							},
+						},
+					},
+					"state": {
+						SchemaProps: spec.SchemaProps{
+							Description: "state is what the gate last knew of it.\n\nPossible enum values:\n - `\"Deleted\"` is a named object that was deleted before it was ready, or a pod that its controller may replace.\n - `\"Failed\"` is an object that has failed, when none of its name has been ready since.\n - `\"Pending\"` is an object that was not ready. If it is gone, Copse did not see how it ended.\n - `\"Ready\"` is an object that was ready. It counts even if it is gone.\n - `\"Replaced\"` is a pod that no longer counts, because later pods of its controller stand for it.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"Deleted", "Failed", "Pending", "Ready", "Replaced"},
+						},
+					},
+					"message": {
+						SchemaProps: spec.SchemaProps{
+							Description: "message says why it failed.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"since": {
+						SchemaProps: spec.SchemaProps{
+							Description: "since is when it entered that state.",
+							Ref:         ref(v1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"resourceVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "resourceVersion is the object's when it was first seen in that state.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"pod": {
+						SchemaProps: spec.SchemaProps{
+							Description: "pod is set for a pod that has a controller.",
+							Ref:         ref(v1alpha1.GatePod{}.OpenAPIModelName()),
+						},
+					},
+				},
+				Required: []string{"resource", "namespace", "name", "uid", "creationTimestamp", "targets", "state", "since", "resourceVersion"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.GatePod{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -1731,7 +1857,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 				Properties: map[string]spec.Schema{
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them.",
+							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -1816,6 +1942,42 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 		},
 		Dependencies: []string{
 			v1alpha1.Blocker{}.OpenAPIModelName(), v1alpha1.ResourceReadiness{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_GatePod(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "GatePod is what a gate needs to match a pod with its replacement.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"controller": {
+						SchemaProps: spec.SchemaProps{
+							Description: "controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"createdAtVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"hasEnded": {
+						SchemaProps: spec.SchemaProps{
+							Description: "hasEnded is true if its phase is Succeeded or Failed.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"controller"},
+			},
+		},
 	}
 }
 
@@ -2883,7 +3045,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectFailures(ref common.ReferenceCallbac
 					},
 					"count": {
 						SchemaProps: spec.SchemaProps{
-							Description: "count is how often it has turned to Failed. Above spec.retries, it is abandoned.",
+							Description: "count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -3606,6 +3768,13 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 							},
 						},
 					},
+					"revision": {
+						SchemaProps: spec.SchemaProps{
+							Description: "revision is free text, of at most 256 characters. Like any change to the spec, a new one runs a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"severeThreshold": {
 						SchemaProps: spec.SchemaProps{
 							Description: "severeThreshold is how long the lastError of a Gardener extension object may last before it is a failure. The default is 30s.",
@@ -3615,7 +3784,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 					},
 					"retries": {
 						SchemaProps: spec.SchemaProps{
-							Description: "retries is how often an object may turn to Failed and still be waited for. At the next failure it is abandoned: it stops blocking, and never counts as ready. If unset, no object is abandoned. Only for the mode Once.",
+							Description: "retries is how often an object may turn to Failed and still be waited for. At the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount. An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.",
 							Type:        []string{"integer"},
 							Format:      "int32",
 						},
@@ -3697,7 +3866,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCounts(ref common.ReferenceCallba
 				Properties: map[string]spec.Schema{
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them.",
+							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -3818,7 +3987,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "awaitedNames are the objectNames that no object has had yet.",
+							Description: "awaitedNames are the objectNames that no ready object has had yet.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3836,7 +4005,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "filledTargets are the positions of the targets that have had their minCount of ready or abandoned objects. Deleting those objects does not hold the check.",
+							Description: "filledTargets are the positions of the targets that have had their minCount of ready objects. It stands in for ready objects that are gone and had no room in objects.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3846,6 +4015,31 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 									},
 								},
 							},
+						},
+					},
+					"objects": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "objects is what the gate remembers of the objects that it expects, so that it can judge them once they are gone. It holds at most 256, failures first.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.GateObject{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"hasUnlistedFailures": {
+						SchemaProps: spec.SchemaProps{
+							Description: "hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.",
+							Type:        []string{"boolean"},
+							Format:      "",
 						},
 					},
 					"failures": {
@@ -3877,7 +4071,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.AwaitedName{}.OpenAPIModelName(), v1alpha1.GateCutoff{}.OpenAPIModelName(), v1alpha1.GateOutcome{}.OpenAPIModelName(), v1alpha1.ObjectFailures{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
+			v1alpha1.AwaitedName{}.OpenAPIModelName(), v1alpha1.GateCutoff{}.OpenAPIModelName(), v1alpha1.GateObject{}.OpenAPIModelName(), v1alpha1.GateOutcome{}.OpenAPIModelName(), v1alpha1.ObjectFailures{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -3921,7 +4115,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 					},
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them.",
+							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4117,6 +4311,40 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessStatusList(ref common.ReferenceCa
 		},
 		Dependencies: []string{
 			v1alpha1.ReadinessStatus{}.OpenAPIModelName(), v1.ListMeta{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_ReadinessStatusOptions(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "ReadinessStatusOptions are the query parameters for a get of a ReadinessStatus.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"kind": {
+						SchemaProps: spec.SchemaProps{
+							Description: "Kind is a string value representing the REST resource this object represents. Servers may infer this from the endpoint the client submits requests to. Cannot be updated. In CamelCase. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"apiVersion": {
+						SchemaProps: spec.SchemaProps{
+							Description: "APIVersion defines the versioned schema of this representation of an object. Servers should convert recognized schemas to the latest internal value, and may reject unrecognized values. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"consistent": {
+						SchemaProps: spec.SchemaProps{
+							Description: "consistent asks for a report that reflects every write from before the request, to the selected objects too. Copse lists them to make sure, and answers with an error if it cannot.",
+							Type:        []string{"boolean"},
+							Format:      "",
+						},
+					},
+				},
+			},
+		},
 	}
 }
 

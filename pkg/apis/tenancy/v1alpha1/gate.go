@@ -16,15 +16,23 @@ type ReadinessGate struct {
 	// +optional
 	// +listType=atomic
 	Cutoffs []GateCutoff `json:"cutoffs,omitempty"`
-	// awaitedNames are the objectNames that no object has had yet.
+	// awaitedNames are the objectNames that no ready object has had yet.
 	// +optional
 	// +listType=atomic
 	AwaitedNames []AwaitedName `json:"awaitedNames,omitempty"`
-	// filledTargets are the positions of the targets that have had their minCount of
-	// ready or abandoned objects. Deleting those objects does not hold the check.
+	// filledTargets are the positions of the targets that have had their minCount of ready objects.
+	// It stands in for ready objects that are gone and had no room in objects.
 	// +optional
 	// +listType=atomic
 	FilledTargets []int32 `json:"filledTargets,omitempty"`
+	// objects is what the gate remembers of the objects that it expects, so that
+	// it can judge them once they are gone. It holds at most 256, failures first.
+	// +optional
+	// +listType=atomic
+	Objects []GateObject `json:"objects,omitempty"`
+	// hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.
+	// +optional
+	HasUnlistedFailures bool `json:"hasUnlistedFailures,omitempty"`
 	// failures lists the objects that have spent retries, at most 1,000.
 	// +optional
 	// +listType=atomic
@@ -47,6 +55,70 @@ type GateCutoff struct {
 	// +optional
 	// +listType=atomic
 	UIDs []types.UID `json:"uids,omitempty"`
+	// resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.
+	// +optional
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+}
+
+// GateObjectState is what a gate last knew of an object.
+// +enum
+type GateObjectState string
+
+const (
+	// GateObjectPending is an object that was not ready. If it is gone, Copse did not see how it ended.
+	GateObjectPending GateObjectState = "Pending"
+	// GateObjectReady is an object that was ready. It counts even if it is gone.
+	GateObjectReady GateObjectState = "Ready"
+	// GateObjectFailed is an object that has failed, when none of its name has been ready since.
+	GateObjectFailed GateObjectState = "Failed"
+	// GateObjectDeleted is a named object that was deleted before it was ready, or a pod that its controller may replace.
+	GateObjectDeleted GateObjectState = "Deleted"
+	// GateObjectReplaced is a pod that no longer counts, because later pods of its controller stand for it.
+	GateObjectReplaced GateObjectState = "Replaced"
+)
+
+// GateObject is what a gate remembers of one name.
+type GateObject struct {
+	// group is the object's API group; empty for the core group.
+	// +optional
+	Group string `json:"group,omitempty"`
+	// resource is the plural of the object's type.
+	Resource string `json:"resource"`
+	// namespace is the object's namespace.
+	Namespace string `json:"namespace"`
+	// name is the object's name.
+	Name string `json:"name"`
+	// uid tells the object from another of the same name.
+	UID types.UID `json:"uid"`
+	// creationTimestamp is the object's.
+	CreationTimestamp metav1.Time `json:"creationTimestamp"`
+	// targets are the positions of the targets that selected it.
+	// +listType=atomic
+	Targets []int32 `json:"targets"`
+	// state is what the gate last knew of it.
+	State GateObjectState `json:"state"`
+	// message says why it failed.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// since is when it entered that state.
+	Since metav1.Time `json:"since"`
+	// resourceVersion is the object's when it was first seen in that state.
+	ResourceVersion string `json:"resourceVersion"`
+	// pod is set for a pod that has a controller.
+	// +optional
+	Pod *GatePod `json:"pod,omitempty"`
+}
+
+// GatePod is what a gate needs to match a pod with its replacement.
+type GatePod struct {
+	// controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.
+	Controller string `json:"controller"`
+	// createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.
+	// +optional
+	CreatedAtVersion string `json:"createdAtVersion,omitempty"`
+	// hasEnded is true if its phase is Succeeded or Failed.
+	// +optional
+	HasEnded bool `json:"hasEnded,omitempty"`
 }
 
 // AwaitedName is an entry of a target's objectNames.
@@ -69,7 +141,7 @@ type ObjectFailures struct {
 	Name string `json:"name"`
 	// uid tells the object from another of the same name.
 	UID types.UID `json:"uid"`
-	// count is how often it has turned to Failed. Above spec.retries, it is abandoned.
+	// count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.
 	Count int32 `json:"count"`
 	// failing is true while the latest failure lasts.
 	// +optional

@@ -57,13 +57,17 @@ type ReadinessCheckSpec struct {
 	// targets select the objects. All of them must be ready.
 	// +listType=atomic
 	Targets []ReadinessTarget `json:"targets"`
-	// severeThreshold is how long the lastError of a Gardener extension object
+	// revision is free text, of at most 256 characters. Like any change to the spec, a new one runs
+	// a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.
+	// +optional
+	Revision string `json:"revision,omitempty"`
+	// severeThreshold is how long an error, such as an image that cannot be pulled,
 	// may last before it is a failure. The default is 30s.
 	// +optional
 	SevereThreshold Duration `json:"severeThreshold,omitempty"`
 	// retries is how often an object may turn to Failed and still be waited for. At
-	// the next failure it is abandoned: it stops blocking, and never counts as ready.
-	// If unset, no object is abandoned. Only for the mode Once.
+	// the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount.
+	// An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.
 	// +optional
 	Retries *int32 `json:"retries,omitempty"`
 	// timeout is how long after its start the check gives up, such as 10m. If unset,
@@ -136,6 +140,18 @@ type ReadinessStatusList struct {
 	Items []ReadinessStatus `json:"items"`
 }
 
+// +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
+
+// ReadinessStatusOptions are the query parameters for a get of a ReadinessStatus.
+type ReadinessStatusOptions struct {
+	metav1.TypeMeta `json:",inline"`
+
+	// consistent asks for a report that reflects every write from before the request, to the selected
+	// objects too. Copse lists them to make sure, and answers with an error if it cannot.
+	// +optional
+	Consistent bool `json:"consistent,omitempty"`
+}
+
 // ReadinessReport counts a check's objects and names those that block it.
 type ReadinessReport struct {
 	Progress        `json:",inline"`
@@ -156,6 +172,7 @@ type ReadinessReport struct {
 // ReadinessCounts says how far a check is.
 type ReadinessCounts struct {
 	// expected counts the objects that the check waits for. One that is being deleted is not among them.
+	// A gate also counts those that it remembers, such as a Job that has been cleaned up.
 	Expected int32 `json:"expected"`
 	// ready counts the expected objects that are ready.
 	Ready int32 `json:"ready"`

@@ -29,7 +29,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&QuotaUsage{}, &QuotaUsageList{},
 		&AppliedQuota{}, &AppliedQuotaList{},
 		&ReadinessCheck{}, &ReadinessCheckList{},
-		&ReadinessStatus{}, &ReadinessStatusList{},
+		&ReadinessStatus{}, &ReadinessStatusList{}, &ReadinessStatusOptions{},
 		&BindingPolicy{}, &BindingPolicyList{},
 		&BindingResolution{}, &BindingResolutionList{},
 		&ClusterBindingPolicy{}, &ClusterBindingPolicyList{},

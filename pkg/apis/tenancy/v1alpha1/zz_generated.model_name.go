@@ -126,8 +126,18 @@ func (in GateCutoff) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GateObject) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateObject"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in GateOutcome) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateOutcome"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in GatePod) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.GatePod"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
@@ -298,6 +308,11 @@ func (in ReadinessStatus) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in ReadinessStatusList) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.ReadinessStatusList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in ReadinessStatusOptions) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.ReadinessStatusOptions"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -17,6 +18,7 @@ import (
 
 const (
 	maxRetries      = 100
+	maxRevision     = 256
 	maxRuledTargets = 16
 	maxTimeout      = 366 * 24 * time.Hour
 )
@@ -44,6 +46,9 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 			errs = append(errs, field.Invalid(path.Child("retries"), *spec.Retries, fmt.Sprintf("must be from 0 to %d; leave it out never to give up on an object", maxRetries)))
 		}
 	}
+	if utf8.RuneCountInString(spec.Revision) > maxRevision {
+		errs = append(errs, field.TooLongCharacters(path.Child("revision"), spec.Revision, maxRevision))
+	}
 	if len(spec.Targets) == 0 {
 		errs = append(errs, field.Required(path.Child("targets"), "add at least one, such as {resources: [deployments]}"))
 	}
@@ -60,6 +65,18 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 			validateRule(target.Failed, target, path.Child("failed")),
 		)
 	})...)
+}
+
+// ReadinessCheckWarnings says what is allowed, and unlikely to be meant.
+func ReadinessCheckWarnings(check *v1alpha1.ReadinessCheck) []string {
+	isFromHelm := check.Labels["app.kubernetes.io/managed-by"] == "Helm" || check.Annotations["meta.helm.sh/release-name"] != ""
+	// Helm creates a hook anew for each release.
+	isHook := check.Annotations["helm.sh/hook"] != ""
+	if check.Spec.Mode != v1alpha1.ReadinessOnce || check.Spec.Revision != "" || !isFromHelm || isHook {
+		return nil
+	}
+	return []string{fmt.Sprintf("ReadinessCheck %s is a gate in a Helm chart and has no spec.revision, so it stays Ready from one release to the next "+
+		"and helm upgrade --wait does not wait; add revision: {{ .Release.Revision | quote }} to its spec", check.Name)}
 }
 
 func validateRule(rule string, target v1alpha1.ReadinessTarget, path *field.Path) field.ErrorList {

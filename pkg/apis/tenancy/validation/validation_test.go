@@ -89,10 +89,33 @@ func TestValidateReadinessCheck(t *testing.T) {
 		`spec: {retries: 0, timeout: 1m, ` + pods + `}`:                                     "spec.timeout: Forbidden; spec.retries: Forbidden",
 		`spec: {mode: Once, retries: -1, timeout: 1d, severeThreshold: "30", ` + pods + `}`: "spec.severeThreshold: Invalid value; spec.timeout: Invalid value; spec.retries: Invalid value",
 
+		`spec: {revision: ` + strings.Repeat("é", 256) + `, ` + pods + `}`: "",
+		`spec: {revision: ` + strings.Repeat("x", 257) + `, ` + pods + `}`: "spec.revision: Too long",
+
 		`spec: {targets: [{resources: [pods], ready: "true", failed: "1"}]}`:              "spec.targets[0].failed: Invalid value",
 		`spec: {targets: [{resources: [pods, secrets], ready: "true"}]}`:                  "spec.targets[0].ready: Forbidden",
 		`spec: {targets: [{apiGroup: example.com, resources: [secrets], ready: "true"}]}`: "",
 	})
+}
+
+func TestAGateInAChartIsToldToHaveARevision(t *testing.T) {
+	const fromHelm = "labels: {app.kubernetes.io/managed-by: Helm}"
+	for manifest, wantsWarning := range map[string]bool{
+		`{metadata: {` + fromHelm + `}, spec: {mode: Once}}`:                                            true,
+		`{metadata: {annotations: {meta.helm.sh/release-name: shop}}, spec: {mode: Once}}`:              true,
+		`{metadata: {` + fromHelm + `}, spec: {mode: Once, revision: "2"}}`:                             false,
+		`{metadata: {` + fromHelm + `}, spec: {mode: Continuous}}`:                                      false,
+		`{metadata: {` + fromHelm + `, annotations: {helm.sh/hook: post-upgrade}}, spec: {mode: Once}}`: false,
+		`{spec: {mode: Once}}`: false,
+	} {
+		check := &v1alpha1.ReadinessCheck{}
+		if err := yaml.UnmarshalStrict([]byte(manifest), check); err != nil {
+			t.Fatal(err)
+		}
+		if got := ReadinessCheckWarnings(check); (len(got) > 0) != wantsWarning {
+			t.Errorf("%s: got %q", manifest, got)
+		}
+	}
 }
 
 func TestValidateClusterBindingPolicy(t *testing.T) {

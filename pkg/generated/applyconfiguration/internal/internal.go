@@ -211,12 +211,63 @@ var schemaYAML = typed.YAMLObject(`types:
       type:
         scalar: string
       default: ""
+    - name: resourceVersion
+      type:
+        scalar: string
     - name: uids
       type:
         list:
           elementType:
             scalar: string
           elementRelationship: atomic
+- name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateObject
+  map:
+    fields:
+    - name: creationTimestamp
+      type:
+        namedType: io.k8s.apimachinery.pkg.apis.meta.v1.Time
+    - name: group
+      type:
+        scalar: string
+    - name: message
+      type:
+        scalar: string
+    - name: name
+      type:
+        scalar: string
+      default: ""
+    - name: namespace
+      type:
+        scalar: string
+      default: ""
+    - name: pod
+      type:
+        namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GatePod
+    - name: resource
+      type:
+        scalar: string
+      default: ""
+    - name: resourceVersion
+      type:
+        scalar: string
+      default: ""
+    - name: since
+      type:
+        namedType: io.k8s.apimachinery.pkg.apis.meta.v1.Time
+    - name: state
+      type:
+        scalar: string
+      default: ""
+    - name: targets
+      type:
+        list:
+          elementType:
+            scalar: numeric
+          elementRelationship: atomic
+    - name: uid
+      type:
+        scalar: string
+      default: ""
 - name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateOutcome
   map:
     fields:
@@ -252,6 +303,19 @@ var schemaYAML = typed.YAMLObject(`types:
             namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.ResourceReadiness
           elementRelationship: atomic
     - name: timedOut
+      type:
+        scalar: boolean
+- name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GatePod
+  map:
+    fields:
+    - name: controller
+      type:
+        scalar: string
+      default: ""
+    - name: createdAtVersion
+      type:
+        scalar: string
+    - name: hasEnded
       type:
         scalar: boolean
 - name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.HierarchyConfig
@@ -459,6 +523,9 @@ var schemaYAML = typed.YAMLObject(`types:
     - name: retries
       type:
         scalar: numeric
+    - name: revision
+      type:
+        scalar: string
     - name: severeThreshold
       type:
         scalar: string
@@ -520,6 +587,15 @@ var schemaYAML = typed.YAMLObject(`types:
       type:
         scalar: numeric
       default: 0
+    - name: hasUnlistedFailures
+      type:
+        scalar: boolean
+    - name: objects
+      type:
+        list:
+          elementType:
+            namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateObject
+          elementRelationship: atomic
     - name: outcome
       type:
         namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.GateOutcome

@@ -20,6 +20,8 @@ type GateCutoffApplyConfiguration struct {
 	Newest *v1.Time `json:"newest,omitempty"`
 	// uids are the objects that were created in that second; absent if there were more than 256.
 	UIDs []types.UID `json:"uids,omitempty"`
+	// resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.
+	ResourceVersion *string `json:"resourceVersion,omitempty"`
 }
 
 // GateCutoffApplyConfiguration constructs a declarative configuration of the GateCutoff type for use with
@@ -59,5 +61,13 @@ func (b *GateCutoffApplyConfiguration) WithUIDs(values ...types.UID) *GateCutoff
 	for i := range values {
 		b.UIDs = append(b.UIDs, values[i])
 	}
+	return b
+}
+
+// WithResourceVersion sets the ResourceVersion field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the ResourceVersion field is set to the value of the last call.
+func (b *GateCutoffApplyConfiguration) WithResourceVersion(value string) *GateCutoffApplyConfiguration {
+	b.ResourceVersion = &value
 	return b
 }

@@ -21,7 +21,7 @@ type ObjectFailuresApplyConfiguration struct {
 	Name *string `json:"name,omitempty"`
 	// uid tells the object from another of the same name.
 	UID *types.UID `json:"uid,omitempty"`
-	// count is how often it has turned to Failed. Above spec.retries, it is abandoned.
+	// count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.
 	Count *int32 `json:"count,omitempty"`
 	// failing is true while the latest failure lasts.
 	Failing *bool `json:"failing,omitempty"`

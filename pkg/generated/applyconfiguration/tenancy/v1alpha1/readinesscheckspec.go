@@ -15,12 +15,15 @@ type ReadinessCheckSpecApplyConfiguration struct {
 	Mode *tenancyv1alpha1.ReadinessMode `json:"mode,omitempty"`
 	// targets select the objects. All of them must be ready.
 	Targets []ReadinessTargetApplyConfiguration `json:"targets,omitempty"`
+	// revision is free text, of at most 256 characters. Like any change to the spec, a new one runs
+	// a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.
+	Revision *string `json:"revision,omitempty"`
 	// severeThreshold is how long the lastError of a Gardener extension object
 	// may last before it is a failure. The default is 30s.
 	SevereThreshold *tenancyv1alpha1.Duration `json:"severeThreshold,omitempty"`
 	// retries is how often an object may turn to Failed and still be waited for. At
-	// the next failure it is abandoned: it stops blocking, and never counts as ready.
-	// If unset, no object is abandoned. Only for the mode Once.
+	// the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount.
+	// An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.
 	Retries *int32 `json:"retries,omitempty"`
 	// timeout is how long after its start the check gives up, such as 10m. If unset,
 	// it waits for ever. Only for the mode Once.
@@ -51,6 +54,14 @@ func (b *ReadinessCheckSpecApplyConfiguration) WithTargets(values ...*ReadinessT
 		}
 		b.Targets = append(b.Targets, *values[i])
 	}
+	return b
+}
+
+// WithRevision sets the Revision field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the Revision field is set to the value of the last call.
+func (b *ReadinessCheckSpecApplyConfiguration) WithRevision(value string) *ReadinessCheckSpecApplyConfiguration {
+	b.Revision = &value
 	return b
 }
 

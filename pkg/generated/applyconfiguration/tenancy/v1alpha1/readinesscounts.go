@@ -8,6 +8,7 @@ package v1alpha1
 // ReadinessCounts says how far a check is.
 type ReadinessCountsApplyConfiguration struct {
 	// expected counts the objects that the check waits for. One that is being deleted is not among them.
+	// A gate also counts those that it remembers, such as a Job that has been cleaned up.
 	Expected *int32 `json:"expected,omitempty"`
 	// ready counts the expected objects that are ready.
 	Ready *int32 `json:"ready,omitempty"`

@@ -18,11 +18,16 @@ type ReadinessGateApplyConfiguration struct {
 	// cutoffs tell the objects that existed at the start from later ones. A type
 	// that could not be read at the start gets its entry once it can.
 	Cutoffs []GateCutoffApplyConfiguration `json:"cutoffs,omitempty"`
-	// awaitedNames are the objectNames that no object has had yet.
+	// awaitedNames are the objectNames that no ready object has had yet.
 	AwaitedNames []AwaitedNameApplyConfiguration `json:"awaitedNames,omitempty"`
-	// filledTargets are the positions of the targets that have had their minCount of
-	// ready or abandoned objects. Deleting those objects does not hold the check.
+	// filledTargets are the positions of the targets that have had their minCount of ready objects.
+	// It stands in for ready objects that are gone and had no room in objects.
 	FilledTargets []int32 `json:"filledTargets,omitempty"`
+	// objects is what the gate remembers of the objects that it expects, so that
+	// it can judge them once they are gone. It holds at most 256, failures first.
+	Objects []GateObjectApplyConfiguration `json:"objects,omitempty"`
+	// hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.
+	HasUnlistedFailures *bool `json:"hasUnlistedFailures,omitempty"`
 	// failures lists the objects that have spent retries, at most 1,000.
 	Failures []ObjectFailuresApplyConfiguration `json:"failures,omitempty"`
 	// outcome is set when the run has ended.
@@ -84,6 +89,27 @@ func (b *ReadinessGateApplyConfiguration) WithFilledTargets(values ...int32) *Re
 	for i := range values {
 		b.FilledTargets = append(b.FilledTargets, values[i])
 	}
+	return b
+}
+
+// WithObjects adds the given value to the Objects field in the declarative configuration
+// and returns the receiver, so that objects can be build by chaining "With" function invocations.
+// If called multiple times, values provided by each call will be appended to the Objects field.
+func (b *ReadinessGateApplyConfiguration) WithObjects(values ...*GateObjectApplyConfiguration) *ReadinessGateApplyConfiguration {
+	for i := range values {
+		if values[i] == nil {
+			panic("nil value passed to WithObjects")
+		}
+		b.Objects = append(b.Objects, *values[i])
+	}
+	return b
+}
+
+// WithHasUnlistedFailures sets the HasUnlistedFailures field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the HasUnlistedFailures field is set to the value of the last call.
+func (b *ReadinessGateApplyConfiguration) WithHasUnlistedFailures(value bool) *ReadinessGateApplyConfiguration {
+	b.HasUnlistedFailures = &value
 	return b
 }
 

@@ -1,0 +1,50 @@
+package work
+
+import (
+	"context"
+	"sync"
+)
+
+// Locks is a mutex for each key. It keeps nothing for a key that is free. Its zero value is ready to use.
+type Locks[K comparable] struct {
+	mu    sync.Mutex // guards locks, and their users
+	locks map[K]*lock
+}
+
+type lock struct {
+	// held has room for one. A channel serves those who wait in the order in which they came.
+	held  chan struct{}
+	users int
+}
+
+// Lock waits until the key is free, or ctx ends.
+func (l *Locks[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
+	own := l.use(key, 1)
+	select {
+	case own.held <- struct{}{}:
+		return func() {
+			<-own.held
+			l.use(key, -1)
+		}, nil
+	case <-ctx.Done():
+		l.use(key, -1)
+		return nil, ctx.Err()
+	}
+}
+
+func (l *Locks[K]) use(key K, users int) *lock {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.locks == nil {
+		l.locks = map[K]*lock{}
+	}
+	if l.locks[key] == nil {
+		l.locks[key] = &lock{held: make(chan struct{}, 1)}
+	}
+	own := l.locks[key]
+	own.users += users
+	if own.users == 0 {
+		delete(l.locks, key)
+	}
+	return own
+}
