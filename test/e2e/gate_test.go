@@ -128,9 +128,10 @@ spec: {type: local, region: eu, secretRef: {name: cloud}}`)
 	admin.setStatus(t, team, "infrastructure/net", fmt.Sprintf(`{"observedGeneration":1,
 		"lastOperation":{"type":"Create","state":"Succeeded","progress":100,"description":"done","lastUpdateTime":%[1]q},
 		"lastError":{"description":"no room","codes":["ERR_INFRA_QUOTA_EXCEEDED"],"lastUpdateTime":%[1]q}}`, began.Format(time.RFC3339)))
-	check(t, equal(step(team+"/net", "InProgress: no room (ERR_INFRA_QUOTA_EXCEEDED)").Status.Blockers[0].Since, began))
+	step(team+"/net", "InProgress: no room (ERR_INFRA_QUOTA_EXCEEDED)")
 	author.apply(t, team, own("ReadinessCheck", "impatient", "{severeThreshold: 63s, targets: [{resources: [infrastructures]}]}"))
-	awaitVerdict(t, pipeline.copse.ReadinessChecks(team), "impatient", "Stalled", "ObjectFailed", "no room")
+	stalled := awaitVerdict(t, pipeline.copse.ReadinessStatuses(team), "impatient", "Stalled", "ObjectFailed", "no room")
+	check(t, equal(stalled.Status.Blockers[0].Since, began))
 	admin.kubectl(t, "annotate", "infrastructure/net", "-n", team, "gardener.cloud/operation=reconcile")
 	awaitVerdict(t, pipeline.copse.ReadinessChecks(team), "impatient", "Reconciling", "ObjectNotReady", "no room")
 	admin.setStatus(t, team, "infrastructure/net", `{"lastError":null}`)

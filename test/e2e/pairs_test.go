@@ -127,7 +127,7 @@ func TestATenantCannotGetBetweenASourceAndItsCopy(t *testing.T) {
 	t.Run("by a native quota that is past its limit", func(t *testing.T) {
 		root, team, _ := newTeam(t)
 		immutable := func(value string) string {
-			return strings.Replace(configMap("policy", "", value), "data:", "immutable: true, data:", 1)
+			return strings.Replace(configMap("policy", "", value), " data:", " immutable: true, data:", 1)
 		}
 		admin.apply(t, root, immutable("old"))
 		admin.awaitValue(t, team, "policy", "old")
