@@ -22,13 +22,12 @@ const (
 	failing
 )
 
-// support is how much speaks for the object.
+// support is how much speaks for the object. Zero is nothing.
 type support int
 
 const (
-	noSupport support = iota
 	// indirect is good news of a part or a step. It is enough only if all else in the status is understood.
-	indirect
+	indirect support = iota + 1
 	// direct is a phase such as Running.
 	direct
 	// summary is a condition such as Ready.

@@ -18,11 +18,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// addRecords makes quotas that only the ledger knows of, as if another replica had just taken them.
-func (r *replica) addRecords(namespace string, count int, change func(int, *ledger.Quota)) {
+// addRecords makes quotas in shop that only the ledger knows of, as if another replica had just taken them.
+func (r *replica) addRecords(count int, change func(int, *ledger.Quota)) {
 	for i := range count {
-		quota := budget(namespace, pods(9))
-		quota.Name, quota.UID, quota.Enforcement = fmt.Sprint("q", i), types.UID(fmt.Sprint(namespace, i)), v1alpha1.EnforcementStrict
+		quota := budget("shop", pods(9))
+		quota.Name, quota.UID, quota.Enforcement = fmt.Sprint("q", i), types.UID(fmt.Sprint("shop", i)), v1alpha1.EnforcementStrict
 		change(i, &quota)
 		r.world.must(r.Ledger.Create(r.world.t.Context(), ledger.New(quota)))
 	}
@@ -59,18 +59,18 @@ func TestNothingInAQuotaBelowItsSourceHoldsUpACopy(t *testing.T) {
 		// chargesTeam is false if the caps leave out even the quota that is set on the tenant.
 		chargesTeam bool
 	}{
-		"the limit": {func(r *replica) { r.addRecords("shop", 1, limiting(pods(0))) }, true},
+		"the limit": {func(r *replica) { r.addRecords(1, limiting(pods(0))) }, true},
 		"must specify": {func(r *replica) {
-			r.addRecords("shop", 1, limiting(corev1.ResourceList{"memory": resource.MustParse("1")}))
+			r.addRecords(1, limiting(corev1.ResourceList{"memory": resource.MustParse("1")}))
 		}, true},
-		"a measure that fails":     {func(r *replica) { r.addRecords("shop", 1, measuring("object.nothing")) }, true},
-		"a negative measure":       {func(r *replica) { r.addRecords("shop", 1, measuring("-1")) }, true},
-		"a measure with no count":  {func(r *replica) { r.addRecords("shop", 1, measuring("1")) }, true},
-		"too many measures":        {func(r *replica) { r.addRecords("shop", 2*maxExemptMeasures, measuring("2")) }, true},
-		"too many quotas":          {func(r *replica) { r.addRecords("shop", ledger.MaxRecordsPerCommit+1, limiting(pods(9))) }, true},
-		"quotas that are too long": {func(r *replica) { r.addRecords("shop", 2, bulky) }, false},
+		"a measure that fails":     {func(r *replica) { r.addRecords(1, measuring("object.nothing")) }, true},
+		"a negative measure":       {func(r *replica) { r.addRecords(1, measuring("-1")) }, true},
+		"a measure with no count":  {func(r *replica) { r.addRecords(1, measuring("1")) }, true},
+		"too many measures":        {func(r *replica) { r.addRecords(2*maxExemptMeasures, measuring("2")) }, true},
+		"too many quotas":          {func(r *replica) { r.addRecords(ledger.MaxRecordsPerCommit+1, limiting(pods(9))) }, true},
+		"quotas that are too long": {func(r *replica) { r.addRecords(2, bulky) }, false},
 		"writes that never land": {func(r *replica) {
-			r.addRecords("shop", 1, limiting(pods(4)))
+			r.addRecords(1, limiting(pods(4)))
 			r.world.must(r.admitPod("shop/a", nil, 1))
 			r.world.must(r.admitPod("shop/b", nil, 1))
 		}, true},

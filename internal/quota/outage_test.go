@@ -30,8 +30,8 @@ func TestBestEffortGoesUncheckedOnlyWhileAPartOfCopseIsDown(t *testing.T) {
 		verdict func(error) bool
 	}{
 		"writes that never land":    {busy, apierrors.IsTooManyRequests},
-		"a quota with no count":     {func(r *replica) { r.addRecords("shop", 1, lenient(measuring("1"))) }, apierrors.IsTooManyRequests},
-		"quotas that are too long":  {func(r *replica) { r.addRecords("shop", 2, lenient(bulky)) }, apierrors.IsForbidden},
+		"a quota with no count":     {func(r *replica) { r.addRecords(1, lenient(measuring("1"))) }, apierrors.IsTooManyRequests},
+		"quotas that are too long":  {func(r *replica) { r.addRecords(2, lenient(bulky)) }, apierrors.IsForbidden},
 		"a type that has just come": {watchFails(watches.ReasonTypeNotFound), apierrors.IsTooManyRequests},
 		"a watch that is down":      {watchFails(watches.ReasonUnavailable), isAdmitted},
 		"etcd is down":              {func(r *replica) { r.expect(isHeldUp) }, isAdmitted},

@@ -17,13 +17,13 @@ import (
 
 const holdPatch = `{"metadata":{"finalizers":["example.com/hold"]}}`
 
-func configMap(name, metadata, value string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, %s}, data: {value: %s}}", name, metadata, value)
+func policyMap(metadata, value string) string {
+	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: policy, %s}, data: {value: %s}}", metadata, value)
 }
 
-func (a *actor) awaitValue(t *testing.T, namespace, name, want string) {
+func (a *actor) awaitPolicy(t *testing.T, namespace, want string) {
 	t.Helper()
-	awaitObject(t, a.kube.CoreV1().ConfigMaps(namespace), name, func(held *corev1.ConfigMap) error { return equal(held.Data["value"], want) })
+	awaitObject(t, a.kube.CoreV1().ConfigMaps(namespace), "policy", func(held *corev1.ConfigMap) error { return equal(held.Data["value"], want) })
 }
 
 func TestADeletionThatATenantDragsOutKeepsNothingOpen(t *testing.T) {
@@ -92,7 +92,7 @@ func TestATenantCannotGetBetweenASourceAndItsCopy(t *testing.T) {
 	t.Run("by forging one", func(t *testing.T) {
 		root, team, tenant := newTeam(t)
 		mark := fmt.Sprintf(`"labels": {%q: %q}`, v1alpha1.InheritedFromLabel, root)
-		tenant.apply(t, team, configMap("policy", controlledBy(t, team)+", finalizers: [example.com/hold]", "forged"))
+		tenant.apply(t, team, policyMap(controlledBy(t, team)+", finalizers: [example.com/hold]", "forged"))
 		check(t, errors.Join(
 			contains(patch(t, tenant, team, mark), "only Copse sets the label"),
 			contains(patch(t, tenant, team, mark+`, "ownerReferences": null`), "only Copse sets the label"),
@@ -100,16 +100,16 @@ func TestATenantCannotGetBetweenASourceAndItsCopy(t *testing.T) {
 		// A controller with rights everywhere may pass a tenant's labels on. What is left of such an object gets the source's content.
 		check(t, contains(patch(t, admin, team, mark+`, "ownerReferences": null`), "patched"))
 		awaitObject(t, admin.kube.CoreV1().ConfigMaps(team), "policy", func(held *corev1.ConfigMap) error { return equal(held.DeletionTimestamp != nil, true) })
-		admin.apply(t, root, configMap("policy", "", "real"))
-		admin.awaitValue(t, team, "policy", "real")
+		admin.apply(t, root, policyMap("", "real"))
+		admin.awaitPolicy(t, team, "real")
 		check(t, contains(patch(t, admin, team, `"finalizers": null`), "patched"))
 		awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(team), team, "Ready", "Propagated")
 	})
 
 	t.Run("by having a controller adopt it", func(t *testing.T) {
 		root, team, _ := newTeam(t)
-		admin.apply(t, root, configMap("policy", "", "real"))
-		admin.awaitValue(t, team, "policy", "real")
+		admin.apply(t, root, policyMap("", "real"))
+		admin.awaitPolicy(t, team, "real")
 		check(t, contains(patch(t, admin, team, controlledBy(t, team)), "no controller may take it over"))
 	})
 
@@ -119,18 +119,18 @@ func TestATenantCannotGetBetweenASourceAndItsCopy(t *testing.T) {
 		check(t, tenant.patchNamespace(t, team, `{"annotations":{"pad":"`+strings.Repeat("x", apivalidation.TotalAnnotationSizeLimitB-len("pad"))+`"}}`))
 		admin.kubectl(t, "label", "namespace", root, podSecurity+"=restricted")
 		admin.awaitLabel(t, team, podSecurity, "restricted")
-		admin.apply(t, root, configMap("policy", "", "real"))
-		admin.awaitValue(t, team, "policy", "real")
+		admin.apply(t, root, policyMap("", "real"))
+		admin.awaitPolicy(t, team, "real")
 		awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(team), team, "Stalled", "WriteFailed", "remove some of the namespace's annotations")
 	})
 
 	t.Run("by a native quota that is past its limit", func(t *testing.T) {
 		root, team, _ := newTeam(t)
 		immutable := func(value string) string {
-			return strings.Replace(configMap("policy", "", value), " data:", " immutable: true, data:", 1)
+			return strings.Replace(policyMap("", value), " data:", " immutable: true, data:", 1)
 		}
 		admin.apply(t, root, immutable("old"))
-		admin.awaitValue(t, team, "policy", "old")
+		admin.awaitPolicy(t, team, "old")
 		admin.kubectl(t, "create", "quota", "native", "-n", team, "--hard=configmaps=0")
 		awaitObject(t, admin.kube.CoreV1().ResourceQuotas(team), "native", func(quota *corev1.ResourceQuota) error { return equal(len(quota.Status.Used), 1) })
 		admin.whileKilled(t, func() {
@@ -138,6 +138,6 @@ func TestATenantCannotGetBetweenASourceAndItsCopy(t *testing.T) {
 			admin.apply(t, root, immutable("new"))
 		})
 		awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(team), team, "Stalled", "WriteFailed", "exceeded quota: native")
-		admin.awaitValue(t, team, "policy", "old")
+		admin.awaitPolicy(t, team, "old")
 	})
 }
