@@ -3777,7 +3777,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 					},
 					"severeThreshold": {
 						SchemaProps: spec.SchemaProps{
-							Description: "severeThreshold is how long the lastError of a Gardener extension object may last before it is a failure. The default is 30s.",
+							Description: "severeThreshold is how long an error, such as an image that cannot be pulled, may last before it is a failure. The default is 30s.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

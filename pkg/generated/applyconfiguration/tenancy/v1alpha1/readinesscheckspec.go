@@ -18,7 +18,7 @@ type ReadinessCheckSpecApplyConfiguration struct {
 	// revision is free text, of at most 256 characters. Like any change to the spec, a new one runs
 	// a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.
 	Revision *string `json:"revision,omitempty"`
-	// severeThreshold is how long the lastError of a Gardener extension object
+	// severeThreshold is how long an error, such as an image that cannot be pulled,
 	// may last before it is a failure. The default is 30s.
 	SevereThreshold *tenancyv1alpha1.Duration `json:"severeThreshold,omitempty"`
 	// retries is how often an object may turn to Failed and still be waited for. At
