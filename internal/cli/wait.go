@@ -73,7 +73,7 @@ type waiter struct {
 	drawn int
 }
 
-// follow rides out restarts of Copse once it has seen the check.
+// follow waits for a Copse whose watches are behind. Once it has seen the check, it rides out restarts too.
 func (w *waiter) follow(ctx context.Context) error {
 	for isDown := false; ; {
 		err := w.watch(ctx)
@@ -89,7 +89,7 @@ func (w *waiter) follow(ctx context.Context) error {
 			return withCure(fmt.Errorf("timed out before Copse gave a current report on %s: %w", w.name, err), "Wait again, or raise --timeout.")
 		case apierrors.IsNotFound(err):
 			return withCure(fmt.Errorf("there is no ReadinessCheck %s: %w", w.name, err), "kubectl get readinesschecks lists them; name their namespace with -n.")
-		case w.last == nil, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
+		case w.last == nil && !apierrors.IsTimeout(err), apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 			return err
 		case err != nil && !isDown:
 			w.errOut.line("%s cannot read the check, and will keep trying: %v", yellow("Warning:"), err)

@@ -37,7 +37,7 @@ var states = map[string]health.State{
 }
 
 // scene is one check with its pods, on the leader. Each pod is selected by the first target.
-// A pod whose name has a dash is controlled by what comes before that.
+// A pod whose name has a dash is controlled by what comes before that, less a template after a dot.
 type scene struct {
 	t interface{ Fatalf(string, ...any) }
 	*tally
@@ -79,7 +79,8 @@ func (s *scene) change(name string, state, fate health.State) *scene {
 	s.revision++
 	f := facts{uid: types.UID(fmt.Sprint(name, s.revision)), created: s.now, builtIn: health.Health{State: health.InProgress}}
 	if controller, _, found := strings.Cut(name, "-"); found {
-		f.pod.controller = unique.Make(controller)
+		controller, template, _ := strings.Cut(controller, ".")
+		f.pod.controller, f.pod.template = unique.Make(controller), unique.Make(template)
 	}
 	if old, found := s.pods[name]; found {
 		f = old.Object.Facts
@@ -128,6 +129,7 @@ func (s *scene) wait(d time.Duration) *scene {
 
 // lead stores the gate, as JSON, until it no longer changes.
 func (s *scene) lead() *scene {
+	s.recordLimiter = newRecordLimiter()
 	for written, writes := "", 0; s.isOnce() && !s.hasEnded(); writes++ {
 		s.apply(s.tally)
 		next, _ := s.nextGate(map[schema.GroupResource]uint64{pods.GroupResource(): s.revision}, s.now)

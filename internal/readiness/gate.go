@@ -203,13 +203,13 @@ func (t *tally) nextGate(caughtUp map[schema.GroupResource]uint64, now time.Time
 		return next, time.Time{}
 	}
 
-	if due := t.recordedAt.Add(recordInterval); isCut && len(t.records) > fewRecords && now.Before(due) {
-		return next, earlier(deadline, due)
+	if isCut && t.recordLimiter.TokensAt(now) < 1 {
+		return next, earlier(deadline, now.Add(recordInterval))
 	}
 	before := next.Objects
 	t.record(next)
 	if !equality.Semantic.DeepEqual(before, next.Objects) {
-		t.recordedAt = now
+		t.recordLimiter.AllowN(now, 1)
 	}
 	return next, deadline
 }

@@ -52,7 +52,9 @@ func (t *tally) remember(id selector.ID, old, next *subject, hasLeft bool) {
 	isSame := old != nil && next != nil && old.uid == next.uid
 	switch {
 	case old != nil && old.isTerminating && (next == nil || isSame):
-		return
+		if hasLeft {
+			t.noteRemoval(id, old)
+		}
 	case next == nil:
 		t.noteDeparture(id, old)
 	case hasLeft || next.isTerminating:
@@ -80,6 +82,17 @@ func (t *tally) remember(id selector.ID, old, next *subject, hasLeft bool) {
 func (t *tally) noteDeparture(id selector.ID, last *subject) {
 	h := t.historyOf(id)
 	h.departed, h.leftAt = last, t.now
+}
+
+// noteRemoval dates a departure anew when the object has stopped, since the wait for a pod's replacement starts then.
+func (t *tally) noteRemoval(id selector.ID, removed *subject) {
+	h := t.histories[id]
+	if h == nil || h.departed == nil || h.departed.uid != removed.uid || h.departed.hasFailed() {
+		return
+	}
+	last := *h.departed
+	last.Since = t.now
+	h.departed, h.leftAt = &last, t.now
 }
 
 func (t *tally) noteVerdict(id selector.ID, s *subject) {

@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"cmp"
 	"strings"
 	"time"
 	"unique"
@@ -20,7 +21,9 @@ const replacementTime = 5 * time.Second
 type podFacts struct {
 	// controller is its kind and name.
 	controller unique.Handle[string]
-	hasEnded   bool
+	// template tells apart the ReplicaSets of one Deployment.
+	template unique.Handle[string]
+	hasEnded bool
 }
 
 func (p podFacts) isControlled() bool { return p != podFacts{} }
@@ -43,6 +46,7 @@ func podFactsOf(object *unstructured.Unstructured) podFacts {
 	return podFacts{
 		// A tenant can write an owner of any length.
 		controller: unique.Make(clipForRecord(owner.Kind + "/" + name)),
+		template:   unique.Make(hash),
 		hasEnded:   phase == string(corev1.PodSucceeded) || phase == string(corev1.PodFailed),
 	}
 }
@@ -58,9 +62,10 @@ func controllerOf(id selector.ID, s *subject) controllerKey {
 
 // newestPods sums up the pods of one controller.
 type newestPods struct {
-	// appearedAt is the latest revision at which one appeared. The other two are of the ready ones alone.
+	// appearedAt is the latest revision at which one appeared, and readyAppearedAt the same for the ready ones.
 	appearedAt, readyAppearedAt uint64
-	readyCreated                time.Time
+	// ready is the youngest that is ready, and listedReady the youngest of those that were not seen to appear. They may be nil.
+	ready, listedReady *subject
 }
 
 type podsByController map[controllerKey]newestPods
@@ -80,9 +85,10 @@ func (t *tally) newestPods() podsByController {
 		newest.appearedAt = max(newest.appearedAt, appearedAt)
 		if s.isReady() {
 			newest.readyAppearedAt = max(newest.readyAppearedAt, appearedAt)
+			newest.ready = younger(newest.ready, s)
 		}
-		if s.isReady() && s.created.After(newest.readyCreated) {
-			newest.readyCreated = s.created
+		if s.isReady() && appearedAt == 0 {
+			newest.listedReady = younger(newest.listedReady, s)
 		}
 		pods[controllerOf(id, s)] = newest
 	}
@@ -96,6 +102,14 @@ func (t *tally) newestPods() podsByController {
 		add(id, record)
 	}
 	return pods
+}
+
+// younger takes nil for a, and breaks a tie in the same way on every replica.
+func younger(a, b *subject) *subject {
+	if a == nil || cmp.Or(b.created.Compare(a.created), cmp.Compare(b.uid, a.uid)) > 0 {
+		return b
+	}
+	return a
 }
 
 // isReplaceable reports whether a pod of another name may stand for this one.
@@ -117,19 +131,29 @@ func (t *tally) isRecordedAsReplaced(id selector.ID, s *subject) bool {
 // the lost pod is no replacement: a Job with two pods at a time may give up when one fails.
 func (t *tally) isReplaced(id selector.ID, lost *subject, pods podsByController) bool {
 	newest := pods[controllerOf(id, lost)]
-	cameLater := newest.readyAppearedAt > lost.revision
+	isCreatedLater := func(s *subject) bool { return s != nil && s.created.After(lost.created) }
+	switch {
+	case t.isRecordedAsReplaced(id, lost), newest.readyAppearedAt > lost.revision:
+		return true
+	// A Deployment starts the pods of its next template before it stops the old ones.
+	case isCreatedLater(newest.ready) && newest.ready.pod.template != lost.pod.template:
+		return true
 	// Only dates can place a pod that was found in a list, and they are in whole seconds.
-	isDatedLater := newest.readyCreated.After(lost.created)
-	if lost.pod.hasEnded {
-		isDatedLater = isDatedLater && !newest.readyCreated.Before(lost.Since.Truncate(time.Second))
+	case !isCreatedLater(newest.listedReady):
+		return false
+	case lost.hasFailed():
+		return !newest.listedReady.created.Before(lost.Since.Truncate(time.Second))
 	}
-	return cameLater || isDatedLater || t.isRecordedAsReplaced(id, lost)
+	return t.isLate(id.Resource, newest.listedReady)
 }
 
-// awaitsReplacement keeps a gate from passing between a pod's deletion and the creation of the next.
+// awaitsReplacement keeps a gate from passing between a pod's deletion and the creation
+// of the next. A StatefulSet creates that only once the old pod has stopped.
 func (t *tally) awaitsReplacement(id selector.ID, last *subject, pods podsByController) bool {
 	hasCome := pods[controllerOf(id, last)].appearedAt > last.revision
-	return last.isDeleted && !hasCome && t.now.Before(replacementDeadline(last)) && !t.isRecordedAsReplaced(id, last)
+	isStopping := t.subjects[id] != nil && t.subjects[id].uid == last.uid
+	isDue := isStopping || t.now.Before(replacementDeadline(last))
+	return last.isDeleted && !hasCome && isDue && !t.isRecordedAsReplaced(id, last)
 }
 
 func replacementDeadline(deleted *subject) time.Time {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"copse.dev/copse/internal/health"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -122,6 +123,13 @@ func TestAReplacementStandsForAPod(t *testing.T) {
 		"deleted just now":           {"", "web-a ready, web-b pending, start, web-b gone, 4s", "Reconciling ObjectNotReady 1/2 [web-b:InProgress]"},
 		"deleted, and replaced":      {"", "web-a ready, web-b pending, start, web-b gone, 1s, web-c pending", "Reconciling ObjectNotReady 1/2 [web-c:InProgress]"},
 		"scaled down":                {"", "web-a ready, web-b pending, start, web-b gone, 5s", "Ready AllReady 1/1 []"},
+		"still stopping":             {"", "web-a ready, web-b pending, start, web-b going, 1m", "Reconciling ObjectNotReady 1/2 [web-b:InProgress]"},
+		"stopped just now":           {"", "web-a ready, web-b pending, start, web-b going, 1m, web-b gone, 4s", "Reconciling ObjectNotReady 1/2 [web-b:InProgress]"},
+		"stopped for good":           {"", "web-a ready, web-b pending, start, web-b going, 1m, web-b gone, 5s", "Ready AllReady 1/1 []"},
+		"a younger sibling":          {"", "web-a pending, 1s, web-b ready, start, web-a failed, web-a gone", "Stalled ObjectFailed 1/2 [web-a:Failed]"},
+		"one found in a list":        {"", "web-a pending, 1s, web-b ready, restart, start, 1s, web-a failed, web-a gone", "Stalled ObjectFailed 1/2 [web-a:Failed]"},
+		"one beside an unseen end":   {"", "web-a pending, 1s, web-b ready, restart, start, web-a vanished", "Reconciling ObjectNotReady 1/2 [web-a:Unknown]"},
+		"the next template's pod":    {"", "web.1-a ready, 1s, web.2-a pending, start, 1s, web.1-a failed, web.2-a ready, web.1-a gone", "Ready AllReady 1/1 []"},
 		"a running pod must stay":    {"targets: [{minCount: 2}]", "web-a ready, web-b pending, start, web-a gone, 5s, web-b ready", "Reconciling TooFewObjects 1/1 [NotFound]"},
 		"a finished pod may go":      {"targets: [{minCount: 2}]", "job-a succeeded, job-b pending, start, job-a gone, job-b succeeded", "Ready AllReady 2/2 []"},
 		"replaced while down":        {"", "web-a pending, start, down, web-a gone, 1s, web-b ready, restart", "Ready AllReady 1/1 []"},
@@ -191,6 +199,23 @@ func TestALargeGateStaysSmallAndForgetsNoFailure(t *testing.T) {
 	each(s, func(name string) { s.set(name, ready) })
 	if got := s.set("db", ready).lead().view(); got.Blockers[0].State != v1alpha1.BlockerFailed || !strings.Contains(got.Blockers[0].Message, "more than 256") {
 		t.Errorf("with failures that it could not keep: got %s", summarize(got))
+	}
+}
+
+func TestAFlappingObjectCausesFewWrites(t *testing.T) {
+	s := gateCase{story: "db pending, web pending, start"}.tell(t, false)
+	var writes int
+	var comeBack time.Time
+	for i := range 150 {
+		s.set("web", []health.State{ready, failed}[i%2]).wait(10 * time.Millisecond)
+		before := s.stored
+		s.stored, comeBack = s.nextGate(nil, s.now)
+		if s.stored.Objects[1].State != before.Objects[1].State {
+			writes++
+		}
+	}
+	if writes > recordBurst+1 || comeBack.IsZero() {
+		t.Errorf("it wrote %d times in 1.5 s, and comes back at %v", writes, comeBack)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 	"unique"
 
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/health"
@@ -17,10 +18,14 @@ import (
 
 const (
 	maxRecords = 256
-	// A gate with more than fewRecords writes them once in recordInterval at most.
-	fewRecords     = 32
+	// A gate may write its records recordBurst times in a row, and then once in each recordInterval.
+	recordBurst    = 20
 	recordInterval = time.Second
 )
+
+func newRecordLimiter() *rate.Limiter {
+	return rate.NewLimiter(rate.Every(recordInterval), recordBurst)
+}
 
 func clipForRecord(text string) string { return fmt.Sprintf("%.256s", text) }
 
@@ -97,7 +102,11 @@ func carryOver(was, record v1alpha1.GateObject) v1alpha1.GateObject {
 		return record
 	}
 	if was.State == record.State {
-		record.Message, record.Since, record.ResourceVersion = was.Message, was.Since, was.ResourceVersion
+		record.Message, record.ResourceVersion = was.Message, was.ResourceVersion
+	}
+	hasStoppedSince := record.Pod != nil && record.State == v1alpha1.GateObjectDeleted && was.Since.Before(&record.Since)
+	if was.State == record.State && !hasStoppedSince {
+		record.Since = was.Since
 	}
 	if was.Pod != nil && record.Pod != nil {
 		record.Pod.CreatedAtVersion = was.Pod.CreatedAtVersion
@@ -123,7 +132,9 @@ func recordOf(id selector.ID, r recollection) v1alpha1.GateObject {
 		record.Message = clipForRecord(s.Message)
 	}
 	if s.pod.isControlled() {
-		record.Pod = &v1alpha1.GatePod{Controller: s.pod.controller.Value(), CreatedAtVersion: formatRevision(s.appearedAt), HasEnded: s.pod.hasEnded}
+		record.Pod = &v1alpha1.GatePod{
+			Controller: s.pod.controller.Value(), Template: s.pod.template.Value(), CreatedAtVersion: formatRevision(s.appearedAt), HasEnded: s.pod.hasEnded,
+		}
 	}
 	return record
 }
@@ -146,7 +157,7 @@ func subjectOf(record v1alpha1.GateObject) *subject {
 		s.targets = append(s.targets, int(target))
 	}
 	if pod := record.Pod; pod != nil {
-		s.pod = podFacts{controller: unique.Make(pod.Controller), hasEnded: pod.HasEnded}
+		s.pod = podFacts{controller: unique.Make(pod.Controller), template: unique.Make(pod.Template), hasEnded: pod.HasEnded}
 		s.appearedAt = watches.Revision(pod.CreatedAtVersion)
 	}
 	return s

@@ -80,7 +80,7 @@ func (t *tally) recallAll() {
 		if r.isLostPod && (t.records[id] != nil || !t.isLate(id.Resource, r.source)) {
 			t.sums.replacing.Insert(controllerOf(id, r.source))
 		}
-		if r.isLostPod && r.state == v1alpha1.GateObjectDeleted {
+		if r.isLostPod && r.state == v1alpha1.GateObjectDeleted && t.now.Before(replacementDeadline(r.source)) {
 			t.sums.expiry = earlier(t.sums.expiry, replacementDeadline(r.source))
 		}
 	}

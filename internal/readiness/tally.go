@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -33,15 +34,15 @@ type tally struct {
 	failures  map[types.UID]v1alpha1.ObjectFailures
 	records   map[selector.ID]*subject
 	histories map[selector.ID]*history
-	// recordedAt is when this replica, as the leader, last changed the records.
-	recordedAt time.Time
+	// recordLimiter paces the changes that this replica, as the leader, makes to the records.
+	recordLimiter *rate.Limiter
 
 	// sums is nil after a change to what is expected, until summed is called.
 	sums *sums
 }
 
 func newTally(check *v1alpha1.ReadinessCheck) *tally {
-	t := &tally{check: check, subjects: map[selector.ID]*subject{}, histories: map[selector.ID]*history{}}
+	t := &tally{check: check, subjects: map[selector.ID]*subject{}, histories: map[selector.ID]*history{}, recordLimiter: newRecordLimiter()}
 	for _, target := range check.Spec.Targets {
 		t.rules = append(t.rules, health.NewRules(target.Ready, target.Failed))
 	}
@@ -162,7 +163,8 @@ func (t *tally) track(id selector.ID, old, next *subject) bool {
 		return false
 	}
 	_, isRecalled := t.sums.recalled[id]
-	if isRecalled || t.histories[id] != nil || t.sums.replacing.Has(controllerOf(id, next)) {
+	mayReplace := t.sums.replacing.Has(controllerOf(id, next)) && next.isReady() != old.isReady()
+	if isRecalled || t.histories[id] != nil || mayReplace {
 		return false
 	}
 	next.isLate, next.isExpected, next.isAbandoned = old.isLate, old.isExpected, old.isAbandoned

@@ -21,6 +21,19 @@ type watchedType[Facts any] struct {
 	state              watches.State
 	revision           uint64
 	objects            map[string]map[string]*entry[Facts]
+	// lastChange is the revision of the latest event. A new feed's list can be older than that.
+	lastChange uint64
+}
+
+// isRewound reports whether the objects are older than some that selections have been given already.
+func (w *watchedType[Facts]) isRewound() bool {
+	return w.revision < w.lastChange && w.state.Problem == nil
+}
+
+func (w *watchedType[Facts]) wakeAll() {
+	for s := range w.selections {
+		s.wake()
+	}
 }
 
 func (w *watchedType[Facts]) get(key watches.Key) *entry[Facts] {
@@ -69,7 +82,11 @@ func (f *feed[Facts]) locked(change func(*watchedType[Facts])) {
 		f.of.index.widen(w)
 	}
 	if f.of.feed == f { // a stopped feed may still be delivering
+		wasRewound := f.of.isRewound()
 		change(f.of)
+		if wasRewound && !f.of.isRewound() {
+			f.of.wakeAll()
+		}
 	}
 	f.of.index.mu.Unlock()
 	f.of.index.advanced.Fire()
@@ -78,6 +95,9 @@ func (f *feed[Facts]) locked(change func(*watchedType[Facts])) {
 func (f *feed[Facts]) Replace(of watches.Type, items map[watches.Key]*Object[Facts], revision uint64) {
 	f.locked(func(w *watchedType[Facts]) {
 		f.replace(items, w.source == f && w.state.Type == of)
+		if w.source == f {
+			w.lastChange = 0 // one feed goes back in time only if the cluster did
+		}
 		w.source, w.state, w.revision = f, watches.State{Type: of, Listed: true}, revision
 	})
 }
@@ -112,22 +132,20 @@ func (f *feed[Facts]) replace(items map[watches.Key]*Object[Facts], isSameForm b
 			}
 		}
 	}
-	for s := range f.of.selections {
-		s.wake()
-	}
+	w.wakeAll()
 }
 
 func (f *feed[Facts]) Set(key watches.Key, item *Object[Facts], revision uint64) {
 	f.locked(func(w *watchedType[Facts]) {
 		w.put(key, item, locate(f.of.index.forest, key.Namespace))
-		w.revision = revision
+		w.revision, w.lastChange = revision, max(w.lastChange, revision)
 	})
 }
 
 func (f *feed[Facts]) Delete(key watches.Key, last *Object[Facts], revision uint64) {
 	f.locked(func(w *watchedType[Facts]) {
 		w.remove(key, last)
-		w.revision = revision
+		w.revision, w.lastChange = revision, max(w.lastChange, revision)
 	})
 }
 
@@ -140,9 +158,7 @@ func (f *feed[Facts]) Fail(problem watches.Problem) {
 		if w.state.Problem = &problem; problem.Reason == watches.ReasonTypeNotFound {
 			f.replace(nil, false)
 		}
-		for s := range w.selections {
-			s.wake()
-		}
+		w.wakeAll()
 	})
 }
 

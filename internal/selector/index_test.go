@@ -114,10 +114,36 @@ func TestANewFieldTakesANewListAndHoldsUpNoOther(t *testing.T) {
 	if _, _, isComplete := second.Drain(); isComplete || !firstIsComplete || !slices.Equal(r.fields, []string{"spec.paused", "status.phase"}) {
 		t.Fatalf("got complete %t and %t, with the fields %v", firstIsComplete, isComplete, r.fields)
 	}
-	r.sinks["pods"].Replace(pods, map[watches.Key]*Object[int]{web: {ResourceVersion: "1", Facts: 2}}, 1)
+	r.sinks["pods"].Replace(pods, map[watches.Key]*Object[int]{web: {ResourceVersion: "2", Facts: 2}}, 2)
 	former.Delete(web, nil, 2)
 	if changes, _, _ := second.Drain(); len(changes) != 1 || changes[0].Object.Facts != 2 {
 		t.Errorf("got %+v, want the object with its new facts", changes)
+	}
+}
+
+func TestAnOlderListForANewFieldIsNotShown(t *testing.T) {
+	r, job := newRig("a"), watches.Key{Namespace: "a", Name: "job"}
+	var wakes int
+	selection := r.Select("a", clauses(t, v1alpha1.ObjectSelector{}), func() { wakes++ })
+	first := r.sinks["pods"]
+	first.Replace(pods, map[watches.Key]*Object[int]{job: {ResourceVersion: "10", Facts: 10}}, 10)
+	first.Set(job, &Object[int]{ResourceVersion: "20", Facts: 20}, 20)
+	first.Set(watches.Key{Namespace: "other", Name: "job"}, &Object[int]{ResourceVersion: "21"}, 21)
+	selection.Drain()
+
+	wider := clauses(t, v1alpha1.ObjectSelector{})
+	wider[0].Fields = []string{"status"}
+	r.Select("a", wider, func() {})
+	second := r.sinks["pods"]
+	second.Replace(pods, map[watches.Key]*Object[int]{job: {ResourceVersion: "10", Facts: 10}}, 15)
+	second.Set(job, &Object[int]{ResourceVersion: "20", Facts: 20}, 20)
+	if changes, _, isComplete := selection.Drain(); isComplete {
+		t.Errorf("while the new watch is behind, got %v", changes)
+	}
+	wakes = 0
+	second.Set(watches.Key{Namespace: "other", Name: "job"}, &Object[int]{ResourceVersion: "21"}, 21)
+	if changes, _, _ := selection.Drain(); wakes != 1 || len(changes) != 1 || changes[0].Object.Facts != 20 {
+		t.Errorf("once it has caught up, got %d wakes and %v", wakes, changes)
 	}
 }
 

@@ -92,7 +92,7 @@ func (s readinessStatuses) Get(ctx context.Context, name string, options runtime
 	case !found:
 		return nil, apierrors.NewNotFound(s.resource(), name)
 	case catchUpErr != nil:
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot make sure that this report is current: %v", catchUpErr))
+		return nil, apierrors.NewTimeoutError(fmt.Sprintf("Copse cannot make sure that this report is current: %v", catchUpErr), 0)
 	}
 	return view.ForReader(current), nil
 }

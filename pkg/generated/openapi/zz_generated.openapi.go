@@ -1960,6 +1960,13 @@ func schema_pkg_apis_tenancy_v1alpha1_GatePod(ref common.ReferenceCallback) comm
 							Format:      "",
 						},
 					},
+					"template": {
+						SchemaProps: spec.SchemaProps{
+							Description: "template is the pod's label pod-template-hash, which tells those ReplicaSets apart.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
 					"createdAtVersion": {
 						SchemaProps: spec.SchemaProps{
 							Description: "createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.",

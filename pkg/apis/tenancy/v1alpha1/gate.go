@@ -113,6 +113,9 @@ type GateObject struct {
 type GatePod struct {
 	// controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.
 	Controller string `json:"controller"`
+	// template is the pod's label pod-template-hash, which tells those ReplicaSets apart.
+	// +optional
+	Template string `json:"template,omitempty"`
 	// createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.
 	// +optional
 	CreatedAtVersion string `json:"createdAtVersion,omitempty"`

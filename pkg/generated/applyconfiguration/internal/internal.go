@@ -318,6 +318,9 @@ var schemaYAML = typed.YAMLObject(`types:
     - name: hasEnded
       type:
         scalar: boolean
+    - name: template
+      type:
+        scalar: string
 - name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.HierarchyConfig
   map:
     fields:

@@ -9,6 +9,8 @@ package v1alpha1
 type GatePodApplyConfiguration struct {
 	// controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.
 	Controller *string `json:"controller,omitempty"`
+	// template is the pod's label pod-template-hash, which tells those ReplicaSets apart.
+	Template *string `json:"template,omitempty"`
 	// createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.
 	CreatedAtVersion *string `json:"createdAtVersion,omitempty"`
 	// hasEnded is true if its phase is Succeeded or Failed.
@@ -26,6 +28,14 @@ func GatePod() *GatePodApplyConfiguration {
 // If called multiple times, the Controller field is set to the value of the last call.
 func (b *GatePodApplyConfiguration) WithController(value string) *GatePodApplyConfiguration {
 	b.Controller = &value
+	return b
+}
+
+// WithTemplate sets the Template field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the Template field is set to the value of the last call.
+func (b *GatePodApplyConfiguration) WithTemplate(value string) *GatePodApplyConfiguration {
+	b.Template = &value
 	return b
 }
 
