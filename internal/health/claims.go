@@ -1,10 +1,12 @@
 package health
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"copse.dev/copse/internal/kinds"
@@ -55,6 +57,22 @@ func ofBoundClaim(claim *unstructured.Unstructured) Health {
 		if c := conditionOf(claim, name); c.isTrue() {
 			return inProgress("%s", c)
 		}
+	}
+	return ofRequestedChange(claim)
+}
+
+// ofRequestedChange finds a change to a bound claim that no condition tells of yet.
+func ofRequestedChange(claim *unstructured.Unstructured) Health {
+	request, requestErr := resource.ParseQuantity(textAt(claim.Object, "spec", "resources", "requests", "storage"))
+	capacity, capacityErr := resource.ParseQuantity(textAt(claim.Object, "status", "capacity", "storage"))
+	class := textAt(claim.Object, "spec", "volumeAttributesClassName")
+	switch {
+	case requestErr == nil && capacityErr == nil && request.Cmp(capacity) > 0:
+		return inProgress("it requests %s, and its volume has %s so far", &request, &capacity)
+	case valueAt(claim.Object, "status", "modifyVolumeStatus") != nil:
+		return inProgress("the change to its volume's attributes is %s", cmp.Or(textAt(claim.Object, "status", "modifyVolumeStatus", "status"), "not done"))
+	case class != "" && class != textAt(claim.Object, "status", "currentVolumeAttributesClassName"):
+		return inProgress("its volume does not have the VolumeAttributesClass %s yet", class)
 	}
 	return Health{State: Ready}
 }

@@ -148,15 +148,18 @@ func (e *evidence) addCondition(c condition, name phrase, path string) {
 	}
 	isSummary := summaries.Has(name.joined())
 	switch {
+	// A step such as TestSuccess need not be taken again, and the summary says that this generation needs no more.
+	case c.isOlderThan(e.generation) && e.hasCurrentSummary && path == "" && !isAgainst && !isSummary:
 	case c.isOlderThan(e.generation):
 		// A controller need not write a minor condition again for each generation.
 		if isAgainst || isSummary || essentials.Has(name.last()) {
 			e.addAgainst(min(pending, w), "%s is for generation %d, and it is at %d", c.name, c.generation, e.generation)
 		}
-	case isAgainst && e.against[w].message == "":
-		e.against[w] = finding{c.String(), c.since}
-	case isAgainst, !c.isTrue():
+	case isAgainst:
+		e.add(w, finding{message: c.String(), since: c.since, isDoubt: w == partial && c.isTrue()})
+	case !c.isTrue():
 	case isSummary && path == "":
+		e.hasCurrentSummary = e.hasCurrentSummary || c.hasGeneration
 		e.addFor(summary)
 	case name.meaning().isGood():
 		e.addFor(indirect)

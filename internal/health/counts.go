@@ -2,12 +2,43 @@ package health
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
 
 // commonUnits are what a status usually counts.
 var commonUnits = []string{"Replicas", "Instances", "Members", "Nodes", "Pods"}
+
+// readyCount is what the schema of a type says about status.readyReplicas and status.availableReplicas.
+type readyCount uint8
+
+const (
+	// mayCountReady stands for a schema that is not known, or that allows any field.
+	mayCountReady readyCount = iota
+	alwaysCountsReady
+	neverCountsReady
+)
+
+var (
+	// fraction matches "1/3" and "1 of 3", and no part of a date or an address.
+	fraction = regexp.MustCompile(`(?i)(?:^|[^\w./])(\d+) ?(?:/|of|out of) ?(\d+)(?:$|[^\w/])`)
+	// noneReady matches "0 nodes available".
+	noneReady = regexp.MustCompile(`(?i)(?:^|[^\w./])0 (?:\w+ ){0,2}(?:ready|available|healthy|running|up|online)\b`)
+)
+
+// statesShortfall reports whether a text counts fewer things than there should be.
+func statesShortfall(text string) bool {
+	text = text[:min(len(text), maxPhraseLength)]
+	for _, match := range fraction.FindAllStringSubmatch(text, -1) {
+		got, _ := numberOf(match[1])
+		wanted, _ := numberOf(match[2])
+		if got < wanted {
+			return true
+		}
+	}
+	return noneReady.MatchString(text)
+}
 
 // addCounts compares fields such as readyReplicas with how many there should be. spec is nil for a part of a status.
 func (e *evidence) addCounts(spec, status map[string]any, path string) {
@@ -69,13 +100,21 @@ func (c counts) addUnit(spec map[string]any, unit string) {
 	c.compare([]string{"ready" + unit, "available" + unit, "healthy" + unit, "updated" + unit, "upToDate" + unit}, c.wanted(spec, unit)...)
 
 	wanted, _ := firstNumber(c.wanted(spec, unit)...)
-	all := countAt(c.fields, strings.ToLower(unit))
+	all, countsAll := numberOf(c.fields[strings.ToLower(unit)])
 	updated, countsUpdated := numberOf(c.fields["updated"+unit])
 	ready, countsReady := firstNumber(c.fields["available"+unit], c.fields["ready"+unit])
+	// A zero is often left out, so a status that should count its ready replicas and does not has none.
+	lacksReady := !countsReady && wanted > 0
+	isOwnReplicas := unit == "Replicas" && c.path == "status"
+	const noCount = "%s.ready%s is not set, which is taken for 0 of %d"
 	switch {
-	// A zero is often left out, so a status that counts updated replicas and no ready ones has none.
-	case countsUpdated && !countsReady && wanted > 0:
-		c.addAgainst(partial, "%s.ready%s is 0 of %d", c.path, unit, wanted)
+	case countsAll && all < wanted:
+		c.addAgainst(pending, "%s.%s is %d of %d", c.path, strings.ToLower(unit), all, wanted)
+	case lacksReady && isOwnReplicas && c.readyCount == neverCountsReady:
+	case lacksReady && isOwnReplicas && (countsUpdated || c.readyCount == alwaysCountsReady):
+		c.addDoubt(pending, noCount, c.path, unit, wanted)
+	case lacksReady && countsUpdated:
+		c.addDoubt(partial, noCount, c.path, unit, wanted)
 	// During a rollout, enough replicas may be ready only because the old ones are still there.
 	case countsUpdated && countsReady && updated < all && ready < all:
 		c.addAgainst(pending, "%d of its %d %s are updated, and %d are ready", updated, all, strings.ToLower(unit), ready)

@@ -20,6 +20,8 @@ type Definition struct {
 	Ready, Failed string
 	// HasStatus says that a controller is expected to write a status.
 	HasStatus bool
+
+	readyCount readyCount
 }
 
 // DefinitionOf reads a CustomResourceDefinition, at the version that the cluster prefers.
@@ -33,20 +35,34 @@ func DefinitionOf(crd *unstructured.Unstructured) Definition {
 	}
 	annotations := crd.GetAnnotations()
 	return Definition{
-		Name:      crd.GetName(),
-		Ready:     strings.TrimSpace(annotations[v1alpha1.ReadyAnnotation]),
-		Failed:    strings.TrimSpace(annotations[v1alpha1.FailedAnnotation]),
-		HasStatus: expectsStatus(preferred),
+		Name:       crd.GetName(),
+		Ready:      strings.TrimSpace(annotations[v1alpha1.ReadyAnnotation]),
+		Failed:     strings.TrimSpace(annotations[v1alpha1.FailedAnnotation]),
+		HasStatus:  expectsStatus(preferred),
+		readyCount: readyCountOf(preferred),
 	}
 }
 
 // HasRules reports whether either annotation is set.
 func (d Definition) HasRules() bool { return d.Ready != "" || d.Failed != "" }
 
+const keepsUnknown = "x-kubernetes-preserve-unknown-fields"
+
+func readyCountOf(served map[string]any) readyCount {
+	status, _ := valueAt(served, "schema", "openAPIV3Schema", "properties", "status").(map[string]any)
+	fields, _ := status["properties"].(map[string]any)
+	switch {
+	case fields["readyReplicas"] != nil, fields["availableReplicas"] != nil:
+		return alwaysCountsReady
+	case len(fields) > 0 && status[keepsUnknown] != true:
+		return neverCountsReady
+	}
+	return mayCountReady
+}
+
 // expectsStatus goes by the schema. Some types have a status and no subresource for it,
 // and many have the subresource from a scaffold, with a status that can hold no field.
 func expectsStatus(served map[string]any) bool {
-	const keepsUnknown = "x-kubernetes-preserve-unknown-fields"
 	root, _ := valueAt(served, "schema", "openAPIV3Schema").(map[string]any)
 	status, isDeclared := valueAt(root, "properties", "status").(map[string]any)
 	if !isDeclared {
@@ -82,7 +98,9 @@ func NewTypeRules(definition Definition) TypeRules {
 
 // Judge is Of with the type's rules. hasSubresource counts only for a type that has no definition.
 func (t TypeRules) Judge(object *unstructured.Unstructured, hasSubresource bool) Health {
-	health := Of(object, t.definition.HasStatus || t.definition.Name == "" && hasSubresource)
+	definition := t.definition
+	definition.HasStatus = definition.HasStatus || definition.Name == "" && hasSubresource
+	health := ofDefined(object, definition)
 	if t.problem != "" && health.State != Terminating {
 		return Health{State: Unknown, Message: t.problem, Since: health.Since, report: health.report}
 	}

@@ -38,10 +38,13 @@ const (
 type evidence struct {
 	generation int64
 	// isTask marks a kind that runs to an end, such as a Backup.
-	isTask bool
+	isTask     bool
+	readyCount readyCount
 
 	support support
-	// against holds the first finding of each weight.
+	// hasCurrentSummary is set by a true condition such as Ready that names the present generation.
+	hasCurrentSummary bool
+	// against holds the first finding of each weight. A doubt gives way to one that is certain.
 	against [failing + 1]finding
 	// isUnclear is set by a phase, or a false condition, whose meaning is not known.
 	isUnclear bool
@@ -52,20 +55,31 @@ type evidence struct {
 type finding struct {
 	message string
 	since   time.Time
+	// isDoubt marks a finding that may also be true of a healthy object. Its message is followed by a rule that settles it.
+	isDoubt bool
 }
 
 func (e *evidence) addFor(found support) { e.support = max(e.support, found) }
 
 func (e *evidence) addAgainst(w weight, format string, args ...any) {
-	if e.against[w].message == "" {
-		e.against[w].message = fmt.Sprintf(format, args...)
+	e.add(w, finding{message: fmt.Sprintf(format, args...)})
+}
+
+func (e *evidence) addDoubt(w weight, format string, args ...any) {
+	e.add(w, finding{message: fmt.Sprintf(format, args...), isDoubt: true})
+}
+
+func (e *evidence) add(w weight, found finding) {
+	found.isDoubt = found.isDoubt || w == slight
+	if first := e.against[w]; first.message == "" || first.isDoubt && !found.isDoubt {
+		e.against[w] = found
 	}
 }
 
 // byEvidence judges an object of a kind that Copse knows nothing about.
 // whyStale is empty unless only some conditions of its status are for its present generation.
-func byEvidence(object *unstructured.Unstructured, whyStale string) Health {
-	e := evidence{generation: object.GetGeneration(), isTask: tasks.Has(phraseOf(object.GetKind()).last())}
+func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount readyCount) Health {
+	e := evidence{generation: object.GetGeneration(), isTask: phraseOf(object.GetKind()).namesTask(), readyCount: readyCount}
 	spec, _ := object.Object["spec"].(map[string]any)
 	switch status := object.Object["status"].(type) {
 	case map[string]any:
@@ -84,7 +98,7 @@ func byEvidence(object *unstructured.Unstructured, whyStale string) Health {
 	case string:
 		e.addWord(status, place{path: "status", isOwn: true})
 	}
-	health := e.verdict()
+	health := e.verdict(object)
 	if field := suspendedBy(spec); field != "" && health.State != Failed {
 		return inProgress("it is suspended: spec.%s is true", field)
 	}
@@ -99,13 +113,13 @@ func byEvidence(object *unstructured.Unstructured, whyStale string) Health {
 func unlessContradicted(health Health, object *unstructured.Unstructured) Health {
 	e := evidence{generation: object.GetGeneration(), support: summary}
 	e.addConditions(slices.DeleteFunc(conditionsOf(object), func(c condition) bool { return len(phraseOf(c.name)) > 1 }), "")
-	if against := e.verdict(); health.State == Ready && against.State != Ready {
+	if against := e.verdict(object); health.State == Ready && against.State != Ready {
 		return against
 	}
 	return health
 }
 
-func (e *evidence) verdict() Health {
+func (e *evidence) verdict(object *unstructured.Unstructured) Health {
 	for w := failing; w >= slight; w-- {
 		found := e.against[w]
 		if found.message == "" || w == partial && e.support == summary || w == slight && e.support >= direct {
@@ -113,6 +127,9 @@ func (e *evidence) verdict() Health {
 		}
 		if w == failing && !e.isWorking {
 			return Health{State: Failed, Message: found.message, Since: found.since}
+		}
+		if found.isDoubt {
+			found.message = fmt.Sprintf("%.*s%s%s", maxPhraseLength, found.message, advice, suggestRule(object.Object))
 		}
 		return Health{State: InProgress, Message: found.message, Since: found.since, HasLastError: w >= erring}
 	}

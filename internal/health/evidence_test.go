@@ -55,6 +55,12 @@ func TestEvidence(t *testing.T) {
 			`conditions: [Ready=True], lastError: no room`,
 			`phase: Ready, totalCapacity: 9, availableCapacity: 2`,
 			`replicas: 3, readyReplicas: 3, updatedReplicas: 3`,
+			`phase: Running, replicas: 3`,
+			`phase: ProvisioningSucceeded`, `phase: 3/3 ready`, `phase: Ready since 12/30/2026`,
+			`conditions: [Ready=True@2, TestSuccess=True@1]`,
+			`conditions: [Ready=True], state: Streaming`, `conditions: [Ready=True], phase: Listening`, `conditions: [Ready=True], stage: staging`,
+			`conditions: [Ready=True], highlyAvailable: false`, `conditions: [Ready=True], atProvider: {publiclyAvailable: false}`,
+			`conditions: [Ready=True], snapshotAvailable: false`,
 		},
 		"InProgress": {
 			`conditions: [Ready=False]`,
@@ -93,8 +99,24 @@ func TestEvidence(t *testing.T) {
 			`phase: Running, size: 3, ready: 2`,
 			`conditions: [Available=True], replicas: 4, readyReplicas: 3, updatedReplicas: 3`,
 			`conditions: [Available=True], readyReplicas: 3, upToDateReplicas: 1`,
+			`phase: 0/3 ready`, `phase: 0/3 Running`, `health: 1/3 healthy`, `phase: 1 of 3 ready`, `phase: 0 nodes available`,
+			`phase: Running, ready: 1 of 3`, `phase: MaintenanceModeActive`, `phase: ShutdownComplete`, `phase: DeletingComplete`,
+			`phase: Running, replicas: 1`,
+			`conditions: [Ready=True], replicas: 0`,
+			`conditions: [Available=True], replicas: 3, updatedReplicas: 3`,
+			`conditions: [Ready=True], phase: Cloning`, `conditions: [Ready=True], databaseReady: false`,
+			`conditions: [Ready=True@2, Available=True@1]`,
+			`conditions: [Ready=True, Synced=True@1], observedGeneration: 2`,
+			`conditions: [Programmed=True@2], listeners: [{conditions: [Accepted=True@1]}]`,
+		},
+		"InProgress: its status is for generation 1": {
+			`phase: Running, conditions: [Deployed=True@1]`,
+			`phase: Running, conditions: [Degraded=False@1, Progressing=False@1]`,
+			`phase: Failed, parents: [{conditions: [Accepted=True@1]}]`,
 		},
 		erringState: {
+			`phase: "Degraded: 1 of 3 replicas ready"`, `phase: "Error: 0 nodes available"`, `phase: "Failed after 3 attempts, cleanup done"`,
+			`phase: UpgradeFailedCleanupComplete`, `phase: DegradedModeActive`, `conditions: [DegradedModeActive=True]`,
 			`conditions: [Ready=False/InstallFailed]`,
 			`conditions: [{type: Ready, status: "False", reason: CheckFailed, message: timed out waiting for its pods}]`,
 			`conditions: [Ready=True, Synced=False/ReconcileError]`,
@@ -119,7 +141,7 @@ func TestEvidence(t *testing.T) {
 		"Failed: status.phase is Failed: no room": {`phase: Failed, message: no room`},
 		"Unknown: " + NoEvidence: {
 			`observedGeneration: 2`, `url: "https://example.com"`, `phase: Mauve`, `phase: Created`, `conditions: [Initialized=True]`,
-			`conditions: [Degraded=False]`, `conditions: [Synced=True, Frobbed=False]`, `syncState: Synced, job: {state: Submitted}`, `replicas: 3`,
+			`conditions: [Degraded=False]`, `conditions: [Synced=True, Frobbed=False]`, `syncState: Synced, job: {state: Submitted}`, `replicas: 3`, `highlyAvailable: true`,
 		},
 	} {
 		for _, status := range statuses {
@@ -143,6 +165,10 @@ func TestTheKindAndTheSpecCount(t *testing.T) {
 		custom + reported("Reconcile", "Succeeded", ", conditions: [Ready=False]") + ", metadata: {generation: 2}":        "InProgress: Ready is False",
 		custom + reported("Reconcile", "Succeeded", ", conditions: [NodesHealthy=False]") + ", metadata: {generation: 2}": "Current",
 		custom + `status: Ready`: "Current",
+
+		`apiVersion: example.com/v1, kind: ScheduledBackup, status: {phase: Active}`: "Current",
+		backup + `status: {phase: Active, conditions: [Ready=True]}`:                 "Current",
+		backup + `status: {phase: Running, conditions: [Ready=True]}`:                "InProgress",
 	} {
 		if got := summarize(Of(parseObject(t, withConditions(object)), true)); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %q, want %s", object, got, want)
@@ -166,6 +192,46 @@ func TestUnknownShowsARuleThatSettlesIt(t *testing.T) {
 		}
 		if got := NewRules(want, "").Judge(object.Object, before); got.State != Ready {
 			t.Errorf("%s: with that rule, got %+v", status, got)
+		}
+	}
+}
+
+func TestADoubtShowsARuleThatSettlesIt(t *testing.T) {
+	for text, isDoubt := range map[string]bool{
+		custom + `status: {state: Streaming}`:                                                      true,
+		custom + `status: {phase: Running, snapshotAvailable: false}`:                              true,
+		custom + `status: {conditions: [Synced=True, Streaming=True]}`:                             true,
+		custom + `spec: {replicas: 3}, status: {conditions: [Available=True], updatedReplicas: 3}`: true,
+		`apiVersion: example.com/v1, kind: ServiceExport, status: {phase: Active}`:                 true,
+		custom + `status: {phase: Pending}`:                                                        false,
+		custom + `status: {state: Streaming, lastError: no room}`:                                  false,
+	} {
+		object := parseObject(t, withConditions(text))
+		before := Of(object, true)
+		_, rule, hasRule := strings.Cut(before.Message, advice)
+		if before.State != InProgress || hasRule != isDoubt {
+			t.Errorf("%s: got %q, want it in progress, with a rule: %t", text, summarize(before), isDoubt)
+		}
+		if got := NewRules(rule, "").Judge(object.Object, before); hasRule && got.State != Ready {
+			t.Errorf("%s: with that rule, got %+v", text, got)
+		}
+	}
+}
+
+func TestTheSchemaSaysWhetherAMissingCountIsZero(t *testing.T) {
+	for _, c := range []struct {
+		schema, status string
+		want           State
+	}{
+		{`properties: {updatedReplicas: {}}`, `updatedReplicas: 3`, Ready},
+		{`properties: {updatedReplicas: {}}, x-kubernetes-preserve-unknown-fields: true`, `updatedReplicas: 3`, InProgress},
+		{`properties: {readyReplicas: {}}`, `replicas: 3`, InProgress},
+		{`properties: {readyReplicas: {}}`, `readyReplicas: 3`, Ready},
+	} {
+		crd := parseObject(t, custom+`spec: {versions: [{name: v1, served: true, schema: {openAPIV3Schema: {properties: {status: {`+c.schema+`}}}}}]}`)
+		object := parseObject(t, withConditions(custom+`spec: {replicas: 3}, status: {conditions: [Available=True], `+c.status+`}`))
+		if got := NewTypeRules(DefinitionOf(crd)).Judge(object, true); got.State != c.want {
+			t.Errorf("%s with %s: got %q, want %s", c.schema, c.status, summarize(got), c.want)
 		}
 	}
 }

@@ -17,6 +17,8 @@ var (
 	stateNames = wordSet(`phase state status health result verdict stage progress lifecycle condition compliant`)
 	// flagNames end the name of a field that is true when all is well.
 	flagNames = wordSet(`ready readytouse available healthy succeeded success successful ok synced reconciled valid`)
+	// settings are in the name of a field that tells how an object is set up, such as highlyAvailable.
+	settings = wordSet(`highly publicly privately externally`)
 	// errorNames are fields that are empty when all is well. By Cluster API's convention, a failure is final.
 	errorNames = map[string]weight{
 		"error": erring, "errors": erring, "errormessage": erring, "errormsg": erring, "errorreason": erring, "validationerrors": erring,
@@ -79,17 +81,17 @@ func (e *evidence) addFields(fields map[string]any, parent place) {
 }
 
 func (e *evidence) addField(name phrase, value any, at place) {
-	isFlag := flagNames.Has(name.joined()) || flagNames.Has(name.last()) && name.meaning().isGood()
+	isFlag := flagNames.Has(name.joined()) || flagNames.Has(name.last()) && name.meaning().isGood() && !name.has(settings)
 	switch value := value.(type) {
 	case bool:
 		if isFlag {
-			e.addFlag(value, at)
+			e.addFlag(name, value, at)
 		} else if value && len(name) == 1 && name.meaning() >= meansPending { // paused, failed
 			e.addAgainst(at.limit(weightOf(name.meaning())), "%s is true", at.path)
 		}
 	case string:
 		if isFlag {
-			e.addFlagInText(value, at)
+			e.addFlagInText(name, value, at)
 		} else if stateNames.Has(name.last()) {
 			e.addWord(value, at)
 		}
@@ -117,27 +119,36 @@ func (e *evidence) addPart(part map[string]any, at place) {
 }
 
 func (e *evidence) addWord(text string, at place) {
-	against := func(w weight, note string) {
+	const unfinished = ", and it has not finished"
+	describe := func(note string) string {
 		if at.explanation != "" {
 			note += ": " + at.explanation
 		}
-		e.addAgainst(at.limit(w), "%s is %s%s", at.path, text, note)
+		return at.path + " is " + text + note
 	}
+	against := func(w weight) { e.addAgainst(at.limit(w), "%s", describe("")) }
 	words := phraseOf(text)
-	switch meant := words.meaning(); {
+	switch meant := words.meaningAsPhase(); {
+	case meant < meansError && statesShortfall(text):
+		against(pending)
 	case len(words) == 0:
-	case e.isTask && words.isUnderWay():
-		against(pending, ", and it has not finished")
+	// Active is also said of things that last, such as a ServiceExport.
+	case e.isTask && words.joined() == "active":
+		e.addDoubt(at.limit(partial), "%s", describe(unfinished))
+	case e.isTask && words.isUnderWay() && meant < meansError:
+		e.addDoubt(at.limit(pending), "%s", describe(unfinished))
 	case meant == meansReady && at.isOwn:
 		e.addFor(direct)
 	case meant.isGood():
 		e.addForPart(at)
 	case meant == meansNotUp && !at.isOwn:
-		against(slight, "")
+		against(slight)
+	case words.isGuess():
+		e.addDoubt(partial, "%s", describe(""))
 	case meant == meansFailed && words.has(retries):
-		against(erring, "")
+		against(erring)
 	case meant >= meansNotUp:
-		against(weightOf(meant), "")
+		against(weightOf(meant))
 	case at.isOwn || at.isMain():
 		e.isUnclear = true
 	}
@@ -162,8 +173,13 @@ func weightOf(meant meaning) weight {
 	return pending
 }
 
-func (e *evidence) addFlag(isSet bool, at place) {
+func (e *evidence) addFlag(name phrase, isSet bool, at place) {
 	switch {
+	// A name such as snapshotAvailable may be about something that the object does not need.
+	case !isSet && len(name) > 1 && name.last() == "available":
+		e.addDoubt(at.limit(partial), "%s is false", at.path)
+	case !isSet && !at.isOwn:
+		e.addDoubt(at.limit(pending), "%s is false", at.path)
 	case !isSet:
 		e.addAgainst(at.limit(pending), "%s is false", at.path)
 	case at.isOwn:
@@ -174,16 +190,16 @@ func (e *evidence) addFlag(isSet bool, at place) {
 }
 
 // addFlagInText takes a flag that is written as "True", or as a count such as "2/3".
-func (e *evidence) addFlagInText(text string, at place) {
+func (e *evidence) addFlagInText(name phrase, text string, at place) {
 	var got, wanted int
 	_, err := fmt.Sscanf(text, "%d/%d", &got, &wanted)
 	switch {
-	case err == nil && got < wanted:
+	case err == nil && got < wanted, statesShortfall(text):
 		e.addAgainst(at.limit(pending), "%s is %s", at.path, text)
 	case err == nil && wanted > 0:
 		e.addForPart(at)
 	case strings.EqualFold(text, "true"), strings.EqualFold(text, "false"):
-		e.addFlag(strings.EqualFold(text, "true"), at)
+		e.addFlag(name, strings.EqualFold(text, "true"), at)
 	}
 }
 

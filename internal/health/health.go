@@ -43,7 +43,12 @@ type Health struct {
 
 // Of judges an object with no rules from users. hasStatus says whether objects of its type get a status.
 func Of(object *unstructured.Unstructured, hasStatus bool) Health {
-	health := byConvention(object, hasStatus)
+	return ofDefined(object, Definition{HasStatus: hasStatus})
+}
+
+// ofDefined is Of with all that the type's schema says.
+func ofDefined(object *unstructured.Unstructured, definition Definition) Health {
+	health := byConvention(object, definition)
 	if known := knownKindOf(object); known != nil && health.State != Terminating {
 		health = known.judge(object, health)
 	}
@@ -51,8 +56,8 @@ func Of(object *unstructured.Unstructured, hasStatus bool) Health {
 }
 
 // byConvention is Of without the table of known kinds.
-func byConvention(object *unstructured.Unstructured, hasStatus bool) (health Health) {
-	report, why := reportOf(object, hasStatus)
+func byConvention(object *unstructured.Unstructured, definition Definition) (health Health) {
+	report, why := reportOf(object, definition.HasStatus)
 	ofBuiltIn := builtInKinds[object.GroupVersionKind().GroupKind().String()]
 	switch {
 	case object.GetDeletionTimestamp() != nil:
@@ -66,7 +71,7 @@ func byConvention(object *unstructured.Unstructured, hasStatus bool) (health Hea
 	case !hasWrittenStatus(object):
 		health = Health{State: Ready}
 	default:
-		health = byEvidence(object, why)
+		health = byEvidence(object, why, definition.readyCount)
 	}
 	health.report = report
 	return health

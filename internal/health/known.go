@@ -93,7 +93,7 @@ func (k *knownKind) judge(object *unstructured.Unstructured, general Health) Hea
 // cause prefers the object's own account.
 func (k *knownKind) cause(general Health) string {
 	if general.State == InProgress || general.State == Failed {
-		return general.Message
+		return general.cause()
 	}
 	return k.Message
 }

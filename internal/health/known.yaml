@@ -129,6 +129,24 @@
   - {want: InProgress, status: {health: {status: Healthy}}}
   - {want: Failed, status: {health: {status: Degraded}, sync: {status: Synced}}}
 
+- groups: [helm.toolkit.fluxcd.io]
+  kinds: [HelmRelease]
+  # TestSuccess stays False beside a true Ready if the spec says to ignore failed tests.
+  ready: >-
+    (object.?spec.?test.?ignoreFailures.orValue(false) || object.?spec.?install.?ignoreTestFailures.orValue(false) ||
+    object.?spec.?upgrade.?ignoreTestFailures.orValue(false)) && !object.spec.?suspend.orValue(false) &&
+    object.status.?conditions.orValue([]).exists(c, c.type == 'Ready') &&
+    object.status.conditions.all(c, c.type == 'TestSuccess' || (c.type in ['Ready', 'Released']) == (c.status == 'True'))
+  examples:
+  - want: Current
+    spec: {test: {ignoreFailures: true}}
+    status: &failedTest {conditions: [{type: Ready, status: "True"}, {type: TestSuccess, status: "False", reason: TestFailed}]}
+  - {want: Current, spec: {upgrade: {ignoreTestFailures: true}}, status: *failedTest}
+  - {want: InProgress, spec: {}, status: *failedTest}
+  - {want: InProgress, spec: {suspend: true, test: {ignoreFailures: true}}, status: *failedTest}
+  - {want: InProgress, spec: {test: {ignoreFailures: true}}, status: {conditions: [{type: Ready, status: "False"}]}}
+  - {want: InProgress, spec: {test: {ignoreFailures: true}}, status: {conditions: [{type: Ready, status: "True"}, {type: Reconciling, status: "True"}]}}
+
 - groups: [flagger.app]
   kinds: [Canary]
   ready: object.status.?phase.orValue('') == 'Initialized'
@@ -184,7 +202,7 @@
   - {want: InProgress, status: {parents: [{conditions: [{type: ResolvedRefs, status: "True"}]}]}}
   - {want: InProgress, status: {parents: []}}
   - want: Current
-    status: {parents: [{conditions: [{type: Accepted, status: "False", observedGeneration: 0}]}, {conditions: [{type: Accepted, status: "True"}]}]}
+    status: {parents: [{conditions: [{type: Accepted, status: "False", observedGeneration: 0}]}, {conditions: [{type: Accepted, status: "True", observedGeneration: 1}]}]}
   - {want: InProgress, status: {parents: [{conditions: [{type: Accepted, status: "True", observedGeneration: 0}]}]}}
   - {want: InProgress, status: {parents: [{conditions: [{type: Accepted, status: "True"}, {type: ResolvedRefs, status: "False"}]}]}}
 

@@ -62,7 +62,7 @@ func TestKnownKinds(t *testing.T) {
 				for _, kind := range entry.Kinds {
 					for _, example := range entry.Examples {
 						object := example.object(t, group, kind)
-						isNeeded = isNeeded || byConvention(object, true).State != example.Want
+						isNeeded = isNeeded || byConvention(object, Definition{HasStatus: true}).State != example.Want
 						if got := Of(object, true); got.State != example.Want {
 							t.Errorf("%s with %+v: got %s", kind, example, summarize(got))
 						}

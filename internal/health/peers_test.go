@@ -71,8 +71,10 @@ func TestPeerStatuses(t *testing.T) {
 	peers := readPeerStatuses(t)
 	copse := func(object *unstructured.Unstructured) Health { return Of(object, true) }
 	for name, judge := range map[string]judge{
-		"Copse":                   copse,
-		"Copse without its table": func(object *unstructured.Unstructured) Health { return byConvention(object, true) },
+		"Copse": copse,
+		"Copse without its table": func(object *unstructured.Unstructured) Health {
+			return byConvention(object, Definition{HasStatus: true})
+		},
 		"kstatus": func(object *unstructured.Unstructured) Health {
 			result, err := status.Compute(object)
 			if err != nil {

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -44,6 +45,8 @@ var (
 	}
 )
 
+var namesGeneration2 = regexp.MustCompile(`@2|observedGeneration: "?2`)
+
 func drawPieces(t *rapid.T, rows [][]piece, signs *[]sign) string {
 	var texts []string
 	for _, row := range rapid.Permutation(rows).Draw(t, "order") {
@@ -61,6 +64,9 @@ func TestReadyNeedsEvidenceAndNothingAgainst(t *testing.T) {
 		signs := []sign{neutral}
 		status := "conditions: [" + drawPieces(rt, conditionPieces, &signs) + "], " + drawPieces(rt, fieldPieces, &signs)
 		object := parseObject(t, custom+`metadata: {generation: 2}, spec: {replicas: 3}, status: {`+withConditions(status)+`}`)
+		if strings.Contains(status, "@1") && !namesGeneration2.MatchString(status) {
+			signs = append(signs, stale)
+		}
 		want := map[sign]State{neutral: Unknown, good: Ready, bad: InProgress, fatal: Failed, stale: InProgress}[slices.Max(signs)]
 		if got := Of(object, true); got.State != want || (got.Message == "") != (want == Ready) {
 			rt.Fatalf("%s: got %q, want %s", status, summarize(got), want)

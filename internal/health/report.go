@@ -2,8 +2,11 @@ package health
 
 import (
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"copse.dev/copse/internal/kinds"
 )
 
 // report says how far an object's status describes its present spec.
@@ -37,7 +40,15 @@ func reportOf(object *unstructured.Unstructured, hasStatus bool) (_ report, why 
 	observed, found := numberOf(written)
 	// Argo Rollouts writes the generation as text, and once wrote a hash there that may be all digits.
 	_, isText := written.(string)
-	if !found || generation == 0 || observed == generation || observed > generation && isText {
+	if generation == 0 || found && observed == generation {
+		return upToDate, ""
+	}
+	if !found || observed > generation && isText {
+		status, _ := object.Object["status"].(map[string]any)
+		stated := generationsOfConditions(status, 0)
+		if len(stated) > 0 && slices.Max(stated) < generation {
+			return unreported, outdated(slices.Max(stated), object)
+		}
 		return upToDate, ""
 	}
 	isCurrent := func(c condition) bool {
@@ -47,6 +58,31 @@ func reportOf(object *unstructured.Unstructured, hasStatus bool) (_ report, why 
 		return reportedFailure, outdated(observed, object)
 	}
 	return unreported, outdated(observed, object)
+}
+
+// generationsOfConditions lists the generations that the conditions of a status, and those of its parts, name.
+func generationsOfConditions(fields map[string]any, depth int) (stated []int64) {
+	for _, c := range conditionsIn(fields) {
+		if c.hasGeneration {
+			stated = append(stated, c.generation)
+		}
+	}
+	if depth == maxDepth {
+		return stated
+	}
+	for key, value := range fields {
+		parts := kinds.Entries(fields, key)
+		if part, isMap := value.(map[string]any); isMap {
+			parts = append(parts, part)
+		}
+		if len(parts) == 0 || key == "conditions" || phraseOf(key).has(otherTimes) {
+			continue
+		}
+		for _, part := range parts {
+			stated = append(stated, generationsOfConditions(part, depth+1)...)
+		}
+	}
+	return stated
 }
 
 func hasWrittenStatus(object *unstructured.Unstructured) bool {

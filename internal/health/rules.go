@@ -93,7 +93,7 @@ func (r Rules) Judge(object map[string]any, before Health) Health {
 // explain adds the object's own account to a rule's result. It cuts a long rule short, to leave room for that.
 func (r Rules) explain(result, rule string, before Health) string {
 	if before.State == InProgress || before.State == Failed {
-		return fmt.Sprintf("the rule %sfor %s: %.200s; %s", r.source, result, rule, before.Message)
+		return fmt.Sprintf("the rule %sfor %s: %.200s; %s", r.source, result, rule, before.cause())
 	}
 	return fmt.Sprintf("the rule %sfor %s: %s", r.source, result, rule)
 }

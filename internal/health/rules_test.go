@@ -11,6 +11,7 @@ import (
 func TestRules(t *testing.T) {
 	const bound, lost = "object.status.phase == 'Bound'", "object.status.phase == 'Lost'"
 	const stalled = `status: {phase: Pending, conditions: [{type: Stalled, status: "True", message: no room}]}`
+	const older = `{type: Available, status: "True", observedGeneration: 1}`
 	// Flux's controllers move observedGeneration only when they succeed.
 	const notReady = "object.status.conditions.exists(c, c.type == 'Ready' && c.status == 'False')"
 	firstTry := func(generation string) string {
@@ -26,6 +27,8 @@ func TestRules(t *testing.T) {
 		"an older generation":             {`metadata: {generation: 2}, status: {phase: Bound, observedGeneration: 1}`, bound, "", "InProgress: its status is for generation 1"},
 		"a generation in text":            {`metadata: {generation: 2}, status: {phase: Bound, observedGeneration: "2"}`, bound, "", "Current"},
 		"an older generation in text":     {`metadata: {generation: 2}, status: {phase: Bound, observedGeneration: "1"}`, bound, "", "InProgress: its status is for generation 1"},
+		"an older condition":              {`metadata: {generation: 2}, status: {phase: Bound, conditions: [` + older + `]}`, bound, "", "InProgress: its status is for generation 1"},
+		"an older condition of a part":    {`metadata: {generation: 2}, status: {phase: Lost, parents: [{conditions: [` + older + `]}]}`, bound, lost, "InProgress: its status is for generation 1"},
 		"a rule that needs no status":     {`spec: {paused: false}`, "!object.spec.paused", "", "Current"},
 		"a built-in failure":              {stalled, bound, "", "Failed: Stalled is True: no room"},
 		"the user's own idea of failure":  {stalled, bound, lost, "InProgress"},

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"copse.dev/copse/internal/kinds"
 )
@@ -12,9 +13,17 @@ import (
 // NoEvidence begins the message of an object that lacks evidence.
 const NoEvidence = "its status does not say whether it is ready"
 
-// ruleAdvice is followed by a rule, and by nothing else, so that the rule is easy to copy.
-const ruleAdvice = NoEvidence + "; if it is ready as it stands, " +
+// advice is followed by a rule, and by nothing else, so that the rule is easy to copy.
+const advice = "; if it is ready as it stands, " +
 	"set the target's ready, or the annotation copse.dev/ready of its CustomResourceDefinition, to: "
+
+const ruleAdvice = NoEvidence + advice
+
+// cause is the message without the rule that it suggests, for use where another rule has decided.
+func (h Health) cause() string {
+	cause, _, _ := strings.Cut(h.Message, advice)
+	return cause
+}
 
 var (
 	// Only text that needs no escaping goes into a rule, since whoever writes a status could otherwise write CEL.

@@ -40,7 +40,10 @@ var vocabulary = meanings(map[meaning]string{
 	meansReady: `ready readytouse available healthy succeeded succeed success successful successfully complete completed running
 		active bound deployed established programmed issued green online ok okay up operational serving live`,
 	meansNotUp: `unknown warn warning warnings yellow orange amber inactive disabled stopped new none init partial partially
-		deleted terminated shutdown closed skipped superseded`,
+		deleted terminated shutdown closed skipped superseded
+		aborting applying booting building canceling cancelling cloning configuring degrading destroying downgrading downloading draining
+		expanding finalizing importing launching loading modifying promoting pulling rebalancing rebooting rebuilding removing repairing
+		replacing resuming rolling scaling scheduling shrinking shutting suspending switching uninstalling validating`,
 	meansPending: `pending progressing progress inprogress waiting wait awaiting queued reconciling creating updating upgrading deleting
 		terminating initializing initialising provisioning deploying installing starting restarting stopping issuing resizing
 		migrating restoring recovering bootstrapping preparing processing syncing scalingup scalingdown rollingout rollingupdate
@@ -63,6 +66,14 @@ var (
 	actions = wordSet(`create update upgrade scale delete install deploy provision restart reconcile rollback suspend`)
 	// tasks are things that run to an end. While one is running it is not ready.
 	tasks = wordSet(`job run workflow backup restore build migration upgrade experiment task test execution scan snapshot import export`)
+	// repetitions are in the name of a kind that starts tasks and has no end itself, such as ScheduledBackup.
+	repetitions = wordSet(`scheduled cron periodic recurring continuous`)
+	// topics are bad words that may only name a subject, as in FailureDomainsReady.
+	topics = wordSet(`failure failures error errors exception timeout retry backoff conflict problem critical red terminal`)
+	// endings say that the work which is named before them is over, as in ProvisioningSucceeded.
+	endings = wordSet(`succeeded success successful successfully complete completed done finished`)
+	// teardowns are work after which an object is not up.
+	teardowns = wordSet(`deleting terminating stopping pausing suspending hibernating destroying removing uninstalling aborting canceling cancelling`)
 )
 
 func wordSet(words string) sets.Set[string] { return sets.New(strings.Fields(words)...) }
@@ -142,12 +153,45 @@ func (p phrase) meaning() meaning {
 		return meansNotUp
 	case len(p) == 2 && worst >= meansError: // FailedSync
 		return worst
+	case worst >= meansError && vocabulary[p.last()].isGood() && slices.ContainsFunc(p, statesTrouble): // DegradedModeActive
+		return meansError
 	// The last word is what is said of the others, as in FailureDomainsReady or ProvisioningSucceeded.
 	case vocabulary[p.last()].isGood(), worst.isGood():
 		return meansFine
 	}
 	return worst
 }
+
+func statesTrouble(word string) bool { return vocabulary[word] >= meansError && !topics.Has(word) }
+
+// meaningAsPhase is stricter than meaning: a good last word outweighs only the work that it calls finished.
+// A phase that has both good and bad words is at worst an error, since it may tell of a recovery.
+func (p phrase) meaningAsPhase() meaning {
+	meant := p.meaning()
+	_, isKnown := vocabulary[p.joined()]
+	if isKnown || !meant.isGood() {
+		return meant
+	}
+	for i, word := range p {
+		isWork := word == "init" || strings.HasSuffix(word, "ing") && !teardowns.Has(word)
+		isFinished := isWork && i+1 < len(p) && endings.Has(p[i+1])
+		if ofWord := meaningOfWord(word); ofWord >= meansNotUp && !isFinished {
+			meant = max(meant, min(ofWord, meansError))
+		}
+	}
+	return meant
+}
+
+// isGuess reports whether all that speaks against a phase is an unknown word that ends in "ing", such as Streaming.
+func (p phrase) isGuess() bool {
+	rest := slices.DeleteFunc(slices.Clone(p), func(word string) bool {
+		return vocabulary[word] == meansNothing && strings.HasSuffix(word, "ing")
+	})
+	return p.meaningAsPhase() == meansNotUp && p.last() != "up" && rest.meaningAsPhase() < meansNotUp
+}
+
+// namesTask reports whether the name of a kind is that of something which runs to an end.
+func (p phrase) namesTask() bool { return tasks.Has(p.last()) && !p.has(repetitions) }
 
 func meaningOfWord(word string) meaning {
 	if meant, isKnown := vocabulary[word]; isKnown {
