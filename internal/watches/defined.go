@@ -2,6 +2,7 @@ package watches
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"sync"
 
@@ -16,6 +17,8 @@ var Definitions = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: 
 // SubscribeByDefinition is for a subscriber whose projection depends on the type's CustomResourceDefinition.
 // It calls subscribe with what read finds there, and again whenever that changes. A type that has
 // no definition gets the zero D. While the definition cannot be watched, neither can the type.
+//
+// All subscribers with the same D share one watch and one cache of definitions, so they must pass the same read.
 func SubscribeByDefinition[D comparable, T any](
 	m *Manager, resource schema.GroupResource, read func(*unstructured.Unstructured) D, subscribe func(D, Sink[T]) (stop func()), sink Sink[T],
 ) (stop func()) {
@@ -24,19 +27,89 @@ func SubscribeByDefinition[D comparable, T any](
 		return subscribe(none, sink)
 	}
 	follower := &definitionFollower[D, T]{resource: resource, subscribe: subscribe, sink: sink}
-	projection := FromObject(func(_ Type, crd *unstructured.Unstructured) D { return read(crd) })
-	stopDefinition := Subscribe(m, Target{GroupResource: Definitions, Name: resource.String()}, projection, follower)
+	stopDefinition := watchDefinition(m, resource.String(), read, follower.refresh)
 	return func() {
 		stopDefinition()
 		follower.stop()
 	}
 }
 
-// definitionFollower is the Sink of one definition. It keeps one subscription to that type's objects.
+// definitionWatchKey names the watch that one manager keeps for one type of projection.
+type definitionWatchKey struct {
+	manager    *Manager
+	projection reflect.Type
+}
+
+var (
+	definitionsMu sync.Mutex // guards definitionWatches, and each one's listeners
+	// definitionWatches holds a *definitionWatch for as long as that has listeners.
+	definitionWatches = map[definitionWatchKey]any{}
+)
+
+// definitionWatch keeps the projection of each CustomResourceDefinition, so that a new listener needs no new list.
+type definitionWatch[D any] struct {
+	cache *Cache[D]
+	stop  func()
+	// listeners has the name of the definition that each one follows.
+	listeners map[*definitionListener[D]]string
+}
+
+// definitionListener is called on a goroutine of its own, so that a busy one holds up no other.
+type definitionListener[D any] func(*Cache[D])
+
+// watchDefinition calls listener at the start, and whenever the named definition may have changed. It does not block.
+func watchDefinition[D any](m *Manager, name string, read func(*unstructured.Unstructured) D, listener definitionListener[D]) (stop func()) {
+	key := definitionWatchKey{m, reflect.TypeFor[D]()}
+	definitionsMu.Lock()
+	defer definitionsMu.Unlock()
+	watch, isRunning := definitionWatches[key].(*definitionWatch[D])
+	if !isRunning {
+		watch = startDefinitionWatch(m, read)
+		definitionWatches[key] = watch
+	}
+	watch.listeners[&listener] = name
+	go listener(watch.cache)
+
+	return sync.OnceFunc(func() {
+		definitionsMu.Lock()
+		defer definitionsMu.Unlock()
+		delete(watch.listeners, &listener)
+		if len(watch.listeners) == 0 {
+			watch.stop()
+			delete(definitionWatches, key)
+		}
+	})
+}
+
+func startDefinitionWatch[D any](m *Manager, read func(*unstructured.Unstructured) D) *definitionWatch[D] {
+	watch := &definitionWatch[D]{listeners: map[*definitionListener[D]]string{}}
+	changed := func(key Key, _, _ *D) { watch.notify(key.Name) }
+	reset := func() { watch.notify("") }
+	watch.cache = NewCache(changed, reset)
+	projection := FromObject(func(_ Type, crd *unstructured.Unstructured) *D { return new(read(crd)) })
+	watch.stop = Subscribe(m, Target{GroupResource: Definitions}, projection, watch.cache)
+	return watch
+}
+
+// notify calls the listeners of one definition, or all of them if name is empty.
+func (w *definitionWatch[D]) notify(name string) {
+	definitionsMu.Lock()
+	defer definitionsMu.Unlock()
+	for listener, followed := range w.listeners {
+		if name == "" || name == followed {
+			go (*listener)(w.cache)
+		}
+	}
+}
+
+// definitionFollower follows one definition. It keeps one subscription to that type's objects.
 type definitionFollower[D comparable, T any] struct {
 	resource  schema.GroupResource
 	subscribe func(D, Sink[T]) (stop func())
 	sink      Sink[T]
+
+	// refreshing is held from reading the definition to acting on it, so that an older reading never comes last.
+	refreshing sync.Mutex
 
 	// delivering is held while sink is called. It guards the next three fields.
 	delivering sync.Mutex
@@ -52,20 +125,24 @@ type definitionFollower[D comparable, T any] struct {
 	isStopped   bool
 }
 
-func (f *definitionFollower[D, T]) Replace(_ Type, items map[Key]D, _ uint64) {
-	f.follow(items[Key{Name: f.resource.String()}])
+// refresh brings the follower up to what is known of its definition.
+func (f *definitionFollower[D, T]) refresh(definitions *Cache[D]) {
+	f.refreshing.Lock()
+	defer f.refreshing.Unlock()
+	state := definitions.State()
+	var definition D
+	if found := definitions.Get(Key{Name: f.resource.String()}); found != nil {
+		definition = *found
+	}
+	switch {
+	case state.Problem != nil:
+		f.fail(*state.Problem)
+	case state.Listed:
+		f.follow(definition)
+	}
 }
 
-func (f *definitionFollower[D, T]) Set(_ Key, definition D, _ uint64) { f.follow(definition) }
-
-func (f *definitionFollower[D, T]) Delete(Key, D, uint64) {
-	var none D
-	f.follow(none)
-}
-
-func (f *definitionFollower[D, T]) Advance(uint64) {}
-
-func (f *definitionFollower[D, T]) Fail(problem Problem) {
+func (f *definitionFollower[D, T]) fail(problem Problem) {
 	f.delivering.Lock()
 	defer f.delivering.Unlock()
 	f.isSubscribed = false

@@ -1,9 +1,12 @@
 package watches
 
 import (
+	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -25,16 +28,21 @@ func TestObjectsFollowTheirDefinition(t *testing.T) {
 			seen.note("start:" + definition)
 			return func() { seen.note("stop:" + definition) }
 		}}
+		refresh := func() {}
+		definitions := NewCache(func(Key, *string, *string) { refresh() }, func() { refresh() })
+		definitions.Replace(Type{}, nil, 0)
+		refresh = func() { follower.refresh(definitions) }
+		key := Key{Name: buckets.String()}
 		for i, step := range strings.Fields(c.steps) {
 			switch event, definition, _ := strings.Cut(step, ":"); event {
 			case "relist":
-				follower.Replace(Type{}, map[Key]string{{Name: buckets.String()}: definition}, 0)
+				definitions.Replace(Type{}, map[Key]*string{key: &definition}, 0)
 			case "set":
-				follower.Set(Key{}, definition, 0)
+				definitions.Set(key, &definition, 0)
 			case "delete":
-				follower.Delete(Key{}, definition, 0)
+				definitions.Delete(key, &definition, 0)
 			case "fail":
-				follower.Fail(Problem{Reason: "down"})
+				definitions.Fail(Problem{Reason: "down"})
 			case "stop":
 				follower.stop()
 			case "list":
@@ -45,4 +53,42 @@ func TestObjectsFollowTheirDefinition(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
+}
+
+func TestTypesShareOneWatchOfDefinitions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &Manager{watches: map[Target]*shared{}, start: func(*shared) context.CancelFunc { return func() {} }}
+		var seen diary
+		follow := func(resource string) (stop func()) {
+			defer synctest.Wait()
+			subscribe := func(definition string, _ Sink[int]) func() {
+				seen.note(resource + ":" + definition)
+				return func() {}
+			}
+			return SubscribeByDefinition(m, schema.GroupResource{Group: "example.com", Resource: resource}, (*unstructured.Unstructured).GetResourceVersion, subscribe, &seen)
+		}
+		stopBuckets := follow("buckets")
+		watch := m.watches[Target{GroupResource: Definitions}]
+		watch.subscribers[0].replace(Type{}, []*projected{{key: Key{Name: "queues.example.com"}, columns: []any{new("1")}}}, 0, 1, false)
+		synctest.Wait()
+		stopQueues := follow("queues")
+		if len(m.watches) != 1 || len(watch.subscribers) != 1 {
+			t.Errorf("got the watches %v and %d subscribers, want one of each", m.States(), len(watch.subscribers))
+		}
+
+		stopBuckets()
+		crd := &unstructured.Unstructured{}
+		crd.SetName("queues.example.com")
+		crd.SetResourceVersion("2")
+		watch.subscribers[0].change(Type{}, crd, false)
+		synctest.Wait()
+		if got, want := strings.Join(seen.lines, " "), "buckets: queues:1 TypeUnavailable queues:2"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+
+		stopQueues()
+		if len(m.watches) != 0 || len(definitionWatches) != 0 {
+			t.Errorf("after the last stop, got the watches %v and %d caches", m.States(), len(definitionWatches))
+		}
+	})
 }
