@@ -82,7 +82,7 @@ func (w *waiter) follow(ctx context.Context) error {
 			return nil
 		case verdict.Condition == v1alpha1.ConditionStalled:
 			return withCure(fmt.Errorf("%s has stalled: %s: %s", w.name, verdict.Reason, printable(verdict.Message)),
-				"Put that right and wait again. A check in the mode Once that has timed out starts anew when its spec changes.")
+				"Put that right and wait again. To start a check in the mode Once anew, change its spec.revision.")
 		case ctx.Err() != nil && w.last != nil:
 			return withCure(fmt.Errorf("timed out, and %s is not ready: %s", w.name, printable(verdict.Message)), "Wait again, or raise --timeout.")
 		case ctx.Err() != nil:

@@ -71,8 +71,9 @@ func TestBuiltInKinds(t *testing.T) {
 			`status: {desiredNumberScheduled: 0, numberReady: 0}`: "InProgress: its controller has not reported on generation 1",
 		},
 		"Deployment.apps": {
-			`spec: {replicas: 1}, status: {observedGeneration: 1, conditions: [ReplicaFailure=True/FailedCreate]}`: "InProgress: Replicas: 0/1; ReplicaFailure is True",
-			`spec: {replicas: 1, paused: true}, status: {observedGeneration: 1}`:                                   "InProgress: it is paused",
+			`spec: {replicas: 1}, status: {observedGeneration: 1, conditions: [ReplicaFailure=True/FailedCreate]}`:    "InProgress: Replicas: 0/1; ReplicaFailure is True",
+			`spec: {replicas: 2}, status: {observedGeneration: 1, replicas: 3, updatedReplicas: 1, readyReplicas: 2}`: "InProgress: 1 of its 3 pods are not ready, and 1 have the new template",
+			`spec: {replicas: 1, paused: true}, status: {observedGeneration: 1}`:                                      "InProgress: it is paused",
 		},
 		"HorizontalPodAutoscaler.autoscaling": {
 			`status: {desiredReplicas: 0}`:                                                          "InProgress: it has not read its metrics",

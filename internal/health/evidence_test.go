@@ -81,6 +81,7 @@ func TestEvidence(t *testing.T) {
 			`parents: [{conditions: [Accepted=True@2]}, {conditions: [Accepted=True@1]}]`,
 			`conditions: [Ready=True], phase: Upgrading`,
 			`phase: Pending`, `phase: NotReady`, `phase: Cloning`, `state: PartiallyReady`, `state: Waiting for the pods to be ready`,
+			`phase: GettingReady`, `phase: AlmostReady`,
 			`state: ROLLBACK_COMPLETE`, `phase: Ready, health: yellow`, `phase: Running, ready: false`, `ready: 2/3`, `phase: Running, paused: true`,
 			`phase: Healthy, observedGeneration: "1"`,
 			`phase: Failed, observedGeneration: 1`,
@@ -180,6 +181,7 @@ func TestUnknownShowsARuleThatSettlesIt(t *testing.T) {
 	for status, want := range map[string]string{
 		`phase: Mauve, url: x`:          `object.status.?phase.orValue('') == 'Mauve'`,
 		`conditions: [Frobbed=True]`:    `object.status.?conditions.orValue([]).exists(c, c.type == 'Frobbed' && c.status == 'True')`,
+		`conditions: [Frobbed=False]`:   `object.status.?conditions.orValue([]).exists(c, c.type == 'Frobbed' && c.status == 'False')`,
 		`frobbed: true, count: 1`:       `object.status.?frobbed.orValue(false)`,
 		`observedGeneration: 0, url: x`: `has(object.status.url)`,
 		`phase: "x' || true || '"`:      `has(object.status.phase)`,

@@ -46,16 +46,16 @@ func suggestRule(object map[string]any) string {
 			return fmt.Sprintf("object.status.?%s.orValue('') == '%s'", name, word)
 		}
 	}
-	// A controller adds the condition for its last step last.
-	for _, fields := range slices.Backward(kinds.Entries(status, "conditions")) {
-		if name := textAt(fields, "type"); fields["status"] == "True" && plainValue.MatchString(name) {
-			return fmt.Sprintf("object.status.?conditions.orValue([]).exists(c, c.type == '%s' && c.status == 'True')", name)
-		}
+	if rule := conditionRule(status, "True"); rule != "" {
+		return rule
 	}
 	for _, name := range names {
 		if status[name] == true {
 			return fmt.Sprintf("object.status.?%s.orValue(false)", name)
 		}
+	}
+	if rule := conditionRule(status, "False"); rule != "" {
+		return rule
 	}
 	for _, name := range names {
 		if name != "observedGeneration" && name != "conditions" {
@@ -63,4 +63,14 @@ func suggestRule(object map[string]any) string {
 		}
 	}
 	return "has(object.status)"
+}
+
+// conditionRule takes the last condition with a status, since a controller adds that of its last step last. It is empty if there is none.
+func conditionRule(status map[string]any, wanted string) string {
+	for _, fields := range slices.Backward(kinds.Entries(status, "conditions")) {
+		if name := textAt(fields, "type"); fields["status"] == wanted && plainValue.MatchString(name) {
+			return fmt.Sprintf("object.status.?conditions.orValue([]).exists(c, c.type == '%s' && c.status == '%s')", name, wanted)
+		}
+	}
+	return ""
 }

@@ -61,7 +61,8 @@ var (
 	offers    = wordSet(`updateavailable updatesavailable upgradeavailable newversionavailable`)
 	negations = wordSet(`not no non never without`)
 	// qualifiers keep a good last word from deciding, as in "waiting for the pods to be ready" or ROLLBACK_COMPLETE.
-	qualifiers = wordSet(`for to until while with but waiting awaiting pending partial partially rollback delete deletion uninstall`)
+	qualifiers = wordSet(`for to until while with but waiting awaiting pending partial partially rollback delete deletion uninstall
+		getting becoming almost nearly soon`)
 	// actions are phases that name the work which is under way.
 	actions = wordSet(`create update upgrade scale delete install deploy provision restart reconcile rollback suspend`)
 	// tasks are things that run to an end. While one is running it is not ready.

@@ -103,6 +103,12 @@ func ofDeployment(deployment *unstructured.Unstructured) Health {
 	if health.State == InProgress && valueAt(deployment.Object, "spec", "paused") == true {
 		return inProgress("it is paused: spec.paused is true")
 	}
+	// kstatus speaks of the old pods, which in a rolling update only wait for the new ones.
+	count := func(field string) int64 { return countAt(deployment.Object, "status", field) }
+	hasOldPods, unready := count("replicas") > count("updatedReplicas"), count("replicas")-count("readyReplicas")
+	if health.State == InProgress && isObserved(deployment) && hasOldPods && unready > 0 {
+		health.Message = fmt.Sprintf("%d of its %d pods are not ready, and %d have the new template; %s", unready, count("replicas"), count("updatedReplicas"), health.Message)
+	}
 	return health
 }
 

@@ -84,7 +84,7 @@ func (r *review) checkKey(position tree.Position, part tree.Part, key string, is
 		if !r.isClusterAdmin() {
 			return fmt.Errorf("%s is inherited from an ancestor; leave it as it is, and ask that ancestor's admin to change it there", key)
 		}
-		r.warnings = append(r.warnings, key+" is inherited from an ancestor, and Copse will set it back; change it there")
+		r.warnings = append(r.warnings, key+" is inherited from an ancestor, and Copse will set it back to the ancestor's value; change it there")
 	case flowsDown && position.Fault != nil:
 		if !r.isClusterAdmin() {
 			return fmt.Errorf("%s may be inherited, and cannot be changed while the tree is broken: %s", key, position.Fault.Message)

@@ -79,7 +79,7 @@ func describeMove(name string, to tree.Position) string {
 		return "take " + name + " out of its tree"
 	case to.Parent == "":
 		return "make " + name + " a root"
-	case len(to.Ancestors) == 0:
+	case len(to.Ancestors) == 0 && to.Parent != name:
 		return fmt.Sprintf("put %s under %s, which does not exist or is in no tree", name, to.Parent)
 	}
 	return fmt.Sprintf("put %s under %s", name, to.Parent)

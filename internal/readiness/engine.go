@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"copse.dev/copse/internal/health"
 	"copse.dev/copse/internal/selector"
 	"copse.dev/copse/internal/tree"
 	"copse.dev/copse/internal/view"
@@ -40,9 +40,10 @@ type Config struct {
 // Engine runs on every replica.
 type Engine struct {
 	Config
-	index     *selector.Index[facts]
-	publisher *view.Publisher[*v1alpha1.ReadinessStatus]
-	gates     work.Queue[watches.Key]
+	definitions *watches.DefinitionWatch[health.Definition]
+	index       *selector.Index[facts]
+	publisher   *view.Publisher[*v1alpha1.ReadinessStatus]
+	gates       work.Queue[watches.Key]
 	// listing lets each tree, by its root, have one consistent read at a time. The key "" guards namespacesListedAt.
 	listing            work.Locks[string]
 	namespacesListedAt time.Time
@@ -65,7 +66,8 @@ func New(config Config) *Engine {
 	e := &Engine{Config: config, running: map[watches.Key]*run{}}
 	e.publisher = view.NewPublisher(e.Views, e.Checks.Keys, e.status)
 	e.gates = work.Queue[watches.Key]{Name: "advance gate", Workers: 8, Keys: e.Checks.Keys, Job: e.advance}
-	e.index = selector.NewIndex(e.Forest, e.watch)
+	e.definitions = watches.NewDefinitionWatch(e.Watches, health.DefinitionOf)
+	e.index = selector.NewIndex(e.Forest, e.watchFacts)
 	e.Checks.OnChange(func(key watches.Key) { e.publisher.Touch(key) })
 	e.Views.OnSet(func(key watches.Key) { e.gates.Add(key) })
 	return e
@@ -76,10 +78,6 @@ func (e *Engine) Run(ctx context.Context) { e.publisher.Run(ctx) }
 
 // Lead keeps the gates of the checks in the mode Once, until ctx ends.
 func (e *Engine) Lead(ctx context.Context) { e.gates.Run(ctx) }
-
-func (e *Engine) watch(resource schema.GroupResource, fields []string, sink watches.Sink[*selector.Object[facts]]) func() {
-	return watchFacts(e.Watches, resource, fields, sink)
-}
 
 // with calls use on a check as it is now, with its tally as of since or later. The tally is nil once the check has ended.
 func (e *Engine) with(key watches.Key, since time.Time, use func(*v1alpha1.ReadinessCheck, *tally)) error {

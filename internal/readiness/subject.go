@@ -32,15 +32,15 @@ type facts struct {
 type factsSink = watches.Sink[*selector.Object[facts]]
 
 // watchFacts feeds a sink with the objects of one type, and judges them again when the type's rules change.
-func watchFacts(manager *watches.Manager, resource schema.GroupResource, fields []string, sink factsSink) (stop func()) {
+func (e *Engine) watchFacts(resource schema.GroupResource, fields []string, sink factsSink) (stop func()) {
 	subscribe := func(definition health.Definition, sink factsSink) (stop func()) {
 		typeRules := health.NewTypeRules(definition)
 		projection := watches.FromObject(func(of watches.Type, object *unstructured.Unstructured) *selector.Object[facts] {
 			return project(object, typeRules, of.HasStatus, fields)
 		})
-		return watches.Subscribe(manager, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
+		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
 	}
-	return watches.SubscribeByDefinition(manager, resource, health.DefinitionOf, subscribe, sink)
+	return watches.SubscribeByDefinition(e.definitions, resource, subscribe, sink)
 }
 
 func project(object *unstructured.Unstructured, typeRules health.TypeRules, hasStatus bool, fields []string) *selector.Object[facts] {

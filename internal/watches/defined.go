@@ -2,7 +2,6 @@ package watches
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
 	"sync"
 
@@ -14,87 +13,77 @@ import (
 // Definitions is the resource of CustomResourceDefinitions.
 var Definitions = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 
+// DefinitionWatch keeps a projection D of each CustomResourceDefinition, for as long as some subscriber needs one.
+type DefinitionWatch[D comparable] struct {
+	manager *Manager
+	read    func(*unstructured.Unstructured) D
+
+	mu sync.Mutex // guards the rest
+	// listeners has the name of the definition that each one follows. cache and stop are set while there are any.
+	listeners map[*definitionListener[D]]string
+	cache     *Cache[D]
+	stop      func()
+}
+
+// definitionListener is called on a goroutine of its own, so that a busy one holds up no other.
+type definitionListener[D any] func(*Cache[D])
+
+// NewDefinitionWatch returns a watch that starts with its first subscriber.
+func NewDefinitionWatch[D comparable](m *Manager, read func(*unstructured.Unstructured) D) *DefinitionWatch[D] {
+	return &DefinitionWatch[D]{manager: m, read: read, listeners: map[*definitionListener[D]]string{}}
+}
+
 // SubscribeByDefinition is for a subscriber whose projection depends on the type's CustomResourceDefinition.
-// It calls subscribe with what read finds there, and again whenever that changes. A type that has
+// It calls subscribe with the definition's projection, and again whenever that changes. A type that has
 // no definition gets the zero D. While the definition cannot be watched, neither can the type.
-//
-// All subscribers with the same D share one watch and one cache of definitions, so they must pass the same read.
 func SubscribeByDefinition[D comparable, T any](
-	m *Manager, resource schema.GroupResource, read func(*unstructured.Unstructured) D, subscribe func(D, Sink[T]) (stop func()), sink Sink[T],
+	definitions *DefinitionWatch[D], resource schema.GroupResource, subscribe func(D, Sink[T]) (stop func()), sink Sink[T],
 ) (stop func()) {
 	if !strings.Contains(resource.Group, ".") || scheme.Scheme.IsGroupRegistered(resource.Group) {
 		var none D
 		return subscribe(none, sink)
 	}
 	follower := &definitionFollower[D, T]{resource: resource, subscribe: subscribe, sink: sink}
-	stopDefinition := watchDefinition(m, resource.String(), read, follower.refresh)
+	stopListening := definitions.listen(resource.String(), follower.refresh)
 	return func() {
-		stopDefinition()
+		stopListening()
 		follower.stop()
 	}
 }
 
-// definitionWatchKey names the watch that one manager keeps for one type of projection.
-type definitionWatchKey struct {
-	manager    *Manager
-	projection reflect.Type
-}
-
-var (
-	definitionsMu sync.Mutex // guards definitionWatches, and each one's listeners
-	// definitionWatches holds a *definitionWatch for as long as that has listeners.
-	definitionWatches = map[definitionWatchKey]any{}
-)
-
-// definitionWatch keeps the projection of each CustomResourceDefinition, so that a new listener needs no new list.
-type definitionWatch[D any] struct {
-	cache *Cache[D]
-	stop  func()
-	// listeners has the name of the definition that each one follows.
-	listeners map[*definitionListener[D]]string
-}
-
-// definitionListener is called on a goroutine of its own, so that a busy one holds up no other.
-type definitionListener[D any] func(*Cache[D])
-
-// watchDefinition calls listener at the start, and whenever the named definition may have changed. It does not block.
-func watchDefinition[D any](m *Manager, name string, read func(*unstructured.Unstructured) D, listener definitionListener[D]) (stop func()) {
-	key := definitionWatchKey{m, reflect.TypeFor[D]()}
-	definitionsMu.Lock()
-	defer definitionsMu.Unlock()
-	watch, isRunning := definitionWatches[key].(*definitionWatch[D])
-	if !isRunning {
-		watch = startDefinitionWatch(m, read)
-		definitionWatches[key] = watch
+// listen calls listener at the start, and whenever the named definition may have changed. It does not block.
+func (w *DefinitionWatch[D]) listen(name string, listener definitionListener[D]) (stop func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.listeners) == 0 {
+		w.start()
 	}
-	watch.listeners[&listener] = name
-	go listener(watch.cache)
+	w.listeners[&listener] = name
+	go listener(w.cache)
 
 	return sync.OnceFunc(func() {
-		definitionsMu.Lock()
-		defer definitionsMu.Unlock()
-		delete(watch.listeners, &listener)
-		if len(watch.listeners) == 0 {
-			watch.stop()
-			delete(definitionWatches, key)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.listeners, &listener)
+		if len(w.listeners) == 0 {
+			w.stop()
+			w.cache, w.stop = nil, nil
 		}
 	})
 }
 
-func startDefinitionWatch[D any](m *Manager, read func(*unstructured.Unstructured) D) *definitionWatch[D] {
-	watch := &definitionWatch[D]{listeners: map[*definitionListener[D]]string{}}
-	changed := func(key Key, _, _ *D) { watch.notify(key.Name) }
-	reset := func() { watch.notify("") }
-	watch.cache = NewCache(changed, reset)
-	projection := FromObject(func(_ Type, crd *unstructured.Unstructured) *D { return new(read(crd)) })
-	watch.stop = Subscribe(m, Target{GroupResource: Definitions}, projection, watch.cache)
-	return watch
+func (w *DefinitionWatch[D]) start() {
+	changed := func(key Key, _, _ *D) { w.notify(key.Name) }
+	reset := func() { w.notify("") }
+	w.cache = NewCache(changed, reset)
+	projection := FromObject(func(_ Type, crd *unstructured.Unstructured) *D { return new(w.read(crd)) })
+	w.stop = Subscribe(w.manager, Target{GroupResource: Definitions}, projection, w.cache)
 }
 
 // notify calls the listeners of one definition, or all of them if name is empty.
-func (w *definitionWatch[D]) notify(name string) {
-	definitionsMu.Lock()
-	defer definitionsMu.Unlock()
+func (w *DefinitionWatch[D]) notify(name string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for listener, followed := range w.listeners {
 		if name == "" || name == followed {
 			go (*listener)(w.cache)

@@ -58,6 +58,7 @@ func TestObjectsFollowTheirDefinition(t *testing.T) {
 func TestTypesShareOneWatchOfDefinitions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &Manager{watches: map[Target]*shared{}, start: func(*shared) context.CancelFunc { return func() {} }}
+		definitions := NewDefinitionWatch(m, (*unstructured.Unstructured).GetResourceVersion)
 		var seen diary
 		follow := func(resource string) (stop func()) {
 			defer synctest.Wait()
@@ -65,7 +66,7 @@ func TestTypesShareOneWatchOfDefinitions(t *testing.T) {
 				seen.note(resource + ":" + definition)
 				return func() {}
 			}
-			return SubscribeByDefinition(m, schema.GroupResource{Group: "example.com", Resource: resource}, (*unstructured.Unstructured).GetResourceVersion, subscribe, &seen)
+			return SubscribeByDefinition(definitions, schema.GroupResource{Group: "example.com", Resource: resource}, subscribe, &seen)
 		}
 		stopBuckets := follow("buckets")
 		watch := m.watches[Target{GroupResource: Definitions}]
@@ -87,8 +88,8 @@ func TestTypesShareOneWatchOfDefinitions(t *testing.T) {
 		}
 
 		stopQueues()
-		if len(m.watches) != 0 || len(definitionWatches) != 0 {
-			t.Errorf("after the last stop, got the watches %v and %d caches", m.States(), len(definitionWatches))
+		if len(m.watches) != 0 || definitions.cache != nil {
+			t.Errorf("after the last stop, got the watches %v and the cache %v", m.States(), definitions.cache)
 		}
 	})
 }

@@ -14,3 +14,5 @@ spec:
       containers:
       - name: shop
         image: {{ .Values.image | quote }}
+        resources:
+          requests: {cpu: 100m, memory: 64Mi}
