@@ -9,7 +9,7 @@ COPY pkg pkg
 ARG TARGETARCH
 ARG VERSION=dev
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath \
-    -ldflags "-s -w -X copse.dev/copse/internal/version.stamped=$VERSION" -o /copse-apiserver ./cmd/copse-apiserver
+    -ldflags "-s -w -X copse.dev/copse/internal/core/version.stamped=$VERSION" -o /copse-apiserver ./cmd/copse-apiserver
 
 FROM scratch
 ARG VERSION=dev

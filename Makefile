@@ -13,7 +13,7 @@ FAULTS ?= 12
 # Flags for make bench, such as -only pods -profile bin/profiles.
 BENCH_FLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-STAMP = -X copse.dev/copse/internal/version.stamped=$(VERSION)
+STAMP = -X copse.dev/copse/internal/core/version.stamped=$(VERSION)
 # What make dist builds for, such as "linux/amd64 darwin/arm64", and where it puts the archives.
 PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
 DIST ?= dist

@@ -12,10 +12,10 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
+	_ "k8s.io/component-base/logs/json/register"
 
+	"copse.dev/copse/internal/core/version"
 	"copse.dev/copse/internal/server"
-	"copse.dev/copse/internal/version"
 )
 
 func main() {

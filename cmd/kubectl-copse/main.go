@@ -8,9 +8,9 @@ import (
 	"syscall"
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	_ "k8s.io/client-go/plugin/pkg/client/auth" // the kubeconfigs that kubectl accepts
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
 
-	"copse.dev/copse/internal/cli"
+	"copse.dev/copse/internal/plugin/cli"
 )
 
 func main() {

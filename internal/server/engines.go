@@ -9,21 +9,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"copse.dev/copse/internal/admission"
-	"copse.dev/copse/internal/binding"
-	"copse.dev/copse/internal/membership"
-	"copse.dev/copse/internal/propagation"
-	"copse.dev/copse/internal/quota"
-	"copse.dev/copse/internal/quota/ledger"
-	"copse.dev/copse/internal/readiness"
-	"copse.dev/copse/internal/store"
-	"copse.dev/copse/internal/view"
-	"copse.dev/copse/internal/watches"
-	"copse.dev/copse/internal/work"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/binding"
+	"copse.dev/copse/internal/engine/membership"
+	"copse.dev/copse/internal/engine/propagation"
+	"copse.dev/copse/internal/engine/quota"
+	"copse.dev/copse/internal/engine/readiness"
+	"copse.dev/copse/internal/server/etcd"
+	"copse.dev/copse/internal/server/webhook"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/generated/clientset/versioned"
 	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
@@ -39,9 +38,7 @@ type loop = func(context.Context)
 type engines struct {
 	host      *host
 	informers informers.SharedInformerFactory
-	etcd      *clientv3.Client
-	ledger    *ledger.Etcd
-	store     *store.Guard
+	store     *etcd.Store
 	views     view.Stores
 	copies    *propagation.Engine
 	isLeader  atomic.Bool
@@ -58,17 +55,14 @@ type engines struct {
 
 // newEngines wires the engines. loopback reaches this server itself, not through the
 // aggregation layer, so Copse starts while its APIService is unavailable.
-func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Client) (*engines, error) {
-	prefix := o.generic.Etcd.StorageConfig.Prefix
-	records := ledger.NewEtcd(etcd, prefix)
-	guard := store.NewGuard(store.Config{Etcd: etcd, Prefix: prefix, Host: h.typed.CoreV1(), Namespace: o.namespace, Ledger: records})
-	records.Confirm = guard.Confirm
+func newEngines(o *Options, h *host, loopback *rest.Config, store *etcd.Store) (*engines, error) {
+	records, guard := store.Ledger, store.Guard
 	own, ownErr := versioned.NewForConfig(loopback)
 	confirmed, err := versioned.NewForConfig(confirmingConfig(loopback, guard))
 	if err := errors.Join(ownErr, err); err != nil {
 		return nil, fmt.Errorf("making the loopback client: %w", err)
 	}
-	e := &engines{host: h, informers: informers.NewSharedInformerFactory(confirmed, 0), etcd: etcd, ledger: records, store: guard, views: view.NewStores(time.Now())}
+	e := &engines{host: h, informers: informers.NewSharedInformerFactory(confirmed, 0), store: store, views: view.NewStores(time.Now())}
 	kinds, client := e.informers.Tenancy().V1alpha1(), own.TenancyV1alpha1()
 	configs := watches.Stored[*v1alpha1.HierarchyConfig]{Informer: kinds.HierarchyConfigs().Informer()}
 	subnamespaces := watches.Stored[*v1alpha1.Subnamespace]{Informer: kinds.Subnamespaces().Informer()}
@@ -80,7 +74,7 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 		tellOfWrites(guard, informer)
 	}
 	e.inputs = newInputs(map[string]func() bool{
-		"store-identity":         guard.HasLooked,
+		"store-identity":         guard.HasSynced,
 		"namespaces":             h.forest.Listed,
 		"quota-ledger":           records.Loaded,
 		"hierarchyconfigs":       configs.Informer.HasSynced,
@@ -95,12 +89,12 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 	e.configure = func() {
 		configuring.Lock()
 		defer configuring.Unlock()
-		config, _ := configs.Get(watches.Key{Name: v1alpha1.HierarchyConfigName})
+		config, _ := configs.Get(objects.Key{Name: v1alpha1.HierarchyConfigName})
 		h.forest.Configure(cmp.Or(config, &v1alpha1.HierarchyConfig{}).Spec)
 	}
-	configs.OnChange(func(watches.Key) { e.configure() })
+	configs.OnChange(func(objects.Key) { e.configure() })
 
-	registrar := admission.NewRegistrar(h.typed, h.watches, h.forest, configs, o.namespace, h.user)
+	registrar := webhook.NewRegistrar(h.typed, h.watches, h.forest, configs, o.namespace, h.user)
 	e.copies = propagation.New(propagation.Config{
 		Forest: h.forest, Watches: h.watches, Configs: configs, Views: e.views.Hierarchy,
 		ConfigClient: client.HierarchyConfigs(), Host: h.dynamic, Namespaces: h.typed.CoreV1().Namespaces(), Events: h.events,
@@ -111,13 +105,13 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 	})
 	e.members = membership.New(membership.Config{
 		Forest: h.forest, Watches: h.watches, Subnamespaces: subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
-		Host: h.typed, Own: client, Rights: h.rights, Intents: membership.NewIntents(etcd, prefix), Copies: e.copies, Budgets: e.quota,
+		Host: h.typed, Own: client, Rights: h.rights, Intents: store.Intents, Copies: e.copies, Budgets: e.quota,
 		StoreLoss: guard.Loss,
 	})
 	e.verdicts = readiness.New(readiness.Config{Forest: h.forest, Watches: h.watches, Checks: checks, Client: client, Views: e.views.Readiness})
 	resolutions := binding.New(binding.Config{
 		Forest: h.forest, Watches: h.watches, Policies: policies, ClusterPolicies: clusterPolicies,
-		Views: e.views.Binding, ClusterViews: e.views.ClusterBinding, Host: h.metadata, LabelledTypes: binding.NewTypeRecord(etcd, prefix),
+		Views: e.views.Binding, ClusterViews: e.views.ClusterBinding, Host: h.metadata, LabelledTypes: store.SingletonTypes,
 		Inventory: o.inventory, InventoryNamespace: o.inventoryNamespace, Excluded: o.excluded(),
 	})
 
@@ -142,7 +136,7 @@ func newEngines(o *Options, h *host, loopback *rest.Config, etcd *clientv3.Clien
 func (e *engines) run(ctx context.Context, namespace, identity string) {
 	e.host.forest.Follow(e.host.watches)
 	e.informers.Start(ctx.Done())
-	work.Together(ctx, e.store.Run, e.ledger.Run, func(ctx context.Context) {
+	work.Together(ctx, e.store.Run, func(ctx context.Context) {
 		if e.inputs.await(ctx) != nil {
 			return
 		}
@@ -153,10 +147,10 @@ func (e *engines) run(ctx context.Context, namespace, identity string) {
 
 // campaign stands aside while the store is lost: a leader would take what is missing from it out of the cluster.
 func (e *engines) campaign(ctx context.Context, namespace, identity string) {
-	if e.store.Loss() != nil {
+	if e.store.Guard.Loss() != nil {
 		return
 	}
-	ctx, stop := until(ctx, e.store.Changed())
+	ctx, stop := until(ctx, e.store.Guard.Changed())
 	defer stop()
 	e.host.campaign(ctx, namespace, identity, func(ctx context.Context) {
 		e.isLeader.Store(true)

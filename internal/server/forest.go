@@ -11,7 +11,7 @@ import (
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/utils/ptr"
 
-	"copse.dev/copse/internal/tree"
+	"copse.dev/copse/internal/cluster/forest"
 )
 
 // leaseReadTimeout is within that of the readiness probe.
@@ -20,7 +20,7 @@ const leaseReadTimeout = time.Second
 // forestCheck takes a replica out of service while it cannot watch namespaces, but only if another
 // replica leads. The leader always passes, and so does every replica while kube-apiserver is down.
 // So this check never leaves Copse without a ready replica, which would stall every namespace deletion.
-func forestCheck(forest *tree.Forest, leases coordinationclient.LeaseInterface, identity string) healthz.HealthChecker {
+func forestCheck(forest *forest.Forest, leases coordinationclient.LeaseInterface, identity string) healthz.HealthChecker {
 	return healthz.NamedCheck("copse-watches-namespaces", func(r *http.Request) error {
 		down := forest.Problem()
 		if down == nil || !anotherLeads(r.Context(), leases, identity) {

@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"copse.dev/copse/internal/tree"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/core/objects"
 )
 
 func TestReplicaWithoutNamespacesIsUnreadyOnlyWhileAnotherLeads(t *testing.T) {
@@ -35,10 +35,10 @@ func TestReplicaWithoutNamespacesIsUnreadyOnlyWhileAnotherLeads(t *testing.T) {
 			responsewriters.WriteRawJSON(c.status, coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: &c.holder, RenewTime: &renewed}}, w)
 		}))
 		t.Cleanup(host.Close)
-		forest := tree.NewForest(defaultNamespace)
-		forest.Fail(watches.Problem{Message: "no namespaces"})
+		forest := forest.New(defaultNamespace)
+		forest.Fail(objects.WatchProblem{Message: "no namespaces"})
 		if !c.isDown {
-			forest.Replace(watches.Type{}, nil, 1)
+			forest.Replace(objects.Type{}, nil, 1)
 		}
 		leases := kubernetes.NewForConfigOrDie(&rest.Config{Host: host.URL}).CoordinationV1().Leases(defaultNamespace)
 		err := forestCheck(forest, leases, "self").Check(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/readyz", nil))

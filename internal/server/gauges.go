@@ -2,20 +2,19 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 
-	"copse.dev/copse/internal/metrics"
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/tree"
-	"copse.dev/copse/internal/view"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/metrics"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -58,7 +57,7 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 		}},
 		{Name: "copse_watches", Help: "Watches on the cluster, by state.", Labels: []string{"state"}, Read: func(emit metrics.Emit) {
 			emitCounts(emit, slices.Collect(maps.Values(e.host.watches.States())),
-				watches.StateCurrent, watches.StateLoading, watches.ReasonTypeNotFound, watches.ReasonForbidden, watches.ReasonUnavailable)
+				watches.StateCurrent, watches.StateLoading, objects.ReasonTypeNotFound, objects.ReasonForbidden, objects.ReasonUnavailable)
 		}},
 		{Name: "copse_watch_down", Help: "The types that cannot be watched.", Labels: []string{"resource", "reason"}, Read: e.emitWatchesDown},
 		single("copse_propagation_oldest_pending_seconds", "How long a namespace has waited for its copies, on the leader.", func() float64 { return e.copies.OldestPending().Seconds() }),
@@ -69,8 +68,8 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 			}
 			return float64(pair.Leaf.NotAfter.Unix())
 		}),
-		truth("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", func() bool { return e.store.Loss() != nil }),
-		truth("copse_etcd_reachable", "Whether Copse's etcd answered the latest look.", e.store.IsReachable),
+		truth("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", func() bool { return e.store.Guard.Loss() != nil }),
+		truth("copse_etcd_reachable", "Whether Copse's etcd answered the latest look.", e.store.Guard.IsReachable),
 		{Name: "copse_etcd_bytes", Help: "The size of the database of Copse's etcd, by the first member that answers.", Labels: []string{"state"}, Read: e.emitEtcdSize},
 		truth("copse_leader", "Whether this replica writes to the cluster.", e.isLeader.Load),
 	}
@@ -111,13 +110,13 @@ func (e *engines) emitNamespaces(emit metrics.Emit) {
 	emitCounts(emit, states, sound.Reason, tree.ReasonParentMissing, tree.ReasonInCycle, tree.ReasonAncestorTerminating, tree.ReasonTooDeep)
 }
 
-func emitViews[T progress.Object](emit metrics.Emit, kind string, store *view.Store[T]) {
-	var conditions []string
+func emitViews[T conditions.Object](emit metrics.Emit, kind string, store *view.Store[T]) {
+	var entries []string
 	for _, one := range store.All() {
-		conditions = append(conditions, progress.VerdictOf(*one.GetProgress()).Condition)
+		entries = append(entries, conditions.VerdictOf(*one.GetProgress()).Condition)
 	}
 	emitCounts(func(count float64, condition ...string) { emit(count, kind, condition[0]) },
-		conditions, v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled)
+		entries, v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled)
 }
 
 func (e *engines) emitWatchesDown(emit metrics.Emit) {
@@ -133,13 +132,8 @@ func (e *engines) emitWatchesDown(emit metrics.Emit) {
 }
 
 func (e *engines) emitEtcdSize(emit metrics.Emit) {
-	for _, endpoint := range e.etcd.Endpoints() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		status, err := e.etcd.Status(ctx, endpoint)
-		if cancel(); err == nil {
-			emit(float64(status.DbSizeInUse), "InUse")
-			emit(float64(status.DbSize), "Allocated")
-			return
-		}
+	if inUse, allocated, err := e.store.Size(); err == nil {
+		emit(float64(inUse), "InUse")
+		emit(float64(allocated), "Allocated")
 	}
 }

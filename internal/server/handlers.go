@@ -6,14 +6,14 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 
-	"copse.dev/copse/internal/admission"
+	"copse.dev/copse/internal/server/webhook"
 )
 
 // withReviews serves admission reviews behind authentication and authorization,
 // like any request, without making them a resource in discovery.
 func withReviews(api, reviews http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == admission.Path || r.URL.Path == admission.ScalePath || r.URL.Path == admission.LenientPath {
+		if r.URL.Path == webhook.Path || r.URL.Path == webhook.ScalePath || r.URL.Path == webhook.LenientPath {
 			reviews.ServeHTTP(w, r)
 		} else {
 			api.ServeHTTP(w, r)

@@ -19,9 +19,10 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/record"
 
-	"copse.dev/copse/internal/access"
-	"copse.dev/copse/internal/tree"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/objects"
 	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
 )
 
@@ -31,7 +32,7 @@ type host struct {
 	dynamic  dynamic.Interface
 	metadata metadata.Interface
 	watches  *watches.Manager
-	forest   *tree.Forest
+	forest   *forest.Forest
 	rights   access.Reviewer
 	events   record.EventRecorder
 	// user is the name under which the cluster knows Copse.
@@ -48,7 +49,7 @@ func connect(ctx context.Context, kubeconfig, ownNamespace string) (*host, error
 		return nil, fmt.Errorf("finding the cluster (outside a pod, set --kubeconfig): %w", err)
 	}
 	config.QPS = -1 // the number of workers bounds the load, and the host's priority and fairness shares it out
-	h := &host{forest: tree.NewForest(ownNamespace)}
+	h := &host{forest: forest.New(ownNamespace)}
 	if h.typed, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("making the client: %w", err)
 	}
@@ -98,10 +99,10 @@ type reader struct {
 	own  tenancyclient.TreeQuotasGetter
 }
 
-func (r reader) Object(ctx context.Context, resource schema.GroupVersionResource, key watches.Key) (*unstructured.Unstructured, error) {
+func (r reader) Object(ctx context.Context, resource schema.GroupVersionResource, key objects.Key) (*unstructured.Unstructured, error) {
 	return r.host.Resource(resource).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 }
 
-func (r reader) TreeQuota(ctx context.Context, key watches.Key) (metav1.Object, error) {
+func (r reader) TreeQuota(ctx context.Context, key objects.Key) (metav1.Object, error) {
 	return r.own.TreeQuotas(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server/healthz"
 
-	"copse.dev/copse/internal/tracker"
+	"copse.dev/copse/internal/core/tracker"
 )
 
 // inputs are what must be read before the engines start. No type that a tenant named is

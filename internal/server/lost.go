@@ -13,16 +13,15 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	"copse.dev/copse/internal/access"
-	"copse.dev/copse/internal/kinds"
-	"copse.dev/copse/internal/store"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/server/etcd"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // whileStoreIsLost serves only what it takes to restore the store, and to finish deleting namespaces:
 // reads of the stored kinds, and writes by those who hold the right cluster-wide. A view would be falsely empty.
-func whileStoreIsLost(next http.Handler, guard *store.Guard, rights access.Reviewer) http.Handler {
+func whileStoreIsLost(next http.Handler, guard *etcd.Guard, rights access.Reviewer) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		info, _ := request.RequestInfoFrom(r.Context())
 		loss := guard.Loss()
@@ -30,7 +29,7 @@ func whileStoreIsLost(next http.Handler, guard *store.Guard, rights access.Revie
 			next.ServeHTTP(w, r)
 			return
 		}
-		isServed := slices.Contains(kinds.Stored, info.Resource)
+		isServed := slices.Contains(objects.StoredResources, info.Resource)
 		if who, _ := request.UserFrom(r.Context()); isServed && r.Method != http.MethodGet {
 			// If the review fails, the loss is still the best thing to say.
 			isServed, _ = rights.Allows(r.Context(), who, access.Right{Verb: info.Verb, Resource: v1alpha1.Resource(info.Resource)})
@@ -47,10 +46,10 @@ func whileStoreIsLost(next http.Handler, guard *store.Guard, rights access.Revie
 // confirming is the transport of the informers. They would take a list of a lost store for the deletion of everything.
 type confirming struct {
 	http.RoundTripper
-	guard *store.Guard
+	guard *etcd.Guard
 }
 
-func confirmingConfig(loopback *rest.Config, guard *store.Guard) *rest.Config {
+func confirmingConfig(loopback *rest.Config, guard *etcd.Guard) *rest.Config {
 	config := rest.CopyConfig(loopback)
 	config.WarningHandler = rest.NoWarnings{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return confirming{next, guard} })
@@ -70,10 +69,10 @@ func (c confirming) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // tellOfWrites lets the guard move its mark past each change of a spec.
-func tellOfWrites(guard *store.Guard, informer cache.SharedIndexInformer) {
+func tellOfWrites(guard *etcd.Guard, informer cache.SharedIndexInformer) {
 	saw := func(item any, isEdit bool) {
 		if object, ok := item.(metav1.Object); ok {
-			guard.Saw(int64(watches.Revision(object.GetResourceVersion())), isEdit)
+			guard.ObserveWrite(int64(objects.Revision(object.GetResourceVersion())), isEdit)
 		}
 	}
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"sigs.k8s.io/yaml"
 
-	"copse.dev/copse/internal/quota/accounting"
+	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 

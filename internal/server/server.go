@@ -17,16 +17,16 @@ import (
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/klog/v2"
 
-	"copse.dev/copse/internal/admission"
-	"copse.dev/copse/internal/apiservice"
-	"copse.dev/copse/internal/authority"
-	"copse.dev/copse/internal/metrics"
-	"copse.dev/copse/internal/store"
+	"copse.dev/copse/internal/cluster/metrics"
+	"copse.dev/copse/internal/server/admission"
+	"copse.dev/copse/internal/server/certs"
+	"copse.dev/copse/internal/server/etcd"
+	"copse.dev/copse/internal/server/webhook"
 	"copse.dev/copse/pkg/registry"
 )
 
 // ErrRestart is what Run returns when the program must be started again.
-var ErrRestart = store.ErrChanged
+var ErrRestart = etcd.ErrChanged
 
 // Run serves until ctx ends, and then lets the requests in flight finish.
 func Run(ctx context.Context, o *Options) error {
@@ -48,26 +48,24 @@ func Run(ctx context.Context, o *Options) error {
 
 	storage := &o.generic.Etcd.StorageConfig
 	if o.usesEmbeddedEtcd() {
-		endpoint, stop, err := StartEmbeddedEtcd(ctx, o.dataDir)
+		endpoint, stop, err := etcd.StartEmbedded(ctx, o.dataDir)
 		if err != nil {
 			return err
 		}
 		defer stop()
 		storage.Transport.ServerList = []string{endpoint}
 	}
-	etcd, err := dialEtcd(storage.Transport)
+	store, err := etcd.Open(storage, h.typed.CoreV1(), o.namespace)
 	if err != nil {
-		return fmt.Errorf("connecting to etcd: %w", err)
+		return err
 	}
-	defer func() { _ = etcd.Close() }() // it reports only that its context ended
+	defer store.Close()
 
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	defer stopBackground()
-	compact := takeOverCompaction(storage, etcd)
-	loops.Go(func() { compact(background) })
 	if o.generic.SecureServing.ServerCert.CertKey.CertFile == "" {
-		certificate, err := apiservice.NewCertificate(ctx, h.typed.CoreV1(), h.dynamic, h.watches, o.namespace)
+		certificate, err := certs.NewCertificate(ctx, h.typed.CoreV1(), h.dynamic, h.watches, o.namespace)
 		if err != nil {
 			return err
 		}
@@ -79,7 +77,7 @@ func Run(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	engines, err := newEngines(o, h, config.LoopbackClientConfig, etcd)
+	engines, err := newEngines(o, h, config.LoopbackClientConfig, store)
 	if err != nil {
 		return err
 	}
@@ -95,7 +93,7 @@ func Run(ctx context.Context, o *Options) error {
 		loops.Go(func() { engines.run(background, o.namespace, identity) })
 		return nil
 	})
-	serving, stopServing := until(ctx, engines.store.Changed())
+	serving, stopServing := until(ctx, engines.store.Guard.Changed())
 	defer stopServing()
 	if err := server.PrepareRun().RunWithContext(serving); ctx.Err() != nil || serving.Err() == nil {
 		return err
@@ -130,7 +128,7 @@ func (o *Options) genericConfig(ctx context.Context, h *host) (*genericapiserver
 	if err := config.SharedInformerFactory.Core().V1().Namespaces().Informer().SetTransform(dropManagedFields); err != nil {
 		return nil, fmt.Errorf("configuring the watch of namespaces: %w", err)
 	}
-	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, &authority.Plugin{
+	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, &admission.Plugin{
 		Rights:        h.rights,
 		Types:         h.watches,
 		TreeNamespace: h.treeNamespace,
@@ -143,9 +141,9 @@ func (o *Options) genericConfig(ctx context.Context, h *host) (*genericapiserver
 func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *engines) (*genericapiserver.GenericAPIServer, error) {
 	config.AddReadyzChecks(engines.inputs.checks()...)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
-		reviews := admission.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store, OwnUser: h.user}
-		api = withReviews(whileStoreIsLost(withQuantityPaths(api, config.MaxRequestBodyBytes), engines.store, h.rights), reviews)
-		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Changed(), api), config)
+		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
+		api = withReviews(whileStoreIsLost(withQuantityPaths(api, config.MaxRequestBodyBytes), engines.store.Guard, h.rights), reviews)
+		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Guard.Changed(), api), config)
 		return onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig)
 	}
 	server, err := config.Complete().New("copse-apiserver", genericapiserver.NewEmptyDelegate())
@@ -153,7 +151,7 @@ func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *eng
 		return nil, fmt.Errorf("making the API server: %w", err)
 	}
 	group, err := registry.NewAPIGroup(registry.Backends{
-		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.members, Budgets: engines.quota, Checks: engines.verdicts, StoreLoss: engines.store.Loss, TreeNamespace: h.treeNamespace,
+		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.members, Budgets: engines.quota, Checks: engines.verdicts, StoreLoss: engines.store.Guard.Loss, TreeNamespace: h.treeNamespace,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up storage: %w", err)

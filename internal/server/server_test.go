@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+
+	"copse.dev/copse/internal/server/etcd"
 )
 
 func TestWrongFlagsAreNamed(t *testing.T) {
@@ -31,11 +33,11 @@ func TestWrongFlagsAreNamed(t *testing.T) {
 func TestOneServerAtATimeUsesADataDir(t *testing.T) {
 	dir := t.TempDir()
 	for range 2 {
-		_, stop, err := StartEmbeddedEtcd(t.Context(), dir)
+		_, stop, err := etcd.StartEmbedded(t.Context(), dir)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, _, err := StartEmbeddedEtcd(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "in use by another Copse") {
+		if _, _, err := etcd.StartEmbedded(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "in use by another Copse") {
 			t.Errorf("a second server got %v", err)
 		}
 		stop()

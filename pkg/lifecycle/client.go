@@ -21,7 +21,8 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 
-	"copse.dev/copse/internal/kinds"
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/objects"
 )
 
 // Options tune a Client. The zero value is ready to use.
@@ -35,7 +36,7 @@ type Options struct {
 
 // Client acts on one cluster. It is safe for concurrent use.
 type Client struct {
-	kinds   *kinds.Resolver
+	kinds   *client.Resolver
 	options Options
 }
 
@@ -45,7 +46,7 @@ func New(objects dynamic.Interface, served discovery.ServerResourcesInterfaceWit
 	if options.Progress == nil {
 		options.Progress = func(*unstructured.Unstructured, string) {}
 	}
-	return &Client{kinds: &kinds.Resolver{Dynamic: objects, Discovery: served}, options: options}
+	return &Client{kinds: &client.Resolver{Dynamic: objects, Discovery: served}, options: options}
 }
 
 // Result is the outcome for one object of a bulk call.
@@ -63,13 +64,13 @@ func (c *Client) Each(
 	ctx context.Context, kind schema.GroupVersionKind, namespace string,
 	matches func(*unstructured.Unstructured) bool, step func(context.Context, *unstructured.Unstructured) error,
 ) ([]Result, error) {
-	client, err := c.kinds.For(ctx, kinds.Ref(kind, namespace, ""))
+	client, err := c.kinds.For(ctx, objects.Ref(kind, namespace, ""))
 	if err != nil {
 		return nil, err
 	}
 	list, err := client.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("listing %s: %w", client.Resource, err)
+		return nil, fmt.Errorf("listing %s: %w", client.GroupResource, err)
 	}
 	var results []Result
 	for i := range list.Items {
@@ -86,7 +87,7 @@ func (c *Client) Each(
 }
 
 // act finds the client for one object, and names the object in any error.
-func (c *Client) act(ctx context.Context, object *unstructured.Unstructured, do func(kinds.Client) error) error {
+func (c *Client) act(ctx context.Context, object *unstructured.Unstructured, do func(client.Resource) error) error {
 	client, err := c.kinds.For(ctx, object)
 	switch {
 	case err != nil:
@@ -96,7 +97,7 @@ func (c *Client) act(ctx context.Context, object *unstructured.Unstructured, do 
 		err = do(client)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", kinds.Name(object), err)
+		return fmt.Errorf("%s: %w", objects.Name(object), err)
 	}
 	return nil
 }

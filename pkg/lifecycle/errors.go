@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"copse.dev/copse/internal/health"
+	"copse.dev/copse/internal/core/objects"
 )
 
 // ErrFailed is in the error of a wait that ended early, because an error
@@ -33,7 +33,7 @@ func (e *WaitError) Error() string {
 	if e.waitingFor != "" {
 		text += ": " + e.waitingFor
 	}
-	if last := (health.LastError{Description: e.Description, Codes: e.Codes}).String(); !strings.Contains(text, last) {
+	if last := (objects.LastError{Description: e.Description, Codes: e.Codes}).String(); !strings.Contains(text, last) {
 		text += "; its last error: " + last
 	}
 	return text

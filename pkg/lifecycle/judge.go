@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"copse.dev/copse/internal/health"
+	"copse.dev/copse/internal/core/health"
+	"copse.dev/copse/internal/core/objects"
 )
 
 type goal int
@@ -34,7 +35,7 @@ type judge struct {
 	// operation was pending in the version before.
 	operation string
 	// earlier is the last report that is known to answer some other request; nil if no request was seen.
-	earlier *health.Extension
+	earlier *objects.Extension
 	// isAnswered is set once the controller has reported after that.
 	isAnswered bool
 	// isErring is set from the request's first error until no error is left.
@@ -48,7 +49,7 @@ type verdict struct {
 	// isErring ends the wait if it lasts.
 	isErring  bool
 	message   string
-	lastError *health.LastError
+	lastError *objects.LastError
 }
 
 // observe takes nil for an object that does not exist.
@@ -57,7 +58,7 @@ func (j *judge) observe(object *unstructured.Unstructured) verdict {
 	case object == nil || j.uid != "" && object.GetUID() != j.uid:
 		j.earlier, j.isAnswered, j.isErring = nil, false, false
 		return verdict{isDone: j.goal != ready, message: "it does not exist"}
-	case health.IsExtension(object):
+	case objects.IsExtension(object):
 		return j.ofExtension(object)
 	case j.goal == gone:
 		return verdict{message: finalizing(object)}
@@ -71,12 +72,12 @@ func (j *judge) observe(object *unstructured.Unstructured) verdict {
 }
 
 func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
-	report, err := health.ReadExtension(object)
+	report, err := objects.ReadExtension(object)
 	if err != nil {
 		return verdict{isErring: true, message: "its status cannot be read: " + err.Error()}
 	}
 	result := verdict{lastError: report.LastError}
-	if stamp := object.GetAnnotations()[health.TimestampAnnotation]; j.stamp != "" && stamp != j.stamp {
+	if stamp := object.GetAnnotations()[objects.TimestampAnnotation]; j.stamp != "" && stamp != j.stamp {
 		if parseStamp(stamp).After(parseStamp(j.stamp)) {
 			result.fatal = fmt.Errorf("the request of %s was replaced by one of %s; wait again for that one", j.stamp, stamp)
 		} else {
@@ -84,11 +85,11 @@ func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
 		}
 		return result
 	}
-	operation := health.Operation(object)
+	operation := objects.Operation(object)
 	j.follow(report, operation)
-	last := cmp.Or(report.LastOperation, &health.LastOperation{})
+	last := cmp.Or(report.LastOperation, &objects.LastOperation{})
 	isFresh := j.isAnswered || j.earlier == nil &&
-		!last.LastUpdateTime.Time.Before(parseStamp(object.GetAnnotations()[health.TimestampAnnotation]).Truncate(time.Second))
+		!last.LastUpdateTime.Time.Before(parseStamp(object.GetAnnotations()[objects.TimestampAnnotation]).Truncate(time.Second))
 	// An error stays in the status while the next attempt runs, so it is this request's only once an attempt has ended in it.
 	isOwnError := last.State != "Processing" || j.earlier != nil && !reflect.DeepEqual(report.LastError, j.earlier.LastError)
 	j.isErring = report.LastError != nil && (j.isErring || isFresh && isOwnError)
@@ -98,15 +99,15 @@ func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
 	case j.goal == gone:
 		result.message = finalizing(object)
 	case j.goal == released:
-		result.isDone, result.message = health.IsReleased(object), "its controller has not let go of it yet"
-	case operation == health.Reconcile:
+		result.isDone, result.message = objects.IsReleased(object), "its controller has not let go of it yet"
+	case operation == objects.Reconcile:
 		result.message = "its controller has not taken the request yet"
 	case operation == "" && j.earlier != nil && !j.isAnswered:
 		result.message = "its controller has taken the request, and has not reported on it yet"
 	default:
 		if j.isAnswered { // whatever the clocks say
 			object = object.DeepCopy()
-			unstructured.RemoveNestedField(object.Object, "metadata", "annotations", health.TimestampAnnotation)
+			unstructured.RemoveNestedField(object.Object, "metadata", "annotations", objects.TimestampAnnotation)
 		}
 		found := health.Of(object, j.hasStatus)
 		result.isDone, result.message = found.State == health.Ready, found.Message
@@ -121,16 +122,16 @@ func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
 }
 
 // follow works out whether a report answers the request.
-func (j *judge) follow(report health.Extension, operation string) {
+func (j *judge) follow(report objects.Extension, operation string) {
 	switch {
 	// Until the controller takes a reconcile, even a new report is that of an operation that was under way.
-	case j.goal == ready && operation == health.Reconcile,
+	case j.goal == ready && operation == objects.Reconcile,
 		j.earlier == nil && (j.goal != ready || operation != ""):
 		j.earlier, j.isAnswered, j.isErring = &report, false, false
 	case j.earlier == nil:
 	case !reflect.DeepEqual(report.LastOperation, j.earlier.LastOperation), !reflect.DeepEqual(report.LastError, j.earlier.LastError):
 		j.isAnswered = true
-	case j.operation == health.Restore && operation == "": // it is asked for until it has succeeded
+	case j.operation == objects.Restore && operation == "": // it is asked for until it has succeeded
 		j.isAnswered = true
 	}
 	j.operation = operation

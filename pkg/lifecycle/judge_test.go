@@ -8,10 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
 
-	"copse.dev/copse/internal/health"
-	"copse.dev/copse/internal/kinds"
-	"copse.dev/copse/internal/portable"
-	"copse.dev/copse/internal/proptest"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/test/proptest"
 )
 
 var extensionKind = schema.GroupVersionKind{Group: "extensions.gardener.cloud", Version: "v1alpha1", Kind: "Extension"}
@@ -50,8 +48,8 @@ func (w *world) step(t *rapid.T) {
 		state := proptest.OneOf(t, "outcome", "Succeeded", "Error")
 		w.report(state)
 		w.isWorking, w.due = false, state == "Error"
-	case health.Operation(w.object) != "" && (!w.due || rapid.Bool().Draw(t, "sees the request")):
-		unstructured.RemoveNestedField(w.object.Object, "metadata", "annotations", health.OperationAnnotation)
+	case objects.Operation(w.object) != "" && (!w.due || rapid.Bool().Draw(t, "sees the request")):
+		unstructured.RemoveNestedField(w.object.Object, "metadata", "annotations", objects.OperationAnnotation)
 		w.hasTaken, w.due = true, true
 	case w.due:
 		w.report("Processing")
@@ -61,7 +59,7 @@ func (w *world) step(t *rapid.T) {
 
 // request draws a past, and then stamps as Reconcile does.
 func request(t *rapid.T, skews ...time.Duration) (*world, string) {
-	w := &world{object: kinds.Ref(extensionKind, "shop", "dns"), now: time.Date(2026, 1, 1, 10, 0, 0, 0, time.UTC), skew: proptest.OneOf(t, "skew", skews...), due: true}
+	w := &world{object: objects.Ref(extensionKind, "shop", "dns"), now: time.Date(2026, 1, 1, 10, 0, 0, 0, time.UTC), skew: proptest.OneOf(t, "skew", skews...), due: true}
 	w.object.Object["status"] = map[string]any{}
 	for range rapid.IntRange(0, 8).Draw(t, "past") {
 		w.step(t)
@@ -70,8 +68,8 @@ func request(t *rapid.T, skews ...time.Duration) (*world, string) {
 	if w.now = w.now.Add(delay); delay > time.Second {
 		t.Fatalf("the request is delayed by %s", delay)
 	}
-	portable.Annotate(w.object, health.OperationAnnotation, health.Reconcile)
-	portable.Annotate(w.object, health.TimestampAnnotation, stamp)
+	objects.Annotate(w.object, objects.OperationAnnotation, objects.Reconcile)
+	objects.Annotate(w.object, objects.TimestampAnnotation, stamp)
 	return w, stamp
 }
 

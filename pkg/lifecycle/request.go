@@ -14,9 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
-	"copse.dev/copse/internal/health"
-	"copse.dev/copse/internal/kinds"
-	"copse.dev/copse/internal/portable"
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/objects"
 )
 
 // conflictBackoff outlasts a controller that is busy writing the status.
@@ -29,25 +28,25 @@ var errHeld = errors.New("it is waiting for its state; finish its restore first"
 //
 // It takes up to a second if the last result is that recent, so that the two differ in their timestamps.
 func (c *Client) Reconcile(ctx context.Context, object *unstructured.Unstructured) (requested *unstructured.Unstructured, err error) {
-	err = c.act(ctx, object, func(client kinds.Client) error {
+	err = c.act(ctx, object, func(client client.Resource) error {
 		requested, err = update(ctx, client, object, func(current *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-			switch operation := health.Operation(current); {
+			switch operation := objects.Operation(current); {
 			case !maySpeak(client, current):
 				return current, nil
 			case current.GetDeletionTimestamp() != nil:
 				return nil, errors.New("it is being deleted")
-			case operation == health.WaitForState:
+			case operation == objects.WaitForState:
 				return nil, errHeld
-			case operation == health.Migrate || operation == health.Restore:
+			case operation == objects.Migrate || operation == objects.Restore:
 				return nil, fmt.Errorf("its controller has not finished the operation %q; wait for that first", operation)
-			case health.IsReleased(current):
+			case objects.IsReleased(current):
 				return nil, errors.New("it has been migrated, so its controller would ignore the request; restore it instead")
 			}
 			stamp, delay := nextStamp(current, time.Now())
 			if err := pause(ctx, delay); err != nil {
 				return nil, err
 			}
-			return annotate(ctx, client, current, annotations{health.OperationAnnotation: new(health.Reconcile), health.TimestampAnnotation: &stamp})
+			return annotate(ctx, client, current, annotations{objects.OperationAnnotation: new(objects.Reconcile), objects.TimestampAnnotation: &stamp})
 		})
 		return err
 	})
@@ -58,12 +57,12 @@ func (c *Client) Reconcile(ctx context.Context, object *unstructured.Unstructure
 // two times tells them apart. After the delay the controller's clock has left that second, however it is set.
 func nextStamp(object *unstructured.Unstructured, now time.Time) (stamp string, delay time.Duration) {
 	at := now
-	if report, _ := health.ReadExtension(object); report.LastOperation != nil { // one that cannot be read dates nothing
+	if report, _ := objects.ReadExtension(object); report.LastOperation != nil { // one that cannot be read dates nothing
 		if next := report.LastOperation.LastUpdateTime.Truncate(time.Second).Add(time.Second); next.After(now) {
 			at, delay = next, min(next.Sub(now), time.Second)
 		}
 	}
-	if at.Equal(parseStamp(object.GetAnnotations()[health.TimestampAnnotation])) {
+	if at.Equal(parseStamp(object.GetAnnotations()[objects.TimestampAnnotation])) {
 		at = at.Add(time.Nanosecond)
 	}
 	return *stampAt(at), delay
@@ -72,24 +71,24 @@ func nextStamp(object *unstructured.Unstructured, now time.Time) (stamp string, 
 func stampAt(at time.Time) *string { return new(at.UTC().Format(time.RFC3339Nano)) }
 
 // maySpeak includes a new custom resource, whose controller may be waiting to be asked before it writes a status.
-func maySpeak(client kinds.Client, object *unstructured.Unstructured) bool {
-	return health.IsExtension(object) || client.HasStatus && object.Object["status"] == nil && health.IsUnreported(object)
+func maySpeak(client client.Resource, object *unstructured.Unstructured) bool {
+	return objects.IsExtension(object) || client.HasStatus && object.Object["status"] == nil && objects.IsUnreported(object)
 }
 
 // Migrate asks an object's controller to let go of it, and of what it manages, and waits until it has.
 // There is nothing to do for an object that is gone, that was migrated before, or that does not speak the protocol.
 func (c *Client) Migrate(ctx context.Context, object *unstructured.Unstructured) error {
-	return c.act(ctx, object, func(client kinds.Client) error {
+	return c.act(ctx, object, func(client client.Resource) error {
 		requested, err := update(ctx, client, object, func(current *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-			switch operation := health.Operation(current); {
-			case !health.IsExtension(current) || health.IsReleased(current) || operation == health.Migrate:
+			switch operation := objects.Operation(current); {
+			case !objects.IsExtension(current) || objects.IsReleased(current) || operation == objects.Migrate:
 				return current, nil
-			case operation == health.WaitForState:
+			case operation == objects.WaitForState:
 				return nil, errHeld
 			}
-			return annotate(ctx, client, current, annotations{health.OperationAnnotation: new(health.Migrate), health.TimestampAnnotation: stampAt(time.Now())})
+			return annotate(ctx, client, current, annotations{objects.OperationAnnotation: new(objects.Migrate), objects.TimestampAnnotation: stampAt(time.Now())})
 		})
-		if err != nil || !health.IsExtension(requested) {
+		if err != nil || !objects.IsExtension(requested) {
 			return ignoreNotFound(err)
 		}
 		_, err = c.await(ctx, client, requested, &judge{goal: released, uid: requested.GetUID()})
@@ -100,14 +99,14 @@ func (c *Client) Migrate(ctx context.Context, object *unstructured.Unstructured)
 // Delete confirms an object's deletion if it speaks the protocol, deletes it, and waits until it is gone.
 // If the object that is passed in has a UID, a namesake with another is left alone.
 func (c *Client) Delete(ctx context.Context, object *unstructured.Unstructured) error {
-	return c.act(ctx, object, func(client kinds.Client) error {
+	return c.act(ctx, object, func(client client.Resource) error {
 		isReplaced := false
 		confirmed, err := update(ctx, client, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
 			if isReplaced = object.GetUID() != "" && current.GetUID() != object.GetUID(); isReplaced {
 				return current, nil
 			}
-			if maySpeak(client, current) && current.GetAnnotations()[portable.ConfirmationAnnotation] != "true" {
-				confirmation := annotations{portable.ConfirmationAnnotation: new("true"), health.TimestampAnnotation: stampAt(time.Now())}
+			if maySpeak(client, current) && current.GetAnnotations()[objects.ConfirmationAnnotation] != "true" {
+				confirmation := annotations{objects.ConfirmationAnnotation: new("true"), objects.TimestampAnnotation: stampAt(time.Now())}
 				if current, err = annotate(ctx, client, current, confirmation); err != nil {
 					return nil, err
 				}
@@ -126,7 +125,7 @@ func (c *Client) Delete(ctx context.Context, object *unstructured.Unstructured) 
 
 // update reads an object and hands it to write, again after each conflict.
 func update(
-	ctx context.Context, client kinds.Client, object *unstructured.Unstructured, write func(*unstructured.Unstructured) (*unstructured.Unstructured, error),
+	ctx context.Context, client client.Resource, object *unstructured.Unstructured, write func(*unstructured.Unstructured) (*unstructured.Unstructured, error),
 ) (written *unstructured.Unstructured, err error) {
 	err = retry.RetryOnConflict(conflictBackoff, func() error {
 		if written, err = client.Get(ctx, object.GetName(), metav1.GetOptions{}); err == nil {
@@ -141,7 +140,7 @@ func update(
 type annotations map[string]*string
 
 // annotate fails with a conflict unless the object is still as it was read, so that no other request is overwritten unseen.
-func annotate(ctx context.Context, client kinds.Client, object *unstructured.Unstructured, changes annotations) (*unstructured.Unstructured, error) {
+func annotate(ctx context.Context, client client.Resource, object *unstructured.Unstructured, changes annotations) (*unstructured.Unstructured, error) {
 	type metadata struct {
 		ResourceVersion string      `json:"resourceVersion,omitempty"`
 		Annotations     annotations `json:"annotations"`

@@ -11,9 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"copse.dev/copse/internal/health"
-	"copse.dev/copse/internal/kinds"
-	"copse.dev/copse/internal/portable"
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/objects"
 )
 
 // Saved is all that it takes to restore one object. It can be stored as JSON, and often holds Secrets.
@@ -28,25 +27,25 @@ type Saved struct {
 // Save reads an object and those that its state refers to. A reference to an object that does
 // not exist is told to Options.Progress. To move an object, Migrate it first: that may change its state.
 func (c *Client) Save(ctx context.Context, object *unstructured.Unstructured) (saved Saved, err error) {
-	err = c.act(ctx, object, func(client kinds.Client) error {
-		current, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
+	err = c.act(ctx, object, func(api client.Resource) error {
+		current, err := api.Get(ctx, object.GetName(), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
-		if health.Operation(current) == health.WaitForState {
+		if objects.Operation(current) == objects.WaitForState {
 			return errHeld
 		}
-		saved.Object = portable.Of(current)
-		for _, ref := range portable.References(saved.Object) {
-			err := c.act(ctx, ref, func(client kinds.Client) error {
+		saved.Object = objects.Portable(current)
+		for _, ref := range objects.References(saved.Object) {
+			err := c.act(ctx, ref, func(client client.Resource) error {
 				referenced, err := client.Get(ctx, ref.GetName(), metav1.GetOptions{})
-				if err == nil && !portable.IsCopy(referenced) {
-					saved.Referenced = append(saved.Referenced, portable.Of(referenced))
+				if err == nil && !objects.IsCopy(referenced) {
+					saved.Referenced = append(saved.Referenced, objects.Portable(referenced))
 				}
 				return err
 			})
 			if apierrors.IsNotFound(err) {
-				c.options.Progress(object, "status.resources names "+kinds.Name(ref)+", which does not exist")
+				c.options.Progress(object, "status.resources names "+objects.Name(ref)+", which does not exist")
 			} else if err != nil {
 				return fmt.Errorf("reading what status.resources names: %w", err)
 			}
@@ -69,33 +68,33 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 	if saved.Object == nil {
 		return nil, errors.New("Saved.Object must be set; use what Save returns")
 	}
-	object := portable.Of(saved.Object)
-	err = c.act(ctx, object, func(client kinds.Client) error {
-		if restored, err = portable.Place(ctx, client, object, nil); err != nil || !health.IsExtension(object) {
+	object := objects.Portable(saved.Object)
+	err = c.act(ctx, object, func(api client.Resource) error {
+		if restored, err = client.Place(ctx, api, object, nil); err != nil || !objects.IsExtension(object) {
 			return err
 		}
 		// Also for one that is complete: what it refers to may be all that was lost.
 		for _, referenced := range saved.Referenced {
-			if err := c.act(ctx, referenced, func(client kinds.Client) error {
-				_, err := portable.Place(ctx, client, portable.Of(referenced), nil)
+			if err := c.act(ctx, referenced, func(api client.Resource) error {
+				_, err := client.Place(ctx, api, objects.Portable(referenced), nil)
 				return err
 			}); err != nil {
 				return err
 			}
 		}
-		restored, err = update(ctx, client, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
-			if err := portable.StandsFor(current, object); err != nil {
+		restored, err = update(ctx, api, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
+			if err := objects.StandsFor(current, object); err != nil {
 				return nil, err
 			}
-			if health.Operation(current) == health.WaitForState {
-				if current, err = writeState(ctx, client, current, object); err != nil {
+			if objects.Operation(current) == objects.WaitForState {
+				if current, err = writeState(ctx, api, current, object); err != nil {
 					return nil, fmt.Errorf("writing its state: %w", err)
 				}
-			} else if !portable.IsOriginal(current, object) || !health.IsReleased(current) {
+			} else if !objects.IsOriginal(current, object) || !objects.IsReleased(current) {
 				return current, nil
 			}
 			// The annotation's removal proves the result. A timestamp would only let a slow clock hide it.
-			return annotate(ctx, client, current, annotations{health.OperationAnnotation: new(health.Restore), health.TimestampAnnotation: nil})
+			return annotate(ctx, api, current, annotations{objects.OperationAnnotation: new(objects.Restore), objects.TimestampAnnotation: nil})
 		})
 		return err
 	})
@@ -106,7 +105,7 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 }
 
 // writeState is an update, because a merge patch cannot write a null.
-func writeState(ctx context.Context, client kinds.Client, current, saved *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func writeState(ctx context.Context, client client.Resource, current, saved *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if hasState(current, saved) {
 		return current, nil
 	}
@@ -132,7 +131,7 @@ func writeState(ctx context.Context, client kinds.Client, current, saved *unstru
 }
 
 func hasState(current, saved *unstructured.Unstructured) bool {
-	return equality.Semantic.DeepEqual(statusOf(portable.Of(current)), statusOf(saved))
+	return equality.Semantic.DeepEqual(statusOf(objects.Portable(current)), statusOf(saved))
 }
 
 func statusOf(object *unstructured.Unstructured) map[string]any {

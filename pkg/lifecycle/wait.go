@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"copse.dev/copse/internal/health"
-	"copse.dev/copse/internal/kinds"
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/objects"
 )
 
 // retryInterval spaces attempts after a failure that no event will report the end of.
@@ -23,10 +23,10 @@ const retryInterval = time.Second
 func (c *Client) Wait(
 	ctx context.Context, object *unstructured.Unstructured, afterReady func(context.Context, *unstructured.Unstructured) error,
 ) (result *unstructured.Unstructured, err error) {
-	err = c.act(ctx, object, func(client kinds.Client) error {
-		j := &judge{goal: ready, hasStatus: client.HasStatus, stamp: object.GetAnnotations()[health.TimestampAnnotation]}
-		from := kinds.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName())
-		if health.Operation(object) != "" {
+	err = c.act(ctx, object, func(client client.Resource) error {
+		j := &judge{goal: ready, hasStatus: client.HasStatus, stamp: object.GetAnnotations()[objects.TimestampAnnotation]}
+		from := objects.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName())
+		if objects.Operation(object) != "" {
 			from = object
 		}
 		for {
@@ -41,7 +41,7 @@ func (c *Client) Wait(
 			if pause(ctx, retryInterval) != nil {
 				return &WaitError{cause: fmt.Errorf("%w; the hook's last error: %w", ctx.Err(), refusal), waitingFor: "it is ready, but " + refusal.Error()}
 			}
-			from = kinds.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName())
+			from = objects.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName())
 		}
 	})
 	if err != nil {
@@ -51,7 +51,7 @@ func (c *Client) Wait(
 }
 
 // await shows the judge every version of an object, starting with from if that has a resource version.
-func (c *Client) await(ctx context.Context, client kinds.Client, from *unstructured.Unstructured, j *judge) (*unstructured.Unstructured, error) {
+func (c *Client) await(ctx context.Context, client client.Resource, from *unstructured.Unstructured, j *judge) (*unstructured.Unstructured, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	// It runs on this machine's clock, from the first sight of the error.

@@ -14,11 +14,10 @@ import (
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"copse.dev/copse/internal/quota"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-func addAppliedQuotas(g *group, budgets *quota.Engine) {
+func addAppliedQuotas(g *group, budgets budgets) {
 	type applied = *v1alpha1.AppliedQuota
 	g.storage["appliedquotas"] = appliedQuotas{
 		names:   names{"AppliedQuota", "appliedquotas", "aq"},
@@ -40,7 +39,7 @@ func addAppliedQuotas(g *group, budgets *quota.Engine) {
 type appliedQuotas struct {
 	names
 	rest.TableConvertor
-	budgets *quota.Engine
+	budgets budgets
 }
 
 func (appliedQuotas) New() runtime.Object     { return &v1alpha1.AppliedQuota{} }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 	"k8s.io/apiserver/pkg/warning"
 
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/core/objects"
 )
 
 const inForceTimeout = 10 * time.Second
@@ -50,6 +50,6 @@ func (s awaited[T]) awaitInForce(ctx context.Context, object T) {
 	waiting, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	if missing := s.await(waiting, object); missing != "" {
-		warning.AddWarning(ctx, "", fmt.Sprintf("%s %s is saved but not yet in force: %s", s.kind, watches.KeyOf(object), missing))
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s %s is saved but not yet in force: %s", s.kind, objects.KeyOf(object), missing))
 	}
 }

@@ -3,9 +3,9 @@ package registry
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/selector"
-	"copse.dev/copse/internal/view"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/selector"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
@@ -28,7 +28,7 @@ func addBinding(g *group, views view.Stores) {
 	})
 }
 
-func addPolicy[T progress.Object](g *group, kind storedKind[T]) *stored {
+func addPolicy[T conditions.Object](g *group, kind storedKind[T]) *stored {
 	kind.warnings = func(policy T) []string { return validation.BindingPolicyWarnings(selector.AsPolicy(policy).Spec) }
 	kind.columns = []column[T]{
 		text("Selectors", "The cluster selectors, of which any may match.", func(policy T) string {

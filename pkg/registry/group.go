@@ -17,10 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 
-	"copse.dev/copse/internal/membership"
-	"copse.dev/copse/internal/quota"
-	"copse.dev/copse/internal/readiness"
-	"copse.dev/copse/internal/view"
+	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/pkg/apis/tenancy/install"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -37,9 +34,9 @@ func NewCodecs() (*runtime.Scheme, serializer.CodecFactory) {
 type Backends struct {
 	Etcd    generic.RESTOptionsGetter
 	Views   view.Stores
-	Members *membership.Engine
-	Budgets *quota.Engine
-	Checks  *readiness.Engine
+	Members memberships
+	Budgets budgets
+	Checks  checks
 	// StoreLoss is not nil while the store is lost, and nothing comes into force.
 	StoreLoss func() error
 	// TreeNamespace reads a namespace consistently, and answers NotFound if it is in no tree.

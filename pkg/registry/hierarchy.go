@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"copse.dev/copse/internal/view"
+	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )

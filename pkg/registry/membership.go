@@ -14,12 +14,11 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"copse.dev/copse/internal/membership"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
-func addMembership(g *group, members *membership.Engine) {
+func addMembership(g *group, members memberships) {
 	addSubnamespaces(g, members)
 	g.storage["namespacemoves"] = namespaceMoves{members}
 
@@ -37,7 +36,7 @@ func addMembership(g *group, members *membership.Engine) {
 
 // namespaceMoves can only be created. It is in no category, because kubectl get would fail on it.
 type namespaceMoves struct {
-	members *membership.Engine
+	members memberships
 }
 
 func (namespaceMoves) New() runtime.Object     { return &v1alpha1.NamespaceMove{} }
@@ -63,7 +62,7 @@ func (m namespaceMoves) Create(ctx context.Context, object runtime.Object, admit
 type myNamespaces struct {
 	names
 	rest.TableConvertor
-	members   *membership.Engine
+	members   memberships
 	storeLoss func() error
 }
 

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/view"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
@@ -78,13 +78,13 @@ func eachAmount(list corev1.ResourceList, show func(corev1.ResourceName, resourc
 
 func awaitEnforced(ctx context.Context, views *view.Store[*v1alpha1.QuotaUsage], quota *v1alpha1.TreeQuota) (missing string) {
 	// On a timeout the last view says what is missing.
-	usage, _ := views.Await(ctx, watches.KeyOf(quota), watches.Revision(quota.ResourceVersion), func(u *v1alpha1.QuotaUsage) bool {
-		return progress.VerdictOf(u.Status.Progress).Condition != v1alpha1.ConditionReconciling
+	usage, _ := views.Await(ctx, objects.KeyOf(quota), objects.Revision(quota.ResourceVersion), func(u *v1alpha1.QuotaUsage) bool {
+		return conditions.VerdictOf(u.Status.Progress).Condition != v1alpha1.ConditionReconciling
 	})
 	if usage == nil {
 		return "its objects are still being counted"
 	}
-	if verdict := progress.VerdictOf(usage.Status.Progress); verdict.Condition != v1alpha1.ConditionReady {
+	if verdict := conditions.VerdictOf(usage.Status.Progress); verdict.Condition != v1alpha1.ConditionReady {
 		return verdict.Message
 	}
 	return ""

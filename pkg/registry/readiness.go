@@ -12,15 +12,14 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/readiness"
-	"copse.dev/copse/internal/view"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
-func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine *readiness.Engine) {
+func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine checks) {
 	type check = *v1alpha1.ReadinessCheck
 	checks := addStored(g, storedKind[check]{
 		names:    names{"ReadinessCheck", "readinesschecks", "rcheck"},
@@ -35,11 +34,13 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 
 	type report = *v1alpha1.ReadinessStatus
 	g.storage[checks.plural] = awaited[check]{checks, g.storeLoss, func(ctx context.Context, c check) (missing string) {
-		hasStarted := func(r report) bool { return progress.VerdictOf(r.Status.Progress).Reason != readiness.ReasonStarting }
+		hasStarted := func(r report) bool {
+			return conditions.VerdictOf(r.Status.Progress).Reason != conditions.ReasonStarting
+		}
 		if c.Spec.Mode != v1alpha1.ReadinessOnce {
 			return ""
 		}
-		if _, err := views.Await(ctx, watches.KeyOf(c), watches.Revision(c.ResourceVersion), hasStarted); err != nil {
+		if _, err := views.Await(ctx, objects.KeyOf(c), objects.Revision(c.ResourceVersion), hasStarted); err != nil {
 			return "its objects are still being listed, so it may also expect some that are created after this"
 		}
 		return ""
@@ -70,7 +71,7 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 // readinessStatuses is a view whose get takes ReadinessStatusOptions.
 type readinessStatuses struct {
 	*served[*v1alpha1.ReadinessStatus]
-	engine *readiness.Engine
+	engine checks
 }
 
 var _ rest.GetterWithOptions = readinessStatuses{}
@@ -85,7 +86,7 @@ func (s readinessStatuses) Get(ctx context.Context, name string, options runtime
 	if err != nil || !isConsistent {
 		return report, err
 	}
-	key := watches.Key{Namespace: request.NamespaceValue(ctx), Name: name}
+	key := objects.Key{Namespace: request.NamespaceValue(ctx), Name: name}
 	catchUpErr := s.engine.CatchUp(ctx, key)
 	current, found := s.store.Get(key)
 	switch {

@@ -23,12 +23,12 @@ import (
 	storagenames "k8s.io/apiserver/pkg/storage/names"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	"copse.dev/copse/internal/progress"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // storedKind describes a kind that lives in etcd, with a spec and a status.
-type storedKind[T progress.Object] struct {
+type storedKind[T conditions.Object] struct {
 	names
 	clusterScoped bool
 	validate      func(T) field.ErrorList
@@ -47,7 +47,7 @@ type stored struct {
 }
 
 // addStored serves a kind and its status subresource.
-func addStored[T progress.Object](g *group, kind storedKind[T]) *stored {
+func addStored[T conditions.Object](g *group, kind storedKind[T]) *stored {
 	writes := strategy[T]{ObjectTyper: g.scheme, NameGenerator: storagenames.SimpleNameGenerator, kind: kind}
 	store := &genericregistry.Store{
 		NewFunc:                   g.maker(kind.kind),
@@ -99,7 +99,7 @@ func (s *stored) twin(ctx context.Context, name string) (metav1.Object, error) {
 }
 
 // strategy is the write policy of every stored kind.
-type strategy[T progress.Object] struct {
+type strategy[T conditions.Object] struct {
 	runtime.ObjectTyper
 	storagenames.NameGenerator
 	kind storedKind[T]
@@ -121,8 +121,8 @@ func (strategy[T]) PrepareForCreate(_ context.Context, object runtime.Object) {
 	created.SetGeneration(1)
 	statusOf(created).SetZero()
 	// Tools take an object with no conditions to be ready.
-	*created.GetProgress() = progress.Reconciling("Pending", "Copse has not looked at this object yet").At(0)
-	progress.Stamp(created.GetProgress(), nil, metav1.Now())
+	*created.GetProgress() = conditions.Reconciling("Pending", "Copse has not looked at this object yet").At(0)
+	conditions.Stamp(created.GetProgress(), nil, metav1.Now())
 }
 
 func (strategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
@@ -171,7 +171,7 @@ func (strategy[T]) Canonicalize(runtime.Object)                   {}
 func (strategy[T]) AllowCreateOnUpdate(context.Context) bool      { return false }
 func (strategy[T]) AllowUnconditionalUpdate(context.Context) bool { return true }
 
-type statusStrategy[T progress.Object] struct{ strategy[T] }
+type statusStrategy[T conditions.Object] struct{ strategy[T] }
 
 func (statusStrategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
 	specOf(object).Set(specOf(old.DeepCopyObject()))

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 	"k8s.io/utils/ptr"
 
-	"copse.dev/copse/internal/membership"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
@@ -25,7 +24,7 @@ import (
 // provideTimeout bounds a create's work on the namespace, which goes on even if its client has gone.
 const provideTimeout = 25 * time.Second
 
-func addSubnamespaces(g *group, members *membership.Engine) {
+func addSubnamespaces(g *group, members memberships) {
 	type sub = *v1alpha1.Subnamespace
 	records := addStored(g, storedKind[sub]{
 		names:    names{"Subnamespace", "subnamespaces", "subns"},
@@ -42,7 +41,7 @@ func addSubnamespaces(g *group, members *membership.Engine) {
 // deleted last, so that undoing a failure never means deleting a namespace.
 type subnamespaces struct {
 	*stored
-	members *membership.Engine
+	members memberships
 }
 
 func (s subnamespaces) Create(ctx context.Context, object runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/selector"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/selector"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -57,7 +57,7 @@ func ageColumn[T metav1.Object]() column[T] {
 type table[T runtime.Object] []column[T]
 
 // newTable puts a kind's own columns among those of every kind with conditions.
-func newTable[T progress.Object](own []column[T]) table[T] {
+func newTable[T conditions.Object](own []column[T]) table[T] {
 	ready := func(object T) metav1.Condition {
 		return *cmp.Or(meta.FindStatusCondition(object.GetProgress().Conditions, v1alpha1.ConditionReady), &metav1.Condition{})
 	}
@@ -116,7 +116,7 @@ func brief[T any](items []T, name func(T) string) string {
 func itself(name string) string { return name }
 
 // selectedTypes names the types that a check or a policy selects from.
-func selectedTypes[T progress.Object](object T) string {
+func selectedTypes[T conditions.Object](object T) string {
 	selectors, _ := selector.InSpec(object)
 	resources := sets.New[string]()
 	for _, s := range selectors {

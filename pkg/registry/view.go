@@ -21,9 +21,9 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/utils/ptr"
 
-	"copse.dev/copse/internal/progress"
-	"copse.dev/copse/internal/view"
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 )
 
 // viewKind describes a view.
-type viewKind[T progress.Object] struct {
+type viewKind[T conditions.Object] struct {
 	names
 	clusterScoped bool
 	store         *view.Store[T]
@@ -44,13 +44,13 @@ type viewKind[T progress.Object] struct {
 
 // served gives a view get, list and watch, and no other verb: controllers and
 // backup tools choose what to act on by the verbs.
-type served[T progress.Object] struct {
+type served[T conditions.Object] struct {
 	viewKind[T]
 	rest.TableConvertor
 	newList func() runtime.Object
 }
 
-func addView[T progress.Object](g *group, kind viewKind[T]) *served[T] {
+func addView[T conditions.Object](g *group, kind viewKind[T]) *served[T] {
 	views := &served[T]{viewKind: kind, TableConvertor: newTable(kind.columns), newList: g.maker(kind.kind + "List")}
 	g.selectableBy(kind.kind, slices.Sorted(maps.Keys(kind.store.Fields(kind.store.New()))))
 	g.storage[kind.plural] = views
@@ -70,7 +70,7 @@ func (s *served[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) 
 
 // get may answer with the last view and a warning while the twin cannot be read, if allowsStale is set.
 func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (runtime.Object, error) {
-	key := watches.Key{Namespace: request.NamespaceValue(ctx), Name: name}
+	key := objects.Key{Namespace: request.NamespaceValue(ctx), Name: name}
 	twin, err := s.readTwin(ctx, name)
 	if apierrors.IsNotFound(err) {
 		return nil, apierrors.NewNotFound(s.resource(), name)
@@ -89,7 +89,7 @@ func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (run
 	}
 	waiting, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	if current, err := s.store.Await(waiting, key, watches.Revision(twin.GetResourceVersion()), nil); err == nil {
+	if current, err := s.store.Await(waiting, key, objects.Revision(twin.GetResourceVersion()), nil); err == nil {
 		return view.ForReader(current), nil
 	}
 	if _, err := s.readTwin(ctx, name); apierrors.IsNotFound(err) {

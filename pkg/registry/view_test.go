@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"copse.dev/copse/internal/view"
+	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 

@@ -23,16 +23,18 @@ const (
 	targetSize = 10_000
 )
 
-// crowd is a cluster whose one tree holds many namespaces and pods.
-type crowd struct {
+// largeCluster is a cluster whose one tree holds many namespaces and pods.
+type largeCluster struct {
 	ground
 	size int
 }
 
-func (c crowd) String() string { return fmt.Sprintf("%d namespaces and %d pods", c.size, c.pods()) }
-func (c crowd) pods() int      { return c.size * podsPerNamespace }
+func (c largeCluster) String() string {
+	return fmt.Sprintf("%d namespaces and %d pods", c.size, c.pods())
+}
+func (c largeCluster) pods() int { return c.size * podsPerNamespace }
 
-func (c crowd) judgedBy(t target) target {
+func (c largeCluster) judgedBy(t target) target {
 	if c.size != targetSize {
 		return unjudged
 	}
@@ -46,7 +48,7 @@ func atScale(namespaces int) func(context.Context, *bench) error {
 		if err != nil {
 			return err
 		}
-		c := crowd{tree, namespaces}
+		c := largeCluster{tree, namespaces}
 		if err := c.fill(ctx); err != nil {
 			return fmt.Errorf("making %s: %w", c, err)
 		}
@@ -61,7 +63,7 @@ func atScale(namespaces int) func(context.Context, *bench) error {
 }
 
 // fill adds teams with a quota each, and then namespaces and pods, all through admission.
-func (c crowd) fill(ctx context.Context) error {
+func (c largeCluster) fill(ctx context.Context) error {
 	start, teams := time.Now(), numbered("crowd", c.size/namespacesPerTeam)
 	if err := errors.Join(c.addNamespaces(ctx, under(root), teams...), c.addQuotas(ctx, teams...)); err != nil {
 		return err
@@ -83,7 +85,7 @@ func (c crowd) fill(ctx context.Context) error {
 	return eventually(ctx, func(ctx context.Context) error { return c.usesPods(ctx, c.pods(), root) })
 }
 
-func (c crowd) compareRates(ctx context.Context, b *bench, empty *host) error {
+func (c largeCluster) compareRates(ctx context.Context, b *bench, empty *host) error {
 	tree, err := empty.treeGround(ctx)
 	if err != nil {
 		return err
@@ -99,7 +101,7 @@ func (c crowd) compareRates(ctx context.Context, b *bench, empty *host) error {
 }
 
 // noteMemory records the most that the server's process has had resident so far.
-func (c crowd) noteMemory(b *bench, work string, goal target) error {
+func (c largeCluster) noteMemory(b *bench, work string, goal target) error {
 	process, err := c.process(cluster.Replica(0))
 	if err != nil {
 		return err
@@ -110,7 +112,7 @@ func (c crowd) noteMemory(b *bench, work string, goal target) error {
 }
 
 // list takes the quickest way: protobuf, in one page.
-func (c crowd) list(ctx context.Context) (float64, error) {
+func (c largeCluster) list(ctx context.Context) (float64, error) {
 	start := time.Now()
 	_, namespacesErr := c.admin.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
 	pods, err := c.admin.kube.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
@@ -118,7 +120,7 @@ func (c crowd) list(ctx context.Context) (float64, error) {
 }
 
 // restart times from the start of a new process until a tenant's pod has been created.
-func (c crowd) restart(ctx context.Context, b *bench) (milliseconds float64, err error) {
+func (c largeCluster) restart(ctx context.Context, b *bench) (milliseconds float64, err error) {
 	replica := cluster.Replica(0)
 	if err := c.Signal(ctx, replica, syscall.SIGTERM); err != nil {
 		return 0, err

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"copse.dev/copse/internal/admission"
+	"copse.dev/copse/internal/server/webhook"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -59,7 +59,7 @@ func TestOnlyKubeAPIServerMayPostAReview(t *testing.T) {
 		"a tenant": tenant, "a tenant, directly": tenant.direct(t, 0),
 		"the cluster admin": admin,
 	} {
-		err := caller.kube.Discovery().RESTClient().Verb(http.MethodPost).AbsPath(admission.Path).Body(review).Do(t.Context()).Error()
+		err := caller.kube.Discovery().RESTClient().Verb(http.MethodPost).AbsPath(webhook.Path).Body(review).Do(t.Context()).Error()
 		if err := failsWith(err, apierrors.IsForbidden); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"copse.dev/copse/internal/progress"
+	"copse.dev/copse/internal/core/conditions"
 )
 
 // patience only bounds a failing test. It is longer than a reservation lives.
@@ -75,7 +75,7 @@ func failsWith(err error, isKind func(error) bool, parts ...string) error {
 }
 
 // hasVerdict checks which condition is true, for the current generation, and why.
-func hasVerdict(object progress.Object, condition, reason string, messageParts ...string) error {
+func hasVerdict(object conditions.Object, condition, reason string, messageParts ...string) error {
 	status := object.GetProgress()
 	found := meta.FindStatusCondition(status.Conditions, condition)
 	if found == nil || found.Status != "True" || found.Reason != reason || status.ObservedGeneration != object.GetGeneration() {

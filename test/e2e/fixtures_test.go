@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 
-	"copse.dev/copse/internal/progress"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/test/cluster"
 )
@@ -184,7 +184,7 @@ func awaitObject[T any](t *testing.T, client getter[T], name string, passes func
 	return object
 }
 
-func awaitVerdict[T progress.Object](t *testing.T, client getter[T], name, condition, reason string, messageParts ...string) T {
+func awaitVerdict[T conditions.Object](t *testing.T, client getter[T], name, condition, reason string, messageParts ...string) T {
 	t.Helper()
 	return awaitObject(t, client, name, func(object T) error { return hasVerdict(object, condition, reason, messageParts...) })
 }

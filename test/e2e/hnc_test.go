@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"copse.dev/copse/internal/hnc"
+	"copse.dev/copse/internal/plugin/hnc"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/discovery"
 
-	"copse.dev/copse/internal/kinds"
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/lifecycle"
 	"copse.dev/copse/test/extension"
 )
@@ -74,7 +74,7 @@ func TestWaitNeverAcceptsAnEarlierResult(t *testing.T) {
 			client, object := tenant.lifecycle(held.opensAt("has not answered")), tenant.pretend(t, namespace, name)
 			succeeds(client.Reconcile(bounded(t), object))(t)
 			taken.hold(t.Context())
-			result := succeeds(client.Wait(bounded(t), kinds.Ref(object.GroupVersionKind(), namespace, name), nil))(t)
+			result := succeeds(client.Wait(bounded(t), objects.Ref(object.GroupVersionKind(), namespace, name), nil))(t)
 			check(t, equal(lastOperationOf(result), "Reconcile Succeeded: success 2"))
 		})
 	}
@@ -124,7 +124,7 @@ func TestWaitRidesOutWhatPasses(t *testing.T) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	waiting.Go(func() {
-		_, err := tenant.lifecycle(absent.opensAt("does not exist")).Wait(bounded(t), kinds.Ref(object.GroupVersionKind(), namespace, "late"), nil)
+		_, err := tenant.lifecycle(absent.opensAt("does not exist")).Wait(bounded(t), objects.Ref(object.GroupVersionKind(), namespace, "late"), nil)
 		expect(t, err)
 		absent.open()
 	})

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"copse.dev/copse/internal/watches"
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -117,7 +117,7 @@ func TestMoveNeverPairsABindingWithTheOtherTreesRole(t *testing.T) {
 		check(t, equal(fmt.Sprint(withdrawn.Type, " ", swapped.Type, " ", bound.Type), "DELETED MODIFIED ADDED"))
 		var revisions []uint64
 		for _, object := range []metav1.Object{withdrawn.Object.(*rbacv1.RoleBinding), swapped.Object.(*rbacv1.Role), bound.Object.(*rbacv1.RoleBinding)} {
-			revisions = append(revisions, watches.Revision(object.GetResourceVersion()))
+			revisions = append(revisions, objects.Revision(object.GetResourceVersion()))
 		}
 		check(t, errors.Join(equal(slices.IsSorted(revisions), true), equal(bound.Object.(*rbacv1.RoleBinding).Subjects[0].Name, to)))
 	}

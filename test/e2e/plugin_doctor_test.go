@@ -8,7 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"copse.dev/copse/internal/store"
+	"copse.dev/copse/internal/server/etcd"
 	"copse.dev/copse/test/cluster"
 )
 
@@ -36,11 +36,11 @@ func TestPluginSaysWhenCopseIsDownOrMissing(t *testing.T) {
 	expect(t, errors.Join(err, contains(output, "late: Ready, 1/1 ready")))
 
 	check(t, owner.cluster.Signal(t.Context(), cluster.Replica(0), syscall.SIGKILL))
-	owner.kubectl(t, "patch", "configmap", store.RecordName, "-n", cluster.Namespace, "-p", `{"data":{"id":"another"}}`)
+	owner.kubectl(t, "patch", "configmap", etcd.RecordName, "-n", cluster.Namespace, "-p", `{"data":{"id":"another"}}`)
 	check(t, owner.cluster.StartReplica(t.Context(), 0))
 	eventually(t, func() error {
 		owner.kubectl(t, "annotate", "apiservice", cluster.APIService, "--overwrite", "poked="+unique("at")) // or kube-apiserver waits out its backoff
-		return contains(tenant.pluginFails(t, "doctor", "-n", root), store.AcceptAnnotation, "failed: Storage")
+		return contains(tenant.pluginFails(t, "doctor", "-n", root), etcd.AcceptAnnotation, "failed: Storage")
 	})
 
 	check(t, owner.cluster.Signal(t.Context(), cluster.Replica(0), syscall.SIGKILL))

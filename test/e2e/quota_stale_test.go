@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 
-	"copse.dev/copse/internal/admission"
+	"copse.dev/copse/internal/server/webhook"
 	"copse.dev/copse/test/cluster"
 )
 
@@ -22,7 +22,7 @@ func (a *actor) askReplica(t *testing.T, replica int, namespace string) error {
 	config.Impersonate = rest.ImpersonationConfig{UserName: user.APIServerUser, Groups: []string{user.SystemPrivilegedGroup}}
 	body := fmt.Appendf(nil, `{"request": {"uid": "review", "resource": {"version": "v1", "resource": "pods"}, "operation": "CREATE", "dryRun": true,
 		"object": {"metadata": {"namespace": %q, "name": "web"}}}}`, namespace)
-	answer, err := newActor(a.cluster, config).copse.RESTClient().Post().AbsPath(admission.Path).Body(body).DoRaw(t.Context())
+	answer, err := newActor(a.cluster, config).copse.RESTClient().Post().AbsPath(webhook.Path).Body(body).DoRaw(t.Context())
 	var review admissionv1.AdmissionReview
 	if err := errors.Join(err, json.Unmarshal(answer, &review)); err != nil || review.Response.Allowed {
 		return err

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"copse.dev/copse/internal/snapshot"
+	"copse.dev/copse/internal/plugin/snapshot"
 )
 
 // savedTeam is a subtree, top and its child leaf, below a root of which one tenant is the admin.

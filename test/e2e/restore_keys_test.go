@@ -9,8 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"copse.dev/copse/internal/portable"
-	"copse.dev/copse/internal/snapshot"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -108,7 +108,7 @@ func TestRestoreNeverTakesALiveNamespace(t *testing.T) {
 
 	// A file may have the annotation all the same. Its namespace comes to life under the parent that it names while the restore runs.
 	saved := succeeds(snapshot.Read(s.file))(t)
-	portable.Annotate(saved.Namespaces[1].Subnamespace, v1alpha1.MoveFromAnnotation, s.root)
+	objects.Annotate(saved.Namespaces[1].Subnamespace, v1alpha1.MoveFromAnnotation, s.root)
 	check(t, saved.Write(s.file))
 	var creates atomic.Int32
 	kubeconfig := admin.observedKubeconfig(t, func(resource string) {

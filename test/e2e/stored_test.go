@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/metadata"
 
-	"copse.dev/copse/internal/progress"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -127,7 +127,7 @@ func TestStoredKindsTakeEveryKindOfWrite(t *testing.T) {
 func TestConditionsArePresentFromTheFirstRead(t *testing.T) {
 	t.Parallel()
 	forged := &v1alpha1.BindingPolicy{ObjectMeta: metav1.ObjectMeta{Name: "forged"}}
-	forged.Status.Progress = progress.Ready("Forged", "").At(1)
+	forged.Status.Progress = conditions.Ready("Forged", "").At(1)
 	created := succeeds(admin.copse.BindingPolicies(admin.root(t)).Create(t.Context(), forged, create))(t)
 	var got []string
 	for _, condition := range created.Status.Conditions {

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"copse.dev/copse/internal/expr"
-	"copse.dev/copse/internal/quota/accounting"
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/expr"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
-	"copse.dev/copse/internal/expr"
+	"copse.dev/copse/internal/core/expr"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 

@@ -1,0 +1,42 @@
+package client
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+// Place creates a saved object, less its status, unless one exists that stands for it.
+func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
+	manifest := saved.DeepCopy()
+	delete(manifest.Object, "status")
+	manifest.SetUID("")
+	objects.DropMoveRequest(manifest)
+	objects.Annotate(manifest, objects.OriginAnnotation, string(saved.GetUID()))
+	objects.Annotate(manifest, objects.DigestAnnotation, objects.Digest(saved))
+
+	// Reading first spares a quota the duplicate, and needs no right to create what is there.
+	existing, err := client.Get(ctx, saved.GetName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		// Strict, or an older CRD would drop the fields that it does not know.
+		created, err := client.Create(ctx, manifest, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+		if !apierrors.IsAlreadyExists(err) {
+			return created, err
+		}
+		if existing, err = client.Get(ctx, saved.GetName(), metav1.GetOptions{}); err != nil {
+			return nil, err
+		}
+	} else if err != nil {
+		return nil, err
+	}
+	if objects.IsPristine(existing) && !objects.IsFrom(existing, saved) {
+		manifest.SetResourceVersion(existing.GetResourceVersion())
+		return client.Update(ctx, manifest, metav1.UpdateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
+	}
+	return existing, objects.StandsFor(existing, saved)
+}

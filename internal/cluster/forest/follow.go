@@ -1,0 +1,198 @@
+package forest
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Change names the namespaces that an event touches.
+type Change struct {
+	// Below are the namespace itself and, if it moved or its keys changed, all below it.
+	Below []string
+	// Above are those whose subtree gained, lost or relabelled a member, that member included.
+	Above []string
+	// Moved is set if some namespace's position changed.
+	Moved bool
+}
+
+// OnChange adds a listener, which must not block. Call it before Follow.
+func (f *Forest) OnChange(listener func(Change)) { f.listeners = append(f.listeners, listener) }
+
+// Hold keeps the forest as its listeners last heard of it, until release is called. A listener must not call it.
+func (f *Forest) Hold() (release func()) {
+	f.announcing.RLock()
+	return f.announcing.RUnlock
+}
+
+// Follow feeds the forest from the cluster until stop is called.
+func (f *Forest) Follow(manager *watches.Manager) (stop func()) {
+	target := watches.Target{GroupResource: schema.GroupResource{Resource: "namespaces"}, DetectsSilence: true}
+	return watches.Subscribe(manager, target, watches.FromMetadata(tree.NamespaceOf), f)
+}
+
+// Configure puts a HierarchyConfig in force.
+func (f *Forest) Configure(spec v1alpha1.HierarchyConfigSpec) {
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
+	f.mu.Lock()
+	rules := f.rules.With(spec)
+	if rules == f.rules {
+		f.mu.Unlock()
+		return
+	}
+	f.rules = rules
+	change := f.rebuild(slices.Collect(maps.Values(f.namespaces)))
+	f.mu.Unlock()
+	f.notify(change)
+}
+
+// Listed reports whether the namespaces have been read in full.
+func (f *Forest) Listed() bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.listed
+}
+
+// Problem is set while the watch of namespaces is down. Any of them may then have moved unseen.
+func (f *Forest) Problem() *objects.WatchProblem {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.problem
+}
+
+// Await returns once the forest is listed and has seen every change up to revision.
+func (f *Forest) Await(ctx context.Context, revision uint64) error {
+	return f.changed.Until(ctx, func() bool {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		return f.listed && f.revision >= revision
+	})
+}
+
+// AwaitCensus returns once the forest has seen every change that came before a consistent list of all namespaces.
+func (f *Forest) AwaitCensus(ctx context.Context, census watches.Census) error {
+	return f.changed.Until(ctx, func() bool {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		return f.revision >= census.Revision || f.revision >= census.Newest && len(f.namespaces) == census.Count
+	})
+}
+
+// AwaitChange returns once a namespace is no longer at a revision. Zero stands for not existing.
+func (f *Forest) AwaitChange(ctx context.Context, name string, revision uint64) error {
+	return f.changed.Until(ctx, func() bool {
+		f.mu.RLock()
+		defer f.mu.RUnlock()
+		return f.revision >= revision && tree.RevisionOf(f.namespaces[name]) != revision
+	})
+}
+
+// Replace implements watches.Sink.
+func (f *Forest) Replace(_ objects.Type, items map[objects.Key]*tree.Namespace, revision uint64) {
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
+	f.mu.Lock()
+	change := f.rebuild(slices.Collect(maps.Values(items)))
+	f.listed, f.revision, f.problem = true, revision, nil
+	f.mu.Unlock()
+	f.notify(change)
+}
+
+func (f *Forest) rebuild(namespaces []*tree.Namespace) Change {
+	touched := sets.KeySet(f.namespaces)
+	clear(f.namespaces)
+	clear(f.children)
+	clear(f.subtrees)
+	for _, namespace := range namespaces {
+		f.put(namespace.Name, namespace)
+		touched.Insert(namespace.Name)
+	}
+	return Change{Below: touched.UnsortedList(), Above: touched.UnsortedList(), Moved: true}
+}
+
+// Set implements watches.Sink.
+func (f *Forest) Set(key objects.Key, namespace *tree.Namespace, revision uint64) {
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
+	f.mu.Lock()
+	before := f.position(key.Name)
+	f.put(key.Name, namespace)
+	after := f.position(key.Name)
+	f.revision = revision
+
+	change := Change{Below: []string{key.Name}}
+	change.Moved = before.Namespace == nil || namespace == nil ||
+		before.InTree != after.InTree || before.Parent != after.Parent ||
+		!before.Namespace.DeletionTimestamp.Equal(namespace.DeletionTimestamp)
+	if change.Moved || !maps.Equal(before.Namespace.Labels, namespace.Labels) {
+		change.Above = slices.Concat(before.Ancestors, after.Ancestors, change.Below)
+	}
+	if change.Above != nil || !maps.Equal(before.Namespace.Annotations, namespace.Annotations) {
+		change.Below = f.below(key.Name).UnsortedList()
+	}
+	if change.Moved {
+		for _, name := range change.Above {
+			delete(f.subtrees, name)
+		}
+	}
+	f.mu.Unlock()
+	f.notify(change)
+}
+
+// Delete implements watches.Sink.
+func (f *Forest) Delete(key objects.Key, _ *tree.Namespace, revision uint64) {
+	f.Set(key, nil, revision)
+}
+
+// Advance implements watches.Sink.
+func (f *Forest) Advance(revision uint64) {
+	f.mu.Lock()
+	f.revision = revision
+	f.mu.Unlock()
+	f.changed.Fire()
+}
+
+// Fail implements watches.Sink. The forest stays as it was last seen, and the listeners get a change that names no namespace.
+func (f *Forest) Fail(problem objects.WatchProblem) {
+	f.announcing.Lock()
+	defer f.announcing.Unlock()
+	f.mu.Lock()
+	f.problem = &problem
+	f.mu.Unlock()
+	f.notify(Change{})
+}
+
+func (f *Forest) put(name string, namespace *tree.Namespace) {
+	if parent, inTree := f.rules.ParentOf(f.namespaces[name]); inTree {
+		if f.children[parent].Delete(name).Len() == 0 {
+			delete(f.children, parent)
+		}
+	}
+	if namespace == nil {
+		delete(f.namespaces, name)
+		return
+	}
+	f.namespaces[name] = namespace
+	if parent, inTree := f.rules.ParentOf(namespace); inTree {
+		if f.children[parent] == nil {
+			f.children[parent] = sets.New[string]()
+		}
+		f.children[parent].Insert(name)
+	}
+}
+
+func (f *Forest) notify(change Change) {
+	f.changed.Fire()
+	for _, listener := range f.listeners {
+		listener(change)
+	}
+}

@@ -1,0 +1,130 @@
+// Package forest keeps the current place of every namespace, from a watch.
+package forest
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Forest is the current state of all namespaces. It is safe for concurrent use.
+type Forest struct {
+	listeners []func(Change)
+	changed   work.Signal
+	// announcing is held from a change until the listeners have heard of it.
+	announcing sync.RWMutex
+
+	mu         sync.RWMutex // guards the rest
+	rules      *tree.Rules
+	listed     bool
+	problem    *objects.WatchProblem
+	revision   uint64
+	namespaces map[string]*tree.Namespace
+	children   map[string]sets.Set[string] // by the parent's name, which need not exist; roots are under ""
+	subtrees   map[string]*tree.Subtree    // those that were asked for since they last changed
+}
+
+// New returns an empty forest, under the rules of an empty config.
+func New(ownNamespace string) *Forest {
+	return &Forest{
+		rules:      tree.NewRules(ownNamespace, v1alpha1.HierarchyConfigSpec{}),
+		namespaces: map[string]*tree.Namespace{},
+		children:   map[string]sets.Set[string]{},
+		subtrees:   map[string]*tree.Subtree{},
+	}
+}
+
+// Rules returns the rules in force.
+func (f *Forest) Rules() *tree.Rules {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.rules
+}
+
+// Namespace returns one namespace, or nil.
+func (f *Forest) Namespace(name string) *tree.Namespace {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.namespaces[name]
+}
+
+// Names lists every namespace, in a tree or not.
+func (f *Forest) Names() []string {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return slices.Collect(maps.Keys(f.namespaces))
+}
+
+// TreeNames lists the namespaces that are in a tree.
+func (f *Forest) TreeNames() []string {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	var names []string
+	for _, children := range f.children {
+		names = slices.AppendSeq(names, maps.Keys(children))
+	}
+	return names
+}
+
+// Roots lists the roots, sorted.
+func (f *Forest) Roots() []string { return f.Children("") }
+
+// Children lists the namespaces that name this one as their parent, sorted.
+func (f *Forest) Children(name string) []string {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return sets.List(f.children[name])
+}
+
+// Position returns a namespace's place.
+func (f *Forest) Position(name string) tree.Position {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.position(name)
+}
+
+func (f *Forest) position(name string) tree.Position {
+	return f.rules.Locate(name, func(name string) *tree.Namespace { return f.namespaces[name] })
+}
+
+// Subtree returns a namespace with all below it, and the revision at which that holds.
+// Outside a tree it is the namespace alone.
+func (f *Forest) Subtree(name string) (*tree.Subtree, uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	subtree := f.subtrees[name]
+	if subtree == nil {
+		subtree = &tree.Subtree{Members: []string{name}}
+		if _, inTree := f.rules.ParentOf(f.namespaces[name]); inTree {
+			subtree.Members = sets.List(f.below(name))
+			f.subtrees[name] = subtree
+		}
+		sum := sha256.Sum256([]byte(strings.Join(subtree.Members, " ")))
+		subtree.Digest = hex.EncodeToString(sum[:16])
+	}
+	return subtree, f.revision
+}
+
+// below is name and every namespace whose way up passes it.
+func (f *Forest) below(name string) sets.Set[string] {
+	found := sets.New(name)
+	for queue := []string{name}; len(queue) > 0; queue = queue[1:] {
+		for child := range f.children[queue[0]] {
+			if !found.Has(child) {
+				found.Insert(child)
+				queue = append(queue, child)
+			}
+		}
+	}
+	return found
+}

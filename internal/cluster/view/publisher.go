@@ -1,0 +1,157 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+)
+
+// publishDelay gathers a burst of events into one computation.
+const publishDelay = 5 * time.Millisecond
+
+var (
+	// ErrGone says that a key has no view.
+	ErrGone = errors.New("no twin")
+	// ErrNotYet says that something is still loading. The engine touches the key again when it has.
+	ErrNotYet = errors.New("still loading")
+	// ErrPartial comes with a view that must not be served. Its conditions say why.
+	ErrPartial = errors.New("incomplete")
+)
+
+// Compute returns a view with its status filled in, and the twin that it describes.
+type Compute[T any] func(objects.Key) (view T, twin metav1.Object, err error)
+
+// Publisher keeps a store in step with an engine.
+type Publisher[T conditions.Object] struct {
+	store   *Store[T]
+	compute Compute[T]
+	queue   work.Queue[objects.Key]
+	// unpublished are the keys from the start that have no answer yet. Only the one worker uses it.
+	unpublished sets.Set[objects.Key]
+
+	mu sync.Mutex // guards refreshes
+	// refreshes are closed by the next computation of their key that gives an answer.
+	refreshes map[objects.Key][]chan struct{}
+}
+
+// NewPublisher returns a publisher. The store is synced once each of keys has an answer.
+func NewPublisher[T conditions.Object](store *Store[T], keys func() []objects.Key, compute Compute[T]) *Publisher[T] {
+	p := &Publisher[T]{store: store, compute: compute, refreshes: map[objects.Key][]chan struct{}{}}
+	p.queue = work.Queue[objects.Key]{Name: "publish view", Delay: publishDelay, Job: p.publish, Keys: func() []objects.Key {
+		p.unpublished = sets.New(keys()...)
+		p.markIfSynced()
+		return p.unpublished.UnsortedList()
+	}}
+	return p
+}
+
+// Enqueue asks for views to be computed again.
+func (p *Publisher[T]) Enqueue(keys ...objects.Key) { p.queue.Add(keys...) }
+
+// EnqueueAfter is Touch with a longer delay.
+func (p *Publisher[T]) EnqueueAfter(key objects.Key, delay time.Duration) {
+	p.queue.AddAfter(key, max(delay, publishDelay))
+}
+
+// Refresh returns once the store has the answer of a computation that began after the call.
+func (p *Publisher[T]) Refresh(ctx context.Context, key objects.Key) error {
+	done := make(chan struct{})
+	p.mu.Lock()
+	p.refreshes[key] = append(p.refreshes[key], done)
+	p.mu.Unlock()
+	defer p.dropRefresh(key, done)
+	p.queue.AddAfter(key, 0)
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// dropRefresh reports whether the refresh was still waiting.
+func (p *Publisher[T]) dropRefresh(key objects.Key, done chan struct{}) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at := slices.Index(p.refreshes[key], done)
+	if at < 0 {
+		return false
+	}
+	p.refreshes[key] = slices.Delete(p.refreshes[key], at, at+1)
+	if len(p.refreshes[key]) == 0 {
+		delete(p.refreshes, key)
+	}
+	return true
+}
+
+// Run publishes until ctx ends. Start it once the twins have been listed.
+func (p *Publisher[T]) Run(ctx context.Context) { p.queue.Run(ctx) }
+
+func (p *Publisher[T]) publish(_ context.Context, key objects.Key) error {
+	p.mu.Lock()
+	refreshes := slices.Clone(p.refreshes[key])
+	p.mu.Unlock()
+	view, twin, err := p.compute(key)
+	switch {
+	case errors.Is(err, ErrNotYet):
+		return nil
+	case errors.Is(err, ErrGone):
+		p.store.Delete(key)
+	case errors.Is(err, ErrPartial):
+		p.describe(view, key, twin)
+		p.store.withhold(view)
+	case err != nil:
+		return err
+	default:
+		p.describe(view, key, twin)
+		p.store.Set(view, objects.Revision(twin.GetResourceVersion()))
+	}
+	for _, done := range refreshes {
+		if p.dropRefresh(key, done) {
+			close(done)
+		}
+	}
+	p.unpublished.Delete(key)
+	p.markIfSynced()
+	return nil
+}
+
+func (p *Publisher[T]) markIfSynced() {
+	if p.unpublished.Len() == 0 {
+		p.store.MarkSynced()
+	}
+}
+
+func (p *Publisher[T]) describe(view T, key objects.Key, twin metav1.Object) {
+	view.SetNamespace(key.Namespace)
+	view.SetName(key.Name)
+	view.SetUID(UIDOf(twin))
+	view.SetGeneration(twin.GetGeneration())
+	view.SetCreationTimestamp(twin.GetCreationTimestamp())
+	view.SetLabels(objects.WithoutOwnership(twin.GetLabels()))
+
+	var previous []metav1.Condition
+	if held, found := p.store.Get(key); found && held.GetUID() == view.GetUID() {
+		previous = held.GetProgress().Conditions
+	} else if stored, ok := twin.(conditions.Object); ok {
+		previous = stored.GetProgress().Conditions // so that a restart does not move the times
+	}
+	conditions.Stamp(view.GetProgress(), previous, metav1.Now())
+}
+
+// UIDOf is the UID of a twin's view. It must differ from the twin's, because
+// the garbage collector tells objects apart by UID alone.
+func UIDOf(twin metav1.Object) types.UID {
+	return types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://copse.dev/view/"+twin.GetUID())).String())
+}

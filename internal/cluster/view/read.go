@@ -1,0 +1,119 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+)
+
+// Get returns a view. It is shared: do not change it.
+func (s *Store[T]) Get(key objects.Key) (view T, found bool) {
+	return s.reflecting(key, 0)
+}
+
+func (s *Store[T]) reflecting(key objects.Key, twinRevision uint64) (view T, found bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if held := s.entries[key.Namespace][key.Name]; held != nil && held.twinRevision >= twinRevision {
+		return held.version.view, true
+	}
+	return view, false
+}
+
+// Await returns a view once it reflects its twin at twinRevision or later and
+// accept, if not nil, takes it. The view is shared: do not change it.
+func (s *Store[T]) Await(ctx context.Context, key objects.Key, twinRevision uint64, accept func(T) bool) (view T, err error) {
+	err = s.changed.Until(ctx, func() (found bool) {
+		view, found = s.reflecting(key, twinRevision)
+		return found && (accept == nil || accept(view))
+	})
+	return view, err
+}
+
+// List returns shallow copies of the views that pass the filter, sorted, and the revision of that snapshot.
+func (s *Store[T]) List(filter Filter) ([]T, uint64, error) {
+	versions, revision, err := s.snapshot(filter)
+	views := make([]T, len(versions))
+	for i, v := range versions {
+		views[i] = copyAt(v.view, v.revision)
+	}
+	slices.SortFunc(views, byKey)
+	return views, revision, err
+}
+
+func byKey[T conditions.Object](a, b T) int {
+	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// All returns what has been computed so far, withheld or not, sorted. The views are shared: do not change them.
+func (s *Store[T]) All() []T {
+	s.mu.RLock()
+	all := maps.Clone(s.withheld)
+	for namespace, names := range s.entries {
+		for name, held := range names {
+			key := objects.Key{Namespace: namespace, Name: name}
+			if _, isWithheld := all[key]; !isWithheld {
+				all[key] = held.version.view
+			}
+		}
+	}
+	s.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(all), byKey)
+}
+
+func (s *Store[T]) snapshot(filter Filter) ([]*version[T], uint64, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !s.synced {
+		return nil, 0, NotSynced()
+	}
+	for key, view := range s.withheld {
+		if s.entries[key.Namespace][key.Name] == nil && passes(&version[T]{view: view, fields: s.Fields(view)}, filter) {
+			return nil, 0, withheldError(view)
+		}
+	}
+	namespaces := s.entries
+	if filter.Namespace != "" {
+		namespaces = map[string]map[string]*entry[T]{filter.Namespace: s.entries[filter.Namespace]}
+	}
+	var versions []*version[T]
+	for _, names := range namespaces {
+		for _, held := range names {
+			if passes(held.version, filter) {
+				versions = append(versions, held.version)
+			}
+		}
+	}
+	return versions, s.revision, nil
+}
+
+// NotSynced is the answer in place of one that would be empty or partial.
+func NotSynced() error {
+	err := apierrors.NewServiceUnavailable("Copse is still computing this view; try again shortly")
+	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
+	return err
+}
+
+// ForReader copies the top of a view: an encoder sets the kind of the object that it is given, and nothing below.
+func ForReader[T conditions.Object](view T) T {
+	copied := reflect.New(reflect.TypeOf(view).Elem())
+	copied.Elem().Set(reflect.ValueOf(view).Elem())
+	return copied.Interface().(T)
+}
+
+func copyAt[T conditions.Object](view T, revision uint64) T {
+	copied := ForReader(view)
+	copied.SetResourceVersion(formatRevision(revision))
+	return copied
+}
+
+func formatRevision(revision uint64) string { return strconv.FormatUint(revision, 10) }

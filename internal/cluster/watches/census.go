@@ -1,0 +1,37 @@
+package watches
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+const censusPage = 2000
+
+// Census sums up a consistent list. A watch on a quiet type never reaches that
+// list's revision, but one that has seen Newest and holds Count objects has caught up too.
+type Census struct {
+	Revision, Newest uint64
+	Count            int
+}
+
+// Census lists a type in one namespace, or in all, and sums up the objects in those that counts accepts.
+func (m *Manager) Census(ctx context.Context, of objects.Type, namespace string, counts func(namespace string) bool) (census Census, err error) {
+	for options := (metav1.ListOptions{Limit: censusPage}); ; {
+		page, err := m.metadata.Resource(of.GroupVersionResource).Namespace(namespace).List(ctx, options)
+		if err != nil {
+			return Census{}, fmt.Errorf("listing %s: %w", of.GroupResource(), err)
+		}
+		for _, object := range page.Items {
+			if counts(object.Namespace) {
+				census.Newest, census.Count = max(census.Newest, objects.Revision(object.ResourceVersion)), census.Count+1
+			}
+		}
+		if census.Revision, options.Continue = objects.Revision(page.ResourceVersion), page.Continue; page.Continue == "" {
+			return census, nil
+		}
+	}
+}

@@ -1,0 +1,92 @@
+// Package conditions turns an engine's verdict into the three conditions that every kind has.
+package conditions
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// ReasonStarting is the reason of a check in the mode Once that does not know yet which objects it expects.
+const ReasonStarting = "Starting"
+
+// Object is a stored kind or a view.
+type Object interface {
+	runtime.Object
+	metav1.Object
+	GetProgress() *v1alpha1.Progress
+}
+
+// Verdict names the one condition that is true, and why.
+type Verdict struct {
+	Condition, Reason, Message string
+}
+
+// Ready says that a spec is in force.
+func Ready(reason, message string) Verdict {
+	return Verdict{v1alpha1.ConditionReady, reason, message}
+}
+
+// Reconciling says that it is on its way.
+func Reconciling(reason, message string) Verdict {
+	return Verdict{v1alpha1.ConditionReconciling, reason, message}
+}
+
+// Stalled says that someone must act.
+func Stalled(reason, message string) Verdict {
+	return Verdict{v1alpha1.ConditionStalled, reason, message}
+}
+
+// At spells the verdict out for one generation. Stamp adds the times.
+func (v Verdict) At(generation int64) v1alpha1.Progress {
+	result := v1alpha1.Progress{ObservedGeneration: generation}
+	for _, name := range []string{v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled} {
+		condition := metav1.Condition{Type: name, Status: metav1.ConditionFalse, Reason: v.Reason, ObservedGeneration: generation}
+		if name == v.Condition {
+			condition.Status = metav1.ConditionTrue
+		}
+		if name == v.Condition || name == v1alpha1.ConditionReady {
+			condition.Message = Clip(v.Message)
+		}
+		result.Conditions = append(result.Conditions, condition)
+	}
+	return result
+}
+
+// VerdictOf reads a verdict back.
+func VerdictOf(status v1alpha1.Progress) Verdict {
+	for _, condition := range status.Conditions {
+		if condition.Status == metav1.ConditionTrue {
+			return Verdict{condition.Type, condition.Reason, condition.Message}
+		}
+	}
+	return Verdict{}
+}
+
+// Stamp dates the conditions of next: as in previous where the status is the same, and otherwise now.
+func Stamp(next *v1alpha1.Progress, previous []metav1.Condition, now metav1.Time) {
+	for i := range next.Conditions {
+		condition := &next.Conditions[i]
+		condition.LastTransitionTime = now.Rfc3339Copy()
+		if old := meta.FindStatusCondition(previous, condition.Type); old != nil && old.Status == condition.Status {
+			condition.LastTransitionTime = old.LastTransitionTime
+		}
+	}
+}
+
+// Clip bounds a message, which may quote text from a user's object.
+func Clip(message string) string {
+	return fmt.Sprintf("%.1024s", message)
+}
+
+// FirstOf is the first of total findings, with a count of the rest.
+func FirstOf(first string, total int) string {
+	if total > 1 {
+		return fmt.Sprintf("%s (and %d more)", first, total-1)
+	}
+	return first
+}

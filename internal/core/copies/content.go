@@ -1,0 +1,89 @@
+package copies
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"maps"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+var (
+	Roles           = schema.GroupResource{Group: rbacv1.GroupName, Resource: "roles"}
+	RoleBindings    = schema.GroupResource{Group: rbacv1.GroupName, Resource: "rolebindings"}
+	configMaps      = schema.GroupResource{Resource: "configmaps"}
+	secrets         = schema.GroupResource{Resource: "secrets"}
+	services        = schema.GroupResource{Resource: "services"}
+	volumeClaims    = schema.GroupResource{Resource: "persistentvolumeclaims"}
+	jobs            = schema.GroupResource{Group: "batch", Resource: "jobs"}
+	statefulSets    = schema.GroupResource{Group: "apps", Resource: "statefulsets"}
+	serviceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
+)
+
+// BackupLabel keeps Velero from saving copies, which Copse makes again after a restore.
+const BackupLabel = "velero.io/exclude-from-backup"
+
+type digest [sha256.Size]byte
+
+// ContentOf is what a copy of the object holds, less its namespace and its mark.
+func ContentOf(resource schema.GroupResource, item *unstructured.Unstructured) *unstructured.Unstructured {
+	content := &unstructured.Unstructured{Object: maps.Clone(item.Object)}
+	delete(content.Object, "metadata")
+	delete(content.Object, "status")
+	content = content.DeepCopy()
+
+	labels, annotations := objects.WithoutOwnership(item.GetLabels()), objects.WithoutOwnership(item.GetAnnotations())
+	_, isCopy := labels[v1alpha1.InheritedFromLabel]
+	isLocal := func(key, _ string) bool { return isLocalKey(key) }
+	maps.DeleteFunc(labels, isLocal)
+	maps.DeleteFunc(annotations, isLocal)
+	labels[BackupLabel] = "true"
+	content.SetName(item.GetName())
+	content.SetLabels(labels)
+	content.SetAnnotations(annotations)
+
+	dropLocalFields(resource, item, content)
+	if resource == RoleBindings && !isCopy {
+		// In a descendant, a subject with no namespace would name the descendant's account.
+		for _, subject := range objects.Entries(content.Object, "subjects") {
+			if subject["kind"] == rbacv1.ServiceAccountKind && text(subject, "namespace") == "" {
+				subject["namespace"] = item.GetNamespace()
+			}
+		}
+	}
+	return content
+}
+
+// bodyOf digests content, less its metadata and its replicas.
+func bodyOf(content *unstructured.Unstructured) digest {
+	body := maps.Clone(content.Object)
+	delete(body, "metadata")
+	if spec, isMap := body["spec"].(map[string]any); isMap && replicasOf(content) >= 0 {
+		spec = maps.Clone(spec)
+		delete(spec, "replicas")
+		body["spec"] = spec
+	}
+	data, err := json.Marshal(body)
+	utilruntime.Must(err) // it was decoded from JSON
+	return sha256.Sum256(data)
+}
+
+// replicasOf returns -1 for an object that has no whole number in spec.replicas.
+func replicasOf(item *unstructured.Unstructured) int64 {
+	replicas, found, _ := unstructured.NestedInt64(item.Object, "spec", "replicas")
+	if !found || replicas < 0 {
+		return -1
+	}
+	return replicas
+}
+
+func text(fields map[string]any, path ...string) string {
+	value, _, _ := unstructured.NestedString(fields, path...)
+	return value
+}

@@ -1,0 +1,80 @@
+package copies
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Judge explains the engine's decisions on the objects of one type, for kubectl copse why.
+type Judge struct {
+	Resource schema.GroupResource
+	Mode     v1alpha1.PropagationMode
+	// Excluded are the HierarchyConfig's excludeObjects.
+	Excluded selector.Labels
+}
+
+func (j Judge) project(item *unstructured.Unstructured) *Object {
+	return ObjectOf(objects.Type{GroupVersionResource: j.Resource.WithVersion("")}, item)
+}
+
+// WhyNowhere says why no namespace gets a copy of an object, or "" if some may.
+func (j Judge) WhyNowhere(item *unstructured.Unstructured) string {
+	h := PathObjects{Resource: j.Resource, Policy: v1alpha1.PropagatedResource{Mode: j.Mode}, Excluded: j.Excluded}
+	source := j.project(item)
+	switch {
+	case !h.Propagates() || source.From != "" || source.Terminating:
+	case !source.isSource:
+		return whyHome(j.Resource, item)
+	case !h.considers(source):
+		return fmt.Sprintf("the HierarchyConfig's excludeObjects has %s", j.Excluded.First(source.labels))
+	case source.Reach.err != nil:
+		return "its annotation " + source.Reach.err.Error()
+	}
+	return h.whyNotOffered(source)
+}
+
+// whyNotOffered says why no namespace gets a copy of an object, or "" if some may.
+// It quotes nothing from the object or the config, because a descendant's tenants may read neither.
+func (h PathObjects) whyNotOffered(source *Object) string {
+	switch {
+	case h.Offers(source):
+		return ""
+	case !h.Propagates():
+		return fmt.Sprintf("the HierarchyConfig does not propagate %s", h.Resource)
+	case source.From != "":
+		return "it is a copy itself, from " + source.From
+	case source.Terminating:
+		return "it is being deleted"
+	case !source.isSource:
+		return "it belongs to its own namespace alone"
+	case !h.considers(source):
+		return "the HierarchyConfig's excludeObjects matches it"
+	case source.Reach.err != nil:
+		return "it has an exception that cannot be read"
+	case source.Reach.none:
+		return "it is annotated " + v1alpha1.NoneAnnotation
+	}
+	return fmt.Sprintf("%s are copied only if they opt in; annotate it %s=true", h.Resource, v1alpha1.AllAnnotation)
+}
+
+// WhyNotTo says why an object is not offered to the last namespace of path, which has these labels, or "" if it is.
+func (j Judge) WhyNotTo(item *unstructured.Unstructured, path []string, namespaceLabels map[string]string) string {
+	reach := j.project(item).Reach
+	if why := j.WhyNowhere(item); why != "" || reach.covers(path, namespaceLabels) {
+		return why
+	}
+	var exceptions []string
+	for _, key := range slices.Sorted(maps.Keys(reach.written)) {
+		exceptions = append(exceptions, fmt.Sprintf("%s=%q", key, reach.written[key]))
+	}
+	return fmt.Sprintf("%s leaves out %s", strings.Join(exceptions, " with "), path[len(path)-1])
+}

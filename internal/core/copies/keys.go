@@ -1,0 +1,97 @@
+package copies
+
+import (
+	"crypto/sha256"
+	"maps"
+	"regexp"
+	"slices"
+	"unique"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// key is one label or annotation of an object.
+type key struct {
+	part tree.Part
+	name string
+	// value is a digest, because an annotation can be long, or hold what a Secret does.
+	value digest
+	// isAdded says that someone other than Copse has put it on a copy.
+	isAdded bool
+}
+
+// keys are sorted by part and name. The copies of one source share them, so each takes one word here.
+type keys []unique.Handle[key]
+
+func metadataOf(item *unstructured.Unstructured) *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{Labels: item.GetLabels(), Annotations: item.GetAnnotations()}
+}
+
+// keysOf leaves out the mark of a copy.
+func keysOf(item *unstructured.Unstructured, isAdded func(tree.Part, string) bool) keys {
+	var result keys
+	metadata := metadataOf(item)
+	delete(metadata.Labels, v1alpha1.InheritedFromLabel)
+	for _, part := range tree.Parts {
+		values := part.Of(metadata)
+		for _, name := range slices.Sorted(maps.Keys(values)) {
+			result = append(result, unique.Make(key{part, name, sha256.Sum256([]byte(values[name])), isAdded(part, name)}))
+		}
+	}
+	return result
+}
+
+func (k keys) anyAdded() bool {
+	return slices.ContainsFunc(k, func(held unique.Handle[key]) bool { return held.Value().isAdded })
+}
+
+// match reports whether a copy has each key that its source passes on, and no other but those that were added to it.
+func (k keys) match(source keys, strip Stripping) bool {
+	if strip == nil && slices.Equal(k, source) {
+		return true
+	}
+	unmatched := make(map[key]bool, len(k)) // the value says whether it may be left over
+	for _, handle := range k {
+		held := handle.Value()
+		unmatched[key{part: held.part, name: held.name, value: held.value}] = held.isAdded
+	}
+	for _, handle := range source {
+		wanted := handle.Value()
+		if strip.strips(wanted.part, wanted.name) {
+			continue
+		}
+		if _, found := unmatched[wanted]; !found {
+			return false
+		}
+		delete(unmatched, wanted)
+	}
+	return !slices.Contains(slices.Collect(maps.Values(unmatched)), false)
+}
+
+// Stripping holds the HierarchyConfig's stripLabels and stripAnnotations. It is nil if there are none.
+type Stripping map[tree.Part]*regexp.Regexp
+
+func NewStripping(spec v1alpha1.HierarchyConfigSpec) Stripping {
+	if len(spec.StripLabels)+len(spec.StripAnnotations) == 0 {
+		return nil
+	}
+	return Stripping{tree.Labels: tree.CompileGlobs(spec.StripLabels), tree.Annotations: tree.CompileGlobs(spec.StripAnnotations)}
+}
+
+func (s Stripping) strips(part tree.Part, name string) bool {
+	return s != nil && name != BackupLabel && s[part].MatchString(name)
+}
+
+// Apply takes those keys off the content of a copy.
+func (s Stripping) Apply(content *unstructured.Unstructured) {
+	metadata := metadataOf(content)
+	for _, part := range tree.Parts {
+		maps.DeleteFunc(part.Of(metadata), func(name, _ string) bool { return s.strips(part, name) })
+	}
+	content.SetLabels(metadata.Labels)
+	content.SetAnnotations(metadata.Annotations)
+}

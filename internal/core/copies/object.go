@@ -1,0 +1,103 @@
+package copies
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const hncDomain = "hnc.x-k8s.io"
+
+// Object is all that is kept of a source or a copy. Content, which may be a
+// Secret's, is read when a copy must be written.
+type Object struct {
+	UID             types.UID
+	ResourceVersion string
+	// Body covers all that is copied but the keys and the replicas. It is equal for a source and its faithful copies.
+	Body digest
+	// keys are the labels and annotations that a source passes on, or those that a copy has.
+	keys keys
+	// replicas is spec.replicas, or -1. isAutoscaled says that a HorizontalPodAutoscaler has set it.
+	replicas     int64
+	isAutoscaled bool
+	// HasAdditions says that a copy has something that others gave it, and that an update must keep.
+	HasAdditions bool
+	// HoldsData says that deleting the object would delete stored data.
+	HoldsData bool
+	// IsHeadless is set for a Service with no cluster IP.
+	IsHeadless bool
+	IsCopy     bool
+	// From is the source's namespace, for a copy of Copse's or of HNC's.
+	From          string
+	Terminating   bool
+	HasFinalizers bool
+	// roleRef is a RoleBinding's.
+	roleRef rbacv1.RoleRef
+
+	// isSource is false for copies and for objects that never travel. The rest is set only for sources.
+	isSource bool
+	labels   map[string]string
+	Reach    reach
+}
+
+func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
+	resource, labels := of.GroupResource(), item.GetLabels()
+	content := ContentOf(resource, item)
+	result := &Object{
+		UID:             item.GetUID(),
+		ResourceVersion: item.GetResourceVersion(),
+		Body:            bodyOf(content),
+		replicas:        replicasOf(item),
+		HoldsData:       holdsData(resource, item),
+		IsHeadless:      resource == services && text(item.Object, "spec", "clusterIP") == corev1.ClusterIPNone,
+		From:            labels[hncDomain+"/inherited-from"],
+		Terminating:     item.GetDeletionTimestamp() != nil,
+		HasFinalizers:   len(item.GetFinalizers()) > 0,
+	}
+	// Controllers pass a copy's labels on to what they make from it. That is theirs, and not a copy.
+	from, isMarked := labels[v1alpha1.InheritedFromLabel]
+	if isMarked && metav1.GetControllerOf(item) == nil {
+		managers := managersOf(item)
+		result.IsCopy, result.From = true, from
+		result.keys, result.isAutoscaled = keysOf(item, managers.isAdded), managers.isAutoscaled
+		result.HasAdditions = result.HasFinalizers || result.isAutoscaled || result.keys.anyAdded() ||
+			len(item.GetOwnerReferences()) > 0 || hasLocalFields(resource, item)
+	}
+	if !isMarked && result.From == "" && !result.Terminating && whyHome(resource, item) == "" {
+		result.isSource, result.labels, result.Reach = true, labels, parseReach(item.GetAnnotations())
+		result.keys = keysOf(content, func(tree.Part, string) bool { return false })
+	}
+	if resource == RoleBindings {
+		result.roleRef = rbacv1.RoleRef{Kind: text(item.Object, "roleRef", "kind"), Name: text(item.Object, "roleRef", "name")}
+	}
+	return result
+}
+
+// IsSameSource reports whether a change of status or the like is all that separates two versions.
+func (o *Object) IsSameSource(other *Object) bool {
+	return o.Body == other.Body && o.replicas == other.replicas && slices.Equal(o.keys, other.keys) &&
+		o.From == other.From && o.isSource == other.isSource && o.Terminating == other.Terminating &&
+		maps.Equal(o.labels, other.labels) && maps.Equal(o.Reach.written, other.Reach.written)
+}
+
+// matches reports whether a copy is as its source would make it, but for what others have added to it.
+func (o *Object) matches(source *Object, strip Stripping) bool {
+	return o.Body == source.Body && (o.replicas == source.replicas || o.isAutoscaled) && o.keys.match(source.keys, strip)
+}
+
+// Role is the Role, in the same namespace, that a RoleBinding grants; empty for a ClusterRole.
+func (o *Object) Role() string {
+	if o.roleRef.Kind == "Role" {
+		return o.roleRef.Name
+	}
+	return ""
+}

@@ -1,0 +1,150 @@
+// Package copies decides which objects are copied to a namespace, what each copy holds, and in which order they are written.
+package copies
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+)
+
+// Warning is something about an object that a person must be told of.
+type Warning struct {
+	About           corev1.ObjectReference
+	Reason, Message string
+}
+
+func ReferenceTo(of objects.Type, namespace, name string, item *Object) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: of.GroupVersion().String(), Kind: of.Kind, Namespace: namespace, Name: name, UID: item.UID}
+}
+
+// plan is the way from what a namespace holds to what it should.
+type plan struct {
+	position tree.Position
+	path     []string
+	Steps    []Step
+	Warnings []Warning
+	// sources holds, for each type that could be read, the sources whose copies are due.
+	sources map[schema.GroupResource]map[string]source
+	// Access decides which steps must wait for which others.
+	Access accessOrder
+}
+
+// Groups yields the steps in order. Those of one group are creates of one phase, so none depends on another.
+func (p plan) Groups(yield func([]Step) bool) {
+	for rest := p.Steps; len(rest) > 0; {
+		size := 1
+		for size < len(rest) && rest[0].creates() && rest[size].creates() && rest[size].phase() == rest[0].phase() {
+			size++
+		}
+		if !yield(rest[:size]) {
+			return
+		}
+		rest = rest[size:]
+	}
+}
+
+// PlanFor works out a namespace's plan. It is a pure function.
+func PlanFor(position tree.Position, byType []PathObjects) plan {
+	path, namespaceLabels := position.Path(), position.Desired().Labels
+	result := plan{position: position, path: path, sources: map[schema.GroupResource]map[string]source{}, Access: newAccessOrder(path, byType)}
+	roleObjects := OfType(byType, Roles)
+	for _, h := range byType {
+		if !h.IsCurrent() || h.Resource == RoleBindings && !roleObjects.IsCurrent() {
+			continue
+		}
+		sources := h.sources(path, namespaceLabels)
+		result.sources[h.Resource] = sources
+		mustRecreate := func(source, *Object) bool { return false }
+		if h.Resource == RoleBindings {
+			mustRecreate = pairWithRoles(sources, position, roleObjects, roleObjects.sources(path, namespaceLabels))
+		}
+		result.add(h, mustRecreate)
+	}
+	slices.SortStableFunc(result.Steps, func(a, b Step) int { return cmp.Compare(a.phase(), b.phase()) })
+	return result
+}
+
+// pairWithRoles drops the bindings whose Role would, in this namespace, be missing
+// or another than their author meant. It returns the test for a copy that cannot
+// be updated in place: roleRef is immutable, and a binding must not outlive its Role.
+func pairWithRoles(bindings map[string]source, position tree.Position, held PathObjects, wanted map[string]source) func(source, *Object) bool {
+	path := position.Path()
+	maps.DeleteFunc(bindings, func(_ string, binding source) bool {
+		name := binding.Role()
+		if name == "" {
+			return false
+		}
+		role, found := wanted[name]
+		if !found || role.level > binding.level || !held.mayReplace(held.Own()[name], path[role.level]) {
+			return true
+		}
+		if role.level == binding.level {
+			return false
+		}
+		// The binding's own namespace must inherit that very Role. RBAC judged its author by
+		// what the name meant there, and a Role that skips that namespace was never judged.
+		author, above := position.At(binding.level), held
+		above.Levels = held.Levels[:binding.level+1]
+		meant, isInherited := above.sources(author.Path(), author.Desired().Labels)[name]
+		return !isInherited || meant.level != role.level || !above.mayReplace(above.Own()[name], path[role.level])
+	})
+	return func(binding source, heldBinding *Object) bool {
+		if binding.roleRef != heldBinding.roleRef {
+			return true
+		}
+		name := binding.Role()
+		role := held.Own()[name]
+		return name != "" && (heldBinding.From != path[binding.level] || role != nil && role.From != path[wanted[name].level])
+	}
+}
+
+func (p *plan) add(h PathObjects, mustRecreate func(source, *Object) bool) {
+	namespace, sources := p.path[len(p.path)-1], p.sources[h.Resource]
+	newStep := func(name string, about, held *Object) Step {
+		s := Step{Type: h.State.Type, Name: name, Held: held, Role: about.Role(), Strip: h.Strip}
+		if h.Resource == Roles {
+			s.Role = name
+		}
+		return s
+	}
+	own := maps.Clone(h.Own())
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		held := own[name]
+		wanted, isWanted := sources[name]
+		isReplaced := isWanted && h.mayReplace(held, p.path[wanted.level])
+		// An update would give the new ancestor's access at once, or else keep the old one's while it waits.
+		changesAccess := h.Resource == RoleBindings && isReplaced && !p.Access.hasJoined(wanted.level)
+		// Finalizers can keep a deleted copy in force for ever, so it gets its source's content first. RBAC's are removed.
+		isCorrectedFirst := isWanted && h.Resource.Group != rbacv1.GroupName && (held.From != p.path[wanted.level] || !held.matches(wanted.Object, h.Strip))
+		if held.IsCopy && (!isWanted || held.Terminating && !isCorrectedFirst) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
+			withdrawal := newStep(name, held, held)
+			withdrawal.Why = p.whyWithdrawn(h, name, held.From)
+			p.Steps = append(p.Steps, withdrawal)
+			delete(own, name)
+		}
+		if h.considers(held) && held.Reach.err != nil {
+			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, namespace, name, held), "BadException",
+				fmt.Sprintf("%s %q is copied nowhere, because its annotation %v", h.Resource, name, held.Reach.err)})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(sources)) {
+		wanted, held := sources[name], own[name]
+		switch from := p.path[wanted.level]; {
+		case !h.mayReplace(held, from):
+			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, from, name, wanted.Object), "Conflict",
+				fmt.Sprintf("%s %q is not copied from %s, because %s has its own; delete or rename that one", h.Resource, name, from, namespace)})
+		case held == nil || !held.IsCopy || held.From != from || !held.matches(wanted.Object, h.Strip):
+			write := newStep(name, wanted.Object, held)
+			write.Source, write.From, write.level = wanted.Object, from, wanted.level
+			p.Steps = append(p.Steps, write)
+		}
+	}
+}

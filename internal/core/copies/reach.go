@@ -1,0 +1,116 @@
+package copies
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const exceptionDomain = "propagate.copse.dev"
+
+// reach is what a source's exception annotations say. A namespace must pass all of them.
+type reach struct {
+	// written holds the annotations, under Copse's spelling.
+	written map[string]string
+	// err is set if one cannot be read. The source then goes nowhere.
+	err error
+
+	none, all bool
+	Selector  labels.Selector
+	within    string
+	outside   []string
+}
+
+func parseReach(annotations map[string]string) reach {
+	var r reach
+	// Copse's spelling comes last, and so wins.
+	for _, domain := range []string{"propagate." + hncDomain, exceptionDomain} {
+		for key, value := range annotations {
+			if name, found := strings.CutPrefix(key, domain+"/"); found && strings.TrimSpace(value) != "" {
+				r.written = labels.Merge(r.written, labels.Set{exceptionDomain + "/" + name: strings.TrimSpace(value)})
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.written)) {
+		if err := r.read(key, r.written[key]); err != nil {
+			return reach{written: r.written, err: fmt.Errorf("%s is %q: %w", key, r.written[key], err)}
+		}
+	}
+	return r
+}
+
+func (r *reach) read(key, value string) (err error) {
+	switch key {
+	case v1alpha1.NoneAnnotation:
+		r.none, err = parseFlag(value)
+	case v1alpha1.AllAnnotation:
+		r.all, err = parseFlag(value)
+	case v1alpha1.SelectAnnotation:
+		r.Selector, err = labels.Parse(value)
+	case v1alpha1.TreeSelectAnnotation:
+		err = r.readSubtrees(value)
+	default:
+		err = errors.New("there is no such exception; use select, treeSelect, none or all")
+	}
+	return err
+}
+
+func parseFlag(value string) (bool, error) {
+	flag, err := strconv.ParseBool(value)
+	if err != nil {
+		return false, errors.New(`write "true" or "false"`)
+	}
+	return flag, nil
+}
+
+func (r *reach) readSubtrees(value string) error {
+	for term := range strings.SplitSeq(value, ",") {
+		name, isNegated := strings.CutPrefix(strings.TrimSpace(term), "!")
+		switch name = strings.TrimSpace(name); {
+		case len(content.IsDNS1123Label(name)) > 0:
+			return fmt.Errorf("%q is not a namespace's name; write a list such as team-a, !shop", name)
+		case isNegated:
+			r.outside = append(r.outside, name)
+		case r.within != "":
+			return errors.New("it may name only one subtree without a !; use select for several")
+		default:
+			r.within = name
+		}
+	}
+	return nil
+}
+
+// optsIn reports whether the source asks to be copied under AllowPropagate.
+func (r reach) optsIn() bool {
+	return r.all || r.Selector != nil || r.within != "" || len(r.outside) > 0
+}
+
+// covers reports whether the last namespace of path, which has these labels, is to get a copy.
+func (r reach) covers(path []string, namespaceLabels map[string]string) bool {
+	return (r.Selector == nil || r.Selector.Matches(labels.Set(namespaceLabels))) &&
+		(r.within == "" || slices.Contains(path, r.within)) &&
+		!slices.ContainsFunc(r.outside, func(name string) bool { return slices.Contains(path, name) })
+}
+
+// Names reports whether a namespace's name is enough to change what the exceptions say of it.
+func (r reach) Names(namespace string) bool {
+	if r.within == namespace || slices.Contains(r.outside, namespace) {
+		return true
+	}
+	if r.Selector == nil {
+		return false
+	}
+	requirements, _ := r.Selector.Requirements()
+	return slices.ContainsFunc(requirements, func(term labels.Requirement) bool {
+		return term.Key() == namespace+v1alpha1.DepthLabelSuffix || term.Key() == corev1.LabelMetadataName && term.Values().Has(namespace)
+	})
+}

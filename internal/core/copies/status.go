@@ -1,0 +1,79 @@
+package copies
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+func VerdictFor(todo plan, byType []PathObjects, failure string) conditions.Verdict {
+	position := todo.position
+	// A type that cannot be read, or a write that fails, is why a new namespace has no access yet.
+	var withheld string
+	if slices.ContainsFunc(todo.Steps, todo.Access.MayWait) {
+		withheld = "inherited RoleBindings and workloads wait until every other copy is in place: "
+	}
+	if position.Namespace.DeletionTimestamp != nil {
+		return conditions.Reconciling("Terminating", "the namespace is being deleted")
+	}
+	if position.Fault != nil {
+		return conditions.Stalled(position.Fault.Reason, position.Fault.Message)
+	}
+	for _, h := range byType {
+		// A type that is not installed has nothing to copy. The HierarchyConfig reports it.
+		if problem := h.State.Problem; problem != nil && problem.Reason != objects.ReasonTypeNotFound {
+			return conditions.Stalled(problem.Reason, withheld+problem.Message)
+		}
+	}
+	switch {
+	case failure != "":
+		return conditions.Stalled("WriteFailed", withheld+failure)
+	case len(todo.Steps) > 0:
+		return conditions.Reconciling("Propagating", conditions.FirstOf("waiting for "+todo.Steps[0].outcome(), len(todo.Steps)))
+	case !tree.SameKeys(position.Namespace, position.Desired()):
+		return conditions.Reconciling("Propagating", "waiting for the namespace's labels and annotations")
+	case len(todo.Warnings) > 0:
+		return conditions.Stalled(todo.Warnings[0].Reason, conditions.FirstOf(todo.Warnings[0].Message, len(todo.Warnings)))
+	}
+	return conditions.Ready("Propagated", "every copy and label is in place")
+}
+
+func CountOf(h PathObjects, namespaces ...map[string]*Object) v1alpha1.ResourceCount {
+	result := v1alpha1.ResourceCount{Group: h.Resource.Group, Version: h.State.Type.Version, Resource: h.Resource.Resource, Mode: h.Policy.Mode}
+	for _, objects := range namespaces {
+		for _, item := range objects {
+			if item.IsCopy {
+				result.PropagatedObjects++
+			} else if h.Offers(item) {
+				result.SourceObjects++
+			}
+		}
+	}
+	return result
+}
+
+func HeldCopies(byType []PathObjects) sets.Set[v1alpha1.InheritedObject] {
+	copies := sets.New[v1alpha1.InheritedObject]()
+	for _, h := range byType {
+		for name, held := range h.Own() {
+			if held.IsCopy {
+				copies.Insert(v1alpha1.InheritedObject{Group: h.Resource.Group, Resource: h.Resource.Resource, Name: name, From: held.From})
+			}
+		}
+	}
+	return copies
+}
+
+func SortedCopies(copies sets.Set[v1alpha1.InheritedObject]) []v1alpha1.InheritedObject {
+	sorted := copies.UnsortedList()
+	slices.SortFunc(sorted, func(a, b v1alpha1.InheritedObject) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Name, b.Name))
+	})
+	return sorted
+}

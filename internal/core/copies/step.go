@@ -1,0 +1,81 @@
+package copies
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+// Step is one write to a namespace.
+type Step struct {
+	Type objects.Type
+	Name string
+	// Source is nil to withdraw the copy. It lies in the namespace from, at a level of the path; the root's is 0.
+	Source *Object
+	From   string
+	level  int
+	Strip  Stripping
+	// Held is the object that the step replaces or withdraws, if any.
+	Held *Object
+	// Why is the reason for a withdrawal. It is empty if the same source's copy is made again at once.
+	Why string
+	// Role names the Role that the step writes or grants. If such a step fails, the later ones for that Role must wait.
+	Role string
+}
+
+func (s Step) String() string { return fmt.Sprintf("%s %q", s.Type.GroupResource(), s.Name) }
+
+// outcome names what the step brings about.
+func (s Step) outcome() string {
+	if s.Source == nil {
+		return fmt.Sprintf("the copy of %s to go", s)
+	}
+	return fmt.Sprintf("the copy of %s", s)
+}
+
+// The phases of a plan, in order. A binding never meets a Role other than the one it was written
+// for, and whatever lets someone run code in a namespace comes after the policies that confine it.
+const (
+	phaseRevoke = iota
+	phasePolicies
+	phaseWorkloads
+	phaseAccess
+)
+
+var workloads = sets.New(
+	jobs, statefulSets,
+	schema.GroupResource{Resource: "replicationcontrollers"},
+	schema.GroupResource{Group: "batch", Resource: "cronjobs"},
+	schema.GroupResource{Group: "apps", Resource: "deployments"},
+	schema.GroupResource{Group: "apps", Resource: "replicasets"},
+	schema.GroupResource{Group: "apps", Resource: "daemonsets"},
+)
+
+func (s Step) phase() int {
+	resource := s.Type.GroupResource()
+	switch {
+	case resource == RoleBindings && s.Source == nil:
+		return phaseRevoke
+	case resource == RoleBindings:
+		return phaseAccess
+	case workloads.Has(resource) && s.Source != nil:
+		return phaseWorkloads
+	}
+	return phasePolicies
+}
+
+func (s Step) creates() bool { return s.Source != nil && s.Held == nil }
+
+// Releases reports whether the step ends a copy that holds data, which therefore stays.
+func (s Step) Releases() bool { return s.Source == nil && s.Held.HoldsData && !s.Held.Terminating }
+
+// SwapsRole reports whether the step puts another ancestor's Role under an old name.
+func (s Step) SwapsRole() bool {
+	return s.Type.GroupResource() == Roles && s.Source != nil && s.Held != nil && s.Held.From != s.From
+}
+
+// TakesAway reports whether a step ends a copy, or writes over what came from elsewhere.
+func (s Step) TakesAway() bool { return s.Source == nil || s.Held != nil && s.Held.From != s.From }

@@ -1,0 +1,109 @@
+package copies
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// PlanRevocations gives the steps for the copied Roles, or RoleBindings, of a namespace that gets no new copies.
+// The holding has a level for each of names: the namespaces that the copies came from, and last its own.
+func PlanRevocations(position tree.Position, h PathObjects, names []string, find func(name string) *tree.Namespace) []Step {
+	var steps []Step
+	deleted, lastPath := position.DeletedAncestors(), position.LabelledPath()
+	for _, name := range slices.Sorted(maps.Keys(h.Own())) {
+		held := h.Own()[name]
+		level := slices.Index(names, held.From)
+		if !held.IsCopy || level < 0 {
+			continue
+		}
+		s := Step{Type: h.State.Type, Name: name, Held: held, Strip: h.Strip, Why: whyRevoked(held.From)}
+		home, source := find(held.From), h.Levels[level][name]
+		isHomeDeleted := slices.Contains(deleted, held.From) || home != nil && home.DeletionTimestamp != nil
+		switch {
+		case isHomeDeleted && h.Resource == Roles:
+			continue // it grants nothing by itself, and the bindings that stay may need it
+		case isHomeDeleted:
+			s.Why = whyDeleted(held.From)
+		case home == nil:
+			continue // a restore may yet bring it
+		case source == nil || !h.Offers(source) || source.roleRef != held.roleRef:
+		case slices.Contains(lastPath, held.From) && !source.Reach.covers(lastPath, position.Namespace.Labels):
+		case source.Body == held.Body:
+			continue
+		case slices.Contains(position.Ancestors, held.From):
+			// Only an ancestor's new subjects and rules are let in. A namespace above the break may be another's by now.
+			s.Source, s.From = source, held.From
+		}
+		steps = append(steps, s)
+	}
+	return steps
+}
+
+func whyDeleted(from string) string { return "the namespace " + from + " was deleted" }
+
+func whyRevoked(from string) string {
+	return "its source in " + from + " was changed or deleted while this namespace was cut off from its tree"
+}
+
+// ExplainWithdrawn gives the reason for each of the copies that are gone, and leaves out those that are back or due again.
+func (p plan) ExplainWithdrawn(byType []PathObjects, gone sets.Set[v1alpha1.InheritedObject]) []v1alpha1.WithdrawnCopy {
+	var explained []v1alpha1.WithdrawnCopy
+	for _, copied := range SortedCopies(gone.Difference(HeldCopies(byType))) {
+		h := OfType(byType, schema.GroupResource{Group: copied.Group, Resource: copied.Resource})
+		if _, isRead := p.sources[h.Resource]; !isRead {
+			continue
+		}
+		if why := p.whyWithdrawn(h, copied.Name, copied.From); why != "" {
+			explained = append(explained, v1alpha1.WithdrawnCopy{InheritedObject: copied, Reason: why})
+		}
+	}
+	return explained
+}
+
+// whyWithdrawn says why a namespace is due no copy of one name from one namespace, or "" if it is.
+func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
+	level := slices.Index(p.position.Ancestors, from)
+	due, isDue := p.sources[h.Resource][name]
+	switch {
+	case from == "" || isDue && due.level == level:
+		return ""
+	case !p.position.InTree:
+		return "the namespace has left its tree"
+	case p.position.Fault != nil && slices.Contains(p.position.DeletedAncestors(), from):
+		return whyDeleted(from)
+	case level < 0 && p.position.Fault != nil:
+		return whyRevoked(from)
+	case level < 0:
+		return from + " is no longer an ancestor"
+	}
+	source := h.Levels[level][name]
+	switch {
+	case source == nil:
+		return "its source in " + from + " was deleted"
+	case !h.Offers(source):
+		return fmt.Sprintf("its source in %s is copied nowhere: %s", from, h.whyNotOffered(source))
+	case isDue && due.level < level:
+		return "a source of the same name in " + p.path[due.level] + " takes its place"
+	case !source.Reach.covers(p.path, p.position.Desired().Labels):
+		return "the select or treeSelect annotation of its source in " + from + " leaves this namespace out"
+	case source.Role() != "":
+		return fmt.Sprintf("the Role %q that it grants in %s is not copied here", source.Role(), from)
+	}
+	return ""
+}
+
+// WithdrawalWarning is the Event that says why a step has ended a copy.
+func WithdrawalWarning(namespace string, s Step) Warning {
+	about := ReferenceTo(s.Type, namespace, s.Name, s.Held)
+	if s.Releases() {
+		return Warning{about, "CopyReleased", fmt.Sprintf("%s is no longer a copy, because %s; it holds data, so it stays, and you can delete it", s, s.Why)}
+	}
+	return Warning{about, "CopyWithdrawn", fmt.Sprintf("the copy of %s is withdrawn, because %s", s, s.Why)}
+}

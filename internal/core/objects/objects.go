@@ -1,0 +1,59 @@
+// Package objects reads Kubernetes objects of any kind: their names and types, the marks that
+// deploy tools leave on them, and the part of them that can go to another namespace or cluster.
+package objects
+
+import (
+	"path"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Entries returns the objects in a list field, not copies of them.
+func Entries(fields map[string]any, path ...string) []map[string]any {
+	value, _, _ := unstructured.NestedFieldNoCopy(fields, path...)
+	list, _ := value.([]any)
+	var result []map[string]any
+	for _, item := range list {
+		if entry, ok := item.(map[string]any); ok {
+			result = append(result, entry)
+		}
+	}
+	return result
+}
+
+func IsBuiltIn(object *unstructured.Unstructured) bool {
+	return scheme.Scheme.IsGroupRegistered(object.GroupVersionKind().Group)
+}
+
+// Ref is an object that holds only its kind and name.
+func Ref(kind schema.GroupVersionKind, namespace, name string) *unstructured.Unstructured {
+	ref := &unstructured.Unstructured{}
+	ref.SetGroupVersionKind(kind)
+	ref.SetNamespace(namespace)
+	ref.SetName(name)
+	return ref
+}
+
+// Name is how messages name an object, such as "Secret shop/token".
+func Name(object *unstructured.Unstructured) string {
+	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
+}
+
+// Key names an object of a known type.
+type Key = types.NamespacedName
+
+// Revision reads a resourceVersion as a number. It is zero where a server does not use numbers.
+func Revision(resourceVersion string) uint64 {
+	revision, _ := strconv.ParseUint(resourceVersion, 10, 64)
+	return revision
+}
+
+// KeyOf is the key of an object.
+func KeyOf(object metav1.Object) Key {
+	return Key{Namespace: object.GetNamespace(), Name: object.GetName()}
+}

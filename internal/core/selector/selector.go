@@ -1,0 +1,174 @@
+// Package selector parses the selectors of readiness checks and binding policies, and tests objects against them.
+package selector
+
+import (
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Wildcard stands for any group, resource, namespace or name.
+const Wildcard = "*"
+
+// Labels is a list of label selectors, of which any may match.
+type Labels []labels.Selector
+
+// ParseLabels parses a list of label selectors.
+func ParseLabels(selectors []metav1.LabelSelector) (Labels, error) {
+	parsed := make(Labels, len(selectors))
+	for i := range selectors {
+		var err error
+		if parsed[i], err = metav1.LabelSelectorAsSelector(&selectors[i]); err != nil {
+			return nil, fmt.Errorf("label selector %d: %w", i, err)
+		}
+	}
+	return parsed, nil
+}
+
+// First returns the first selector that matches, or nil.
+func (l Labels) First(set map[string]string) labels.Selector {
+	for _, selector := range l {
+		if selector.Matches(labels.Set(set)) {
+			return selector
+		}
+	}
+	return nil
+}
+
+func (l Labels) allow(set map[string]string) bool { return len(l) == 0 || l.First(set) != nil }
+
+// names is a set in which nil means any.
+type names sets.Set[string]
+
+func parseNames(list []string) names {
+	if len(list) == 0 || slices.Contains(list, Wildcard) {
+		return nil
+	}
+	return names(sets.New(list...))
+}
+
+func (n names) allow(name string) bool { return n == nil || sets.Set[string](n).Has(name) }
+
+// Clause is a parsed ObjectSelector.
+type Clause struct {
+	// Fields are what its owner reads of each object, beyond the usual.
+	Fields []string
+	// IsMarked is for the owner to set, and for Index.Marks to ask about.
+	IsMarked bool
+
+	groups          names
+	resources       names
+	namespaces      names
+	namespaceLabels Labels
+	objects         names
+	objectLabels    Labels
+}
+
+// Resources lists the types that a selector names, with "*" for any group or resource.
+// Only that of a ClusterBindingPolicy has wildcards: the server fills in the others' groups.
+func Resources(selector v1alpha1.ObjectSelector) []schema.GroupResource {
+	group := ptr.Deref(selector.APIGroup, Wildcard)
+	if parseNames(selector.Resources) == nil {
+		return []schema.GroupResource{{Group: group, Resource: Wildcard}}
+	}
+	resources := make([]schema.GroupResource, len(selector.Resources))
+	for i, resource := range selector.Resources {
+		resources[i] = schema.GroupResource{Group: group, Resource: resource}
+	}
+	return resources
+}
+
+// Parse parses a validated selector.
+func Parse(selector v1alpha1.ObjectSelector) (Clause, error) {
+	clause := Clause{
+		groups:     parseNames([]string{ptr.Deref(selector.APIGroup, Wildcard)}),
+		resources:  parseNames(selector.Resources),
+		namespaces: parseNames(selector.Namespaces),
+		objects:    parseNames(selector.ObjectNames),
+	}
+	var err error
+	if clause.namespaceLabels, err = ParseLabels(selector.NamespaceSelectors); err != nil {
+		return Clause{}, fmt.Errorf("namespaceSelectors: %w", err)
+	}
+	if clause.objectLabels, err = ParseLabels(selector.ObjectSelectors); err != nil {
+		return Clause{}, fmt.Errorf("objectSelectors: %w", err)
+	}
+	if slices.ContainsFunc(clause.namespaceLabels, labels.Selector.Empty) {
+		clause.namespaceLabels = nil
+	}
+	return clause, nil
+}
+
+// HasWildcard reports whether the clause's types depend on what the cluster serves.
+func (c Clause) HasWildcard() bool { return c.groups == nil || c.resources == nil }
+
+// NamesResources reports whether the clause lists its resources, and has no wildcard for them.
+func (c Clause) NamesResources() bool { return c.resources != nil }
+
+// ReadsNamespaceLabels reports whether the clause selects namespaces by their labels.
+func (c Clause) ReadsNamespaceLabels() bool { return len(c.namespaceLabels) > 0 }
+
+// Types lists the types that the clause selects from. served has those that a wildcard may cover, and says whether each is namespaced.
+func (c Clause) Types(served map[schema.GroupResource]bool) (types []schema.GroupResource) {
+	if c.HasWildcard() {
+		for resource, isNamespaced := range served {
+			if c.Covers(resource) && (isNamespaced || c.Reaches(Place{})) {
+				types = append(types, resource)
+			}
+		}
+		return types
+	}
+	for group := range c.groups {
+		for resource := range c.resources {
+			types = append(types, schema.GroupResource{Group: group, Resource: resource})
+		}
+	}
+	return types
+}
+
+// Covers reports whether the clause selects from a type.
+func (c Clause) Covers(resource schema.GroupResource) bool {
+	return c.groups.allow(resource.Group) && c.resources.allow(resource.Resource)
+}
+
+// Reaches reports whether the clause looks in a place. Any test of namespaces leaves out cluster-scoped objects.
+func (c Clause) Reaches(at Place) bool {
+	return c.namespaces.allow(at.Name) && (len(c.namespaceLabels) == 0 || at.Namespace != nil && c.namespaceLabels.allow(at.Namespace.Labels))
+}
+
+func (c Clause) Picks(name string, objectLabels map[string]string) bool {
+	return c.objects.allow(name) && c.objectLabels.allow(objectLabels)
+}
+
+// InSpec returns pointers to the selectors of a check or a policy, and the name of the field of spec that lists them.
+func InSpec(object runtime.Object) (selectors []*v1alpha1.ObjectSelector, field string) {
+	if check, ok := object.(*v1alpha1.ReadinessCheck); ok {
+		for i := range check.Spec.Targets {
+			selectors = append(selectors, &check.Spec.Targets[i].ObjectSelector)
+		}
+		return selectors, "targets"
+	}
+	if policy := AsPolicy(object); policy != nil {
+		for i := range policy.Spec.Downsync {
+			selectors = append(selectors, &policy.Spec.Downsync[i].ObjectSelector)
+		}
+	}
+	return selectors, "downsync"
+}
+
+// AsPolicy gives either kind of binding policy one type. It is nil for any other object.
+func AsPolicy(object runtime.Object) *v1alpha1.BindingPolicy {
+	if clusterWide, ok := object.(*v1alpha1.ClusterBindingPolicy); ok {
+		return (*v1alpha1.BindingPolicy)(clusterWide)
+	}
+	policy, _ := object.(*v1alpha1.BindingPolicy)
+	return policy
+}

@@ -1,0 +1,75 @@
+package binding
+
+import (
+	"context"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const (
+	// discoveryInterval is how late the types of an aggregated API are noticed.
+	discoveryInterval = 30 * time.Second
+	// discoveryLag is how long after a CRD's change discovery may still show the former state.
+	discoveryLag = 3 * time.Second
+)
+
+// discovery tells the index which types the wildcards cover, while there are any.
+type discovery struct {
+	*Engine
+	job        *work.Single
+	lastChange atomic.Int64
+	// stop is nil while CRDs are not watched. Only the job uses it.
+	stop func()
+}
+
+func newDiscovery(e *Engine) *discovery {
+	d := &discovery{Engine: e}
+	d.job = work.NewSingle("discover types", 100*time.Millisecond, d.discover)
+	return d
+}
+
+func (d *discovery) discover(context.Context) error {
+	if !d.anyClause(selector.Clause.HasWildcard) {
+		if d.index.SetServed(nil); d.stop != nil {
+			d.stop()
+			d.stop = nil
+		}
+		return nil
+	}
+	if d.stop == nil {
+		d.stop = watches.Notify(d.Watches, watches.Target{GroupResource: watches.Definitions}, func() {
+			d.lastChange.Store(time.Now().UnixNano())
+			d.job.Trigger()
+		})
+	}
+	if d.job.TriggerAfter(discoveryInterval); time.Since(time.Unix(0, d.lastChange.Load())) < discoveryLag {
+		d.job.TriggerAfter(time.Second)
+	}
+	served, err := d.Watches.Served()
+	if err != nil {
+		return err
+	}
+	// Discovery may lose a group for a while. A type that has objects goes only when its own watch says so.
+	for _, key := range d.ClusterPolicies.Keys() {
+		if policy := d.policy(key); policy != nil {
+			for _, name := range policy.Status.SelectedTypes {
+				if _, found := served[schema.ParseGroupResource(name)]; !found {
+					served[schema.ParseGroupResource(name)] = true
+				}
+			}
+		}
+	}
+	maps.DeleteFunc(served, func(resource schema.GroupResource, _ bool) bool {
+		return resource.Group == v1alpha1.GroupName || d.Excluded.Has(resource)
+	})
+	d.index.SetServed(served)
+	return nil
+}

@@ -1,0 +1,179 @@
+package binding
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const recordTimeout = 20 * time.Second
+
+// TypeRecord stores the types on which the singleton label may be "true". Without it, a restart
+// just after a policy's deletion would leave labels on a type that nothing names.
+type TypeRecord interface {
+	List(context.Context) ([]schema.GroupResource, error)
+	Add(context.Context, schema.GroupResource) error
+	Remove(context.Context, schema.GroupResource) error
+}
+
+// labelled follows the objects whose label is "true", in the recorded types.
+type labelled struct {
+	engine *Engine
+	job    *work.Single
+	// suspect gets each such object that is new or has changed.
+	suspect func(...index.ID)
+	// writing is held shared during a patch, and alone while a type leaves the record.
+	writing sync.RWMutex
+
+	mu      sync.Mutex                                       // guards the rest
+	types   map[schema.GroupResource]*index.Selection[facts] // nil until the record has been read
+	objects map[schema.GroupResource]sets.Set[index.ID]
+}
+
+func newLabelled(e *Engine, suspect func(...index.ID)) *labelled {
+	l := &labelled{engine: e, suspect: suspect}
+	l.job = work.NewSingle("follow singleton labels", 20*time.Millisecond, l.follow)
+	return l
+}
+
+func (l *labelled) list() (ids []index.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, objects := range l.objects {
+		ids = append(ids, objects.UnsortedList()...)
+	}
+	return ids
+}
+
+// forget is for the end of a term: the next leader may change the record.
+func (l *labelled) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, selection := range l.types {
+		selection.Stop()
+	}
+	l.types, l.objects = nil, nil
+}
+
+// read loads the record, once a term, and lists its types.
+func (l *labelled) read(ctx context.Context) (sets.Set[schema.GroupResource], error) {
+	l.mu.Lock()
+	isRead, recorded := l.types != nil, sets.KeySet(l.types)
+	l.mu.Unlock()
+	if isRead {
+		return recorded, nil
+	}
+	stored, err := l.engine.LabelledTypes.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading from etcd which types have singleton labels: %w", err)
+	}
+	return sets.New(stored...), l.start(stored...)
+}
+
+func (l *labelled) start(resources ...schema.GroupResource) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.types == nil {
+		l.types, l.objects = map[schema.GroupResource]*index.Selection[facts]{}, map[schema.GroupResource]sets.Set[index.ID]{}
+	}
+	for _, resource := range resources {
+		clause, err := selector.Parse(v1alpha1.ObjectSelector{
+			APIGroup: &resource.Group, Resources: []string{resource.Resource},
+			ObjectSelectors: []metav1.LabelSelector{{MatchLabels: map[string]string{v1alpha1.SingletonLabel: "true"}}},
+		})
+		if err != nil {
+			return err
+		}
+		if l.types[resource] == nil {
+			l.types[resource], l.objects[resource] = l.engine.index.Select("", []selector.Clause{clause}, l.job.Trigger), sets.New[index.ID]()
+			l.job.Trigger()
+		}
+	}
+	return nil
+}
+
+// whileRecorded runs a patch with its type in the record.
+func (l *labelled) whileRecorded(ctx context.Context, resource schema.GroupResource, patch func() error) error {
+	l.writing.RLock()
+	defer l.writing.RUnlock()
+	recording, cancel := context.WithTimeout(ctx, recordTimeout)
+	defer cancel()
+	recorded, err := l.read(recording)
+	if err == nil && !recorded.Has(resource) {
+		if err := l.engine.LabelledTypes.Add(recording, resource); err != nil {
+			return fmt.Errorf("noting the type in etcd: %w", err)
+		}
+		err = l.start(resource)
+	}
+	if err != nil {
+		return err
+	}
+	return patch()
+}
+
+func (l *labelled) follow(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
+	defer cancel()
+	recorded, err := l.read(ctx)
+	for resource := range recorded {
+		state, isClean := l.drain(resource)
+		if isClean && !l.engine.anyClause(func(c selector.Clause) bool { return c.IsMarked && c.Covers(resource) }) {
+			err = errors.Join(err, l.drop(ctx, state))
+		}
+	}
+	return err
+}
+
+// drain reports whether a type is known to have no label left that could be turned.
+func (l *labelled) drain(resource schema.GroupResource) (state index.TypeState, isClean bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	changes, states, isComplete := l.types[resource].Drain()
+	if !isComplete {
+		return state, false
+	}
+	for _, change := range changes {
+		if l.objects[resource].Delete(change.ID); change.Object != nil && nextLabel(change.Object, false) != "" {
+			l.objects[resource].Insert(change.ID)
+			l.suspect(change.ID)
+		}
+	}
+	state = states[0]
+	return state, l.objects[resource].Len() == 0 && (state.Problem == nil || state.Problem.Reason == objects.ReasonTypeNotFound)
+}
+
+// drop takes a type out of the record, unless the watch has yet to show a label that was just written.
+func (l *labelled) drop(ctx context.Context, of index.TypeState) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if of.Problem == nil {
+		if _, err := l.engine.index.CatchUp(ctx, l.engine.Watches, of.Type, ""); err != nil {
+			return err
+		}
+	}
+	if _, isClean := l.drain(of.Resource); !isClean {
+		return nil
+	}
+	// First in memory: should etcd's reply be lost, the next patch must write the key again.
+	l.mu.Lock()
+	l.types[of.Resource].Stop()
+	delete(l.types, of.Resource)
+	delete(l.objects, of.Resource)
+	l.mu.Unlock()
+	if err := l.engine.LabelledTypes.Remove(ctx, of.Resource); err != nil {
+		return fmt.Errorf("noting in etcd that %s has no singleton labels: %w", of.Resource, err)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package binding
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const (
+	// refusedPause is how long a whole type waits once RBAC has refused one of its patches.
+	refusedPause = 5 * time.Second
+	earlyPause   = time.Second
+)
+
+// nextLabel is the value to write to an object's singleton label, or "" to leave it.
+func nextLabel(item *object, isWanted bool) string {
+	_, isCopy := item.Labels[v1alpha1.InheritedFromLabel]
+	switch isSet := item.Labels[v1alpha1.SingletonLabel] == "true"; {
+	case isCopy || item.Facts.isTerminating || isSet == isWanted:
+		return ""
+	case isWanted:
+		return "true"
+	}
+	return "false"
+}
+
+// labeller writes the singleton label, on the leader. It derives each value from the policies as they are now.
+type labeller struct {
+	engine    *Engine
+	objects   work.Queue[index.ID]
+	labelled  *labelled
+	isRunning atomic.Bool
+
+	mu sync.Mutex // guards failures
+	// failures are by object, or by type alone if RBAC refuses it.
+	failures map[index.ID]failure
+}
+
+type failure struct {
+	message string
+	at      time.Time
+}
+
+func newLabeller(e *Engine) *labeller {
+	l := &labeller{engine: e, failures: map[index.ID]failure{}}
+	l.objects = work.Queue[index.ID]{Name: "write singleton label", Workers: 8, Keys: l.suspects, Job: l.label}
+	l.labelled = newLabelled(e, l.objects.Add)
+	return l
+}
+
+func (l *labeller) run(ctx context.Context) {
+	l.isRunning.Store(true)
+	work.Together(ctx, l.objects.Run, l.labelled.job.Run)
+	l.isRunning.Store(false)
+	l.labelled.forget()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	clear(l.failures)
+}
+
+// suspects lists every object whose label may be wrong.
+func (l *labeller) suspects() []index.ID {
+	ids := l.labelled.list()
+	l.engine.mu.Lock()
+	defer l.engine.mu.Unlock()
+	for _, f := range l.engine.followed {
+		ids = append(ids, f.unlabelled.UnsortedList()...)
+	}
+	return ids
+}
+
+// recheck is for when a policy that wanted labels has gone or changed.
+func (l *labeller) recheck() {
+	l.objects.Add(l.labelled.list()...)
+	l.labelled.job.Trigger()
+}
+
+func (l *labeller) label(ctx context.Context, id index.ID) error {
+	item, of, isWanted, isKnown := l.engine.index.Marks(id)
+	if item == nil || nextLabel(item, isWanted) == "" {
+		l.note(id, "")
+		return nil
+	}
+	wholeType := index.ID{Resource: id.Resource}
+	l.mu.Lock()
+	wait := refusedPause - time.Since(l.failures[wholeType].at)
+	l.mu.Unlock()
+	if !isKnown || wait > 0 {
+		l.objects.AddAfter(id, max(wait, earlyPause))
+		return nil
+	}
+
+	// With the version, it cannot land on an object that has since changed, or on a namesake.
+	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {
+		ResourceVersion: item.ResourceVersion, Labels: map[string]string{v1alpha1.SingletonLabel: nextLabel(item, isWanted)},
+	}})
+	if err != nil {
+		return err
+	}
+	err = l.labelled.whileRecorded(ctx, id.Resource, func() error {
+		_, err := l.engine.Host.Resource(of.GroupVersionResource).Namespace(id.Namespace).Patch(ctx, id.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "copse"})
+		return err
+	})
+	switch {
+	case err == nil || apierrors.IsNotFound(err):
+		l.note(id, "")
+		l.note(wholeType, "")
+		return nil
+	case apierrors.IsConflict(err) || errors.Is(err, context.Canceled):
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
+		l.note(wholeType, fmt.Sprintf("Copse may not label %s; %s", id.Resource, objects.GrantAdvice(id.Resource, "patch")))
+	default:
+		l.note(id, fmt.Sprintf("labelling %s: %v", id, err))
+	}
+	return fmt.Errorf("labelling %s: %w", id, err)
+}
+
+// note records a failure, or with no message its end.
+func (l *labeller) note(id index.ID, message string) {
+	l.mu.Lock()
+	isNews := l.failures[id].message != message
+	if l.failures[id] = (failure{message, time.Now()}); message == "" {
+		delete(l.failures, id)
+	}
+	l.mu.Unlock()
+	if isNews {
+		l.engine.enqueue(l.engine.keys()...)
+	}
+}
+
+// failureAmong gives the same one of the objects' failures each time, or "".
+func (l *labeller) failureAmong(objects sets.Set[index.ID]) (message string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.failures) == 0 {
+		return ""
+	}
+	for id := range objects {
+		for _, found := range []failure{l.failures[id], l.failures[index.ID{Resource: id.Resource}]} {
+			message = max(message, found.message)
+		}
+	}
+	return message
+}

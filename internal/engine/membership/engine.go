@@ -1,0 +1,142 @@
+// Package membership decides who is in which tree: it guards namespaces, makes and
+// deletes subnamespaces, moves namespaces, and tells users which ones are theirs.
+//
+// Its decisions rest on consistent reads, never on a watch, and those that could
+// clash take turns through etcd.
+package membership
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/client-go/kubernetes"
+
+	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
+)
+
+const (
+	// inForceTimeout is how long a create or a move waits for its effect before it answers with a warning.
+	inForceTimeout = 10 * time.Second
+	// statusDelay lets a new namespace fill, so that its Subnamespace's status is written once and not for each copy.
+	statusDelay = 100 * time.Millisecond
+	// pollInterval paces the waits that no watch can end.
+	pollInterval = 10 * time.Millisecond
+)
+
+// Rights says what a user may do.
+type Rights interface {
+	Allows(context.Context, user.Info, access.Right) (bool, error)
+}
+
+// Copies foretells what namespaces would gain and lose at other positions.
+type Copies interface {
+	Preview(context.Context, []tree.Position) (gained, lost []v1alpha1.MovedCopy, err error)
+	// SinglesOut reports whether a source in home names a namespace in its exceptions.
+	SinglesOut(ctx context.Context, home, name string) (bool, error)
+}
+
+// Budgets holds namespaces to the quotas.
+type Budgets interface {
+	// Entering lists the quotas that a move puts a subtree under, and says why not if it does not fit in one.
+	Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error)
+	// Leaving lists the quotas that a move takes a subtree out of, and those that it parts from their target.
+	Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference)
+	// HoldsQuota reports whether a TreeQuota lives in a namespace.
+	HoldsQuota(namespace string) bool
+	// AwaitIntercepted returns once the quotas that live in some namespaces would also be enforced in the tree of root.
+	AwaitIntercepted(ctx context.Context, namespaces []string, root string) error
+	// AdmitNamespace reserves room for a new child.
+	AdmitNamespace(ctx context.Context, position tree.Position, isDryRun bool) error
+	// Applied lists the quotas that bind a namespace.
+	Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error)
+}
+
+// Config is what the engine needs.
+type Config struct {
+	Forest        *forest.Forest
+	Watches       *watches.Manager
+	Subnamespaces watches.Stored[*v1alpha1.Subnamespace]
+	Effective     *view.Store[*v1alpha1.EffectiveHierarchyConfig]
+	Checks        *view.Store[*v1alpha1.ReadinessStatus]
+	Host          kubernetes.Interface
+	Own           tenancyclient.TenancyV1alpha1Interface
+	Rights        Rights
+	Intents       Intents
+	Copies        Copies
+	Budgets       Budgets
+	// StoreLoss is not nil while the store is lost, and nothing comes into force.
+	StoreLoss func() error
+}
+
+// Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
+type Engine struct {
+	Config
+	grants      *grants
+	reconciling work.Queue[objects.Key]
+}
+
+// New returns an engine. Call it before the informers start.
+func New(config Config) *Engine {
+	e := &Engine{Config: config, grants: newGrants()}
+	e.reconciling = work.Queue[objects.Key]{Name: "reconcile Subnamespace", Workers: 4, Keys: e.Subnamespaces.Keys, Job: e.reconcile}
+	e.Subnamespaces.IndexByName()
+	e.Subnamespaces.OnChange(func(key objects.Key) { e.reconciling.Add(key) })
+	e.Effective.OnSet(func(changed objects.Key) {
+		for _, key := range e.Subnamespaces.KeysNamed(changed.Name) {
+			e.reconciling.AddAfter(key, statusDelay)
+		}
+	})
+	e.Forest.OnChange(func(change forest.Change) { e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...) })
+	return e
+}
+
+// Run follows the cluster's bindings until ctx ends.
+func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
+
+// Lead keeps each Subnamespace's keys and status up to date until ctx ends.
+func (e *Engine) Lead(ctx context.Context) { e.reconciling.Run(ctx) }
+
+// awaitInForce waits until a namespace holds all that its place gives it, as of a write or later, and
+// otherwise says what is missing. A later move or delete must not keep it waiting for a place that it has left.
+func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) (missing string) {
+	if e.StoreLoss() != nil {
+		return "nothing is copied to it until Copse's store is accepted"
+	}
+	isSeen := e.Forest.Await(ctx, written) == nil
+	isGoing := func() bool {
+		now := e.Forest.Position(name)
+		return isSeen && (!now.InTree || now.Namespace.DeletionTimestamp != nil)
+	}
+	isCurrent := func(effective *v1alpha1.EffectiveHierarchyConfig) bool {
+		return isSeen && effective != nil && slices.Equal(effective.Status.Ancestors, e.Forest.Position(name).Ancestors)
+	}
+	if isGoing() {
+		return ""
+	}
+	effective, err := e.Effective.Await(ctx, objects.Key{Namespace: name, Name: name}, tree.RevisionOf(e.Forest.Namespace(name)),
+		func(effective *v1alpha1.EffectiveHierarchyConfig) bool {
+			return isGoing() || isCurrent(effective) && conditions.VerdictOf(effective.Status.Progress).Condition != v1alpha1.ConditionReconciling
+		})
+	if isGoing() {
+		return ""
+	}
+	if err != nil && !isCurrent(effective) {
+		return fmt.Sprintf("Copse has not yet caught up with namespace %s", name)
+	}
+	if verdict := conditions.VerdictOf(effective.Status.Progress); verdict.Condition != v1alpha1.ConditionReady {
+		return fmt.Sprintf("in namespace %s: %s", name, verdict.Message)
+	}
+	return ""
+}

@@ -1,0 +1,34 @@
+package membership
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// IntentLife is kube-apiserver's fixed deadline for a write, 34 s, and a margin.
+const IntentLife = 60 * time.Second
+
+// Intent announces a change to the shape of the forest that has not landed yet.
+type Intent struct {
+	Version   int    `json:"version"`
+	Namespace string `json:"namespace"`
+	// Base is the namespace's revision, at which alone the change can land; zero for a create.
+	Base uint64 `json:"base"`
+	// Reads are the namespaces that the decision rests on, sorted.
+	Reads []string `json:"reads"`
+	// OfRecord marks a write to the namespace's Subnamespace. Only its withdrawal shows that it is over.
+	OfRecord bool `json:"ofRecord,omitempty"`
+}
+
+// Clashes reports whether one change could make the other's decision wrong. Of two
+// changes to the same namespace, the cluster itself lets only one land.
+func (a Intent) Clashes(b Intent) bool {
+	return a.Namespace != b.Namespace && (slices.Contains(a.Reads, b.Namespace) || slices.Contains(b.Reads, a.Namespace))
+}
+
+// Intents is the queue of changes that all replicas share.
+type Intents interface {
+	// Announce returns once every earlier intent that clashes is withdrawn or isOver.
+	Announce(ctx context.Context, mine Intent, isOver func(context.Context, Intent) (bool, error)) (withdraw func(), err error)
+}

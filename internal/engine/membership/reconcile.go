@@ -1,0 +1,84 @@
+package membership
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// reconcile writes a Subnamespace's keys to its namespace, and its status. It never makes a namespace,
+// and deletes one only to finish the deletion of its parent: all else takes a request, with its sender's rights.
+func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
+	sub, found := e.Subnamespaces.Get(key)
+	if !found {
+		return nil
+	}
+	if parent := e.Forest.Namespace(key.Namespace); parent != nil && parent.DeletionTimestamp != nil && sub.DeletionTimestamp == nil {
+		return e.deleteWithParent(ctx, sub)
+	}
+	updated, rules, position := sub.DeepCopy(), e.Forest.Rules(), e.Forest.Position(key.Name)
+	var verdict conditions.Verdict
+	var writeErr error
+	if owns(rules, sub, position.Namespace) && position.Namespace.DeletionTimestamp == nil {
+		updated.Status.NamespaceUID = position.Namespace.UID
+		if position.Fault == nil {
+			_, writeErr = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), position.Namespace, position.DesiredAs(sub), nil)
+		}
+		if apierrors.IsConflict(writeErr) || apierrors.IsNotFound(writeErr) {
+			return nil // the change that came first brings the key back
+		}
+		var known bool
+		if verdict, known = e.ownedVerdict(rules, sub, position, writeErr); !known {
+			return nil
+		}
+	} else if left := IntentLife - time.Since(sub.CreationTimestamp.Time); sub.Status.NamespaceUID == "" && left > 0 {
+		e.reconciling.AddAfter(key, left)
+		return nil // its create may still be under way
+	} else {
+		verdict = unownedVerdict(position)
+	}
+
+	updated.Status.Progress = verdict.At(sub.Generation)
+	conditions.Stamp(&updated.Status.Progress, sub.Status.Conditions, metav1.Now())
+	if !equality.Semantic.DeepEqual(updated.Status, sub.Status) {
+		if _, err := e.Own.Subnamespaces(key.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("updating the status: %w", err)
+		}
+	}
+	return writeErr
+}
+
+func (e *Engine) ownedVerdict(rules *tree.Rules, sub *v1alpha1.Subnamespace, position tree.Position, writeErr error) (verdict conditions.Verdict, known bool) {
+	if writeErr != nil {
+		return conditions.Stalled("WriteFailed", "writing the namespace's labels and annotations: "+writeErr.Error()), true
+	}
+	if errs := refusedKeys(rules, sub, &v1alpha1.Subnamespace{}, position); len(errs) > 0 {
+		return conditions.Stalled("KeyRefused", conditions.FirstOf(errs[0].Error(), len(errs))), true
+	}
+	effective, found := e.Effective.Get(objects.Key{Namespace: sub.Name, Name: sub.Name})
+	if !found || effective.UID != view.UIDOf(position.Namespace) {
+		return verdict, false
+	}
+	verdict = conditions.VerdictOf(effective.Status.Progress)
+	// Once it has been Ready, each edit of a source would otherwise cost two writes for every Subnamespace below.
+	wasReady := sub.Status.ObservedGeneration == sub.Generation && conditions.VerdictOf(sub.Status.Progress).Condition == v1alpha1.ConditionReady
+	return verdict, verdict.Condition != v1alpha1.ConditionReconciling || !wasReady
+}
+
+func unownedVerdict(position tree.Position) conditions.Verdict {
+	if position.Namespace == nil || position.Namespace.DeletionTimestamp != nil {
+		return conditions.Stalled("NamespaceMissing", "the namespace was deleted; delete this object, and create it again for a new one")
+	}
+	return conditions.Stalled("NotOwned", "the namespace of this name has moved, or is another one; deleting this object will leave it alone")
+}

@@ -1,0 +1,94 @@
+package membership
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/retry"
+
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// reportedSurvivors bounds the reads of one delete. kube-apiserver would cut further warnings short in any case.
+const reportedSurvivors = 10
+
+// reportSurvivors warns of each namespace that a delete retains, and says who will still have access there.
+func (r *review) reportSurvivors() {
+	reported := r.survivors[:min(len(r.survivors), reportedSurvivors)]
+	for _, name := range reported {
+		bindings, err := r.Host.RbacV1().RoleBindings(name).List(r.ctx, metav1.ListOptions{})
+		if !r.found(err, "listing the RoleBindings in "+name) {
+			return
+		}
+		var kept, withdrawn []string
+		for _, binding := range bindings.Items {
+			if slices.Contains(r.deleted, binding.Labels[v1alpha1.InheritedFromLabel]) {
+				withdrawn = append(withdrawn, describeBinding(binding))
+			} else {
+				kept = append(kept, describeBinding(binding))
+			}
+		}
+		r.warnings = append(r.warnings, fmt.Sprintf("namespace %s is retained, cut off from its tree until it is moved; the RoleBindings that still give access there: %s", name, listOrNone(kept)))
+		if len(withdrawn) > 0 {
+			r.warnings = append(r.warnings, fmt.Sprintf("namespace %s loses the RoleBindings of the deleted namespaces: %s", name, listOrNone(withdrawn)))
+		}
+	}
+	if rest := r.survivors[len(reported):]; len(rest) > 0 {
+		r.warnings = append(r.warnings, "these namespaces are retained too, with their own RoleBindings: "+conditions.FirstFew(rest))
+	}
+}
+
+func describeBinding(binding rbacv1.RoleBinding) string {
+	var subjects []string
+	for _, subject := range binding.Subjects {
+		subjects = append(subjects, fmt.Sprintf("%s %q", subject.Kind, subject.Name))
+	}
+	return fmt.Sprintf("%q (%s %q for %s)", binding.Name, binding.RoleRef.Kind, binding.RoleRef.Name, listOrNone(subjects))
+}
+
+func listOrNone(items []string) string {
+	if len(items) == 0 {
+		return "none"
+	}
+	return conditions.FirstFew(items)
+}
+
+// recordDeletedAncestors notes, on a namespace that outlives its Subnamespace, which ancestors are being deleted.
+// The parent cannot finish going before this record has, so the note is there whenever the leader next looks.
+// Without it, a parent that is gone would look like one that a restore has yet to bring, and its access would stay.
+func (r *review) recordDeletedAncestors(sub *v1alpha1.Subnamespace, dryRun []string) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		r.startPass()
+		parent := r.namespace(sub.Namespace)
+		if parent == nil || parent.DeletionTimestamp == nil {
+			return r.verdict(nil)
+		}
+		kept := r.namespace(sub.Name)
+		if !owns(r.rules, sub, kept) {
+			return r.verdict(nil)
+		}
+		position := r.locate(kept)
+		deleted := sets.New(position.DeletedAncestors()...).Delete(kept.Name)
+		// An ancestor that took the parent with it may be gone already. The depth labels still name it.
+		for _, name := range position.LabelledPath() {
+			if r.namespace(name) == nil {
+				deleted.Insert(name)
+			}
+		}
+		if r.err != nil {
+			return undecided(r.err)
+		}
+		noted := *kept
+		noted.Annotations = labels.Merge(kept.Annotations, labels.Set{tree.DeletedAncestorsAnnotation: strings.Join(sets.List(deleted), ",")})
+		_, err := client.WriteNamespaceKeys(r.ctx, r.Host.CoreV1().Namespaces(), kept, &noted, dryRun)
+		return err
+	})
+}

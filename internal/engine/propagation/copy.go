@@ -1,0 +1,167 @@
+package propagation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/klog/v2"
+
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// authorizerLag is allowed for kube-apiserver, which learns of Roles and of bindings
+// from two watches, to see a Role's swap apart from its bindings' changes.
+const authorizerLag = 100 * time.Millisecond
+
+// apply carries out one step. Its error says what to do.
+func (e *Engine) apply(ctx context.Context, namespace string, s copies.Step) error {
+	client := e.Host.Resource(s.Type.GroupVersionResource).Namespace(namespace)
+	var err error
+	action := fmt.Sprintf("copying %s to %s", s, namespace)
+	switch {
+	case s.Releases():
+		action, err = fmt.Sprintf("releasing the copy of %s", s), release(ctx, client, s)
+	case s.Source == nil:
+		action, err = fmt.Sprintf("withdrawing the copy of %s", s), withdraw(ctx, client, s)
+	case s.SwapsRole():
+		err = e.swapRole(ctx, client, namespace, s)
+	default:
+		err = e.copy(ctx, client, namespace, s)
+	}
+	switch {
+	case err == nil:
+		klog.FromContext(ctx).V(2).Info("Wrote a copy", "action", action, "namespace", namespace, "from", s.From)
+		return nil
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "): // RBAC's wording; admission also answers 403
+		return fmt.Errorf("%s: %w; if Copse lacks the right, %s", action, err,
+			objects.GrantAdvice(s.Type.GroupResource(), "get, create, update, patch, delete"))
+	}
+	return fmt.Errorf("%s: %w", action, err)
+}
+
+func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step) error {
+	content, err := e.contentFor(ctx, s)
+	if err != nil {
+		return err
+	}
+	s.Strip.Apply(content)
+	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{v1alpha1.InheritedFromLabel: s.From}))
+	if s.Held == nil {
+		_, err = client.Create(ctx, content, metav1.CreateOptions{FieldManager: copies.FieldManager})
+		return err
+	}
+	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
+	if s.Held.IsHeadless != s.Source.IsHeadless {
+		return e.recreate(ctx, client, namespace, s, content, errors.New("a Service cannot become headless, or cease to be"))
+	}
+	err = update(ctx, client, s, content.DeepCopy())
+	if apierrors.IsInvalid(err) {
+		return e.recreate(ctx, client, namespace, s, content, err)
+	}
+	return err
+}
+
+// update writes content over what is held, and keeps what the namespace's own controllers have given that.
+func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) error {
+	if s.Held.HasAdditions || !s.Held.IsCopy {
+		live, err := client.Get(ctx, s.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		copies.KeepLocalFields(s.Type.GroupResource(), live, content)
+		// A namespace's own object that is overwritten keeps no more: its tenant could have hung anything on it.
+		if s.Held.IsCopy {
+			copies.KeepAdditions(s.Held, live, content)
+		}
+	}
+	content.SetResourceVersion(s.Held.ResourceVersion)
+	_, err := client.Update(ctx, content, metav1.UpdateOptions{FieldManager: copies.FieldManager})
+	return err
+}
+
+// swapRole replaces a Role only once no copied binding grants it. The plan has withdrawn those that its watch showed.
+func (e *Engine) swapRole(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step) error {
+	bindings, err := e.Host.Resource(copies.RoleBindings.WithVersion("v1")).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.InheritedFromLabel})
+	if err != nil {
+		return err
+	}
+	for _, binding := range bindings.Items {
+		if held := copies.ObjectOf(objects.Type{GroupVersionResource: copies.RoleBindings.WithVersion("v1")}, &binding); held.IsCopy && held.Role() == s.Name {
+			return errBehind
+		}
+	}
+	time.Sleep(authorizerLag)
+	defer time.Sleep(authorizerLag)
+	return e.copy(ctx, client, namespace, s)
+}
+
+// sourceVersion names one version of one source.
+type sourceVersion struct {
+	uid             types.UID
+	resourceVersion string
+}
+
+// contentFor returns the content that the plan was made for.
+func (e *Engine) contentFor(ctx context.Context, s copies.Step) (*unstructured.Unstructured, error) {
+	version := sourceVersion{s.Source.UID, s.Source.ResourceVersion}
+	if cached, found := e.contents.Get(version); found {
+		return cached.(*unstructured.Unstructured).DeepCopy(), nil
+	}
+	live, err := e.Host.Resource(s.Type.GroupVersionResource).Namespace(s.From).Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	if !copies.ObjectOf(s.Type, live).IsSameSource(s.Source) {
+		return nil, errBehind
+	}
+	content := copies.ContentOf(s.Type.GroupResource(), live)
+	e.contents.Add(version, content)
+	return content.DeepCopy(), nil
+}
+
+// withdraw deletes exactly the object that the plan saw.
+func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
+	resourceVersion := s.Held.ResourceVersion
+	// Finalizers go first, because RBAC honours a binding for as long as it is terminating. So do a tenant's, on an
+	// object of its own. Those on other copies are controllers', which must be left to clean up, say, a load balancer.
+	switch {
+	case s.Held.HasFinalizers && (s.Type.Group == rbacv1.GroupName || !s.Held.IsCopy):
+		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":null}}`, resourceVersion)
+		stripped, err := client.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
+		if err != nil {
+			return err
+		}
+		resourceVersion = stripped.GetResourceVersion()
+	case s.Held.Terminating:
+		return nil
+	}
+	err := client.Delete(ctx, s.Name, metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: &s.Held.UID, ResourceVersion: &resourceVersion},
+		// By default a Job's pods would be left running.
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// release makes a copy that holds data an object of its namespace's own, which goes no further down.
+func release(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:"true"}}}`,
+		s.Held.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, v1alpha1.NoneAnnotation)
+	_, err := client.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
+	return err
+}

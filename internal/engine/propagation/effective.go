@@ -1,0 +1,47 @@
+package propagation
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// effective computes an EffectiveHierarchyConfig. Its twin is the Namespace.
+func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig, metav1.Object, error) {
+	position := e.Forest.Position(key.Name)
+	if !position.InTree {
+		e.withdrawals.forget(key.Name)
+		return nil, nil, view.ErrGone
+	}
+	byType, _ := e.objectsIn(position.Path())
+	if copies.AnyLoading(byType) {
+		return nil, nil, view.ErrNotYet
+	}
+	e.mu.RLock()
+	failure := e.failures[key.Name]
+	e.mu.RUnlock()
+
+	todo := copies.PlanFor(position, byType)
+	status := v1alpha1.EffectiveHierarchyConfigStatus{
+		Overridden: position.Overridden(),
+		Progress:   copies.VerdictFor(todo, byType, failure).At(position.Namespace.Generation),
+		Parent:     position.Parent,
+		Ancestors:  position.Ancestors,
+		Children:   e.Forest.Children(key.Name),
+		Inherited:  copies.SortedCopies(copies.HeldCopies(byType)),
+	}
+	gone, expiry := e.withdrawals.recent(key.Name, time.Now())
+	if len(gone) > 0 {
+		status.Withdrawn = todo.ExplainWithdrawn(byType, gone)
+		e.publisher.EnqueueAfter(key, time.Until(expiry))
+	}
+	for _, h := range byType {
+		status.Resources = append(status.Resources, copies.CountOf(h, h.Own()))
+	}
+	return &v1alpha1.EffectiveHierarchyConfig{Status: status}, position.Namespace, nil
+}

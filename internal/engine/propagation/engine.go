@@ -1,0 +1,245 @@
+// Package propagation copies objects down the trees, and says what is in force in each namespace.
+package propagation
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/lru"
+
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	"copse.dev/copse/pkg/apis/tenancy/validation"
+	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
+)
+
+const (
+	writers = 32
+	// helpers let a namespace's new copies be written side by side, while few others are being written.
+	helpers = 8
+	// countDelay spaces the writes of the counts in the HierarchyConfig's status.
+	countDelay = 3 * time.Second
+	// cachedSources is how many sources' content is kept, so that one read serves a whole subtree.
+	cachedSources = 64
+	// rememberedRecreations bounds what is kept to see that recreating a copy has not helped.
+	rememberedRecreations = 100_000
+)
+
+var configKey = objects.Key{Name: v1alpha1.HierarchyConfigName}
+
+// Config is what the engine needs.
+type Config struct {
+	Forest       *forest.Forest
+	Watches      *watches.Manager
+	Configs      watches.Stored[*v1alpha1.HierarchyConfig]
+	ConfigClient tenancyclient.HierarchyConfigInterface
+	Host         dynamic.Interface
+	Namespaces   coreclient.NamespaceInterface
+	Events       record.EventRecorder
+	Views        *view.Store[*v1alpha1.EffectiveHierarchyConfig]
+}
+
+// Engine computes views on every replica, and writes on the leader.
+type Engine struct {
+	Config
+	publisher   *view.Publisher[*v1alpha1.EffectiveHierarchyConfig]
+	configuring *work.Single
+	writing     work.Queue[string]
+	reporting   *work.Single
+	contents    *lru.Cache
+	// recreated holds, by the UID of each copy that was made to replace one that could not be updated, its source's body.
+	recreated   *lru.Cache
+	withdrawals withdrawals
+	cutOff      cutOff
+	lag         lag
+	helping     *semaphore.Weighted
+	// watch feeds a cache until stop is called.
+	watch func(schema.GroupResource, watches.Sink[*copies.Object]) (stop func())
+
+	mu       sync.RWMutex // guards the rest
+	applied  *v1alpha1.HierarchyConfig
+	excluded selector.Labels
+	strip    copies.Stripping
+	types    map[schema.GroupResource]watchedType
+	failures map[string]string                   // by namespace: why its last write failed
+	reported map[string]sets.Set[copies.Warning] // by namespace: what has been said in Events
+}
+
+type watchedType struct {
+	policy v1alpha1.PropagatedResource
+	cache  *watches.Cache[copies.Object]
+	stop   func()
+}
+
+// New returns an engine. Call it before the informers start.
+func New(config Config) *Engine {
+	e := &Engine{
+		Config: config, contents: lru.New(cachedSources), recreated: lru.New(rememberedRecreations), helping: semaphore.NewWeighted(helpers),
+		types: map[schema.GroupResource]watchedType{}, failures: map[string]string{}, reported: map[string]sets.Set[copies.Warning]{},
+	}
+	e.watch = func(resource schema.GroupResource, sink watches.Sink[*copies.Object]) func() {
+		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, watches.FromObject(copies.ObjectOf), sink)
+	}
+	e.publisher = view.NewPublisher(e.Views, func() []objects.Key { return viewKeys(e.Forest.Names()) }, e.effective)
+	e.configuring = work.NewSingle("follow HierarchyConfig", 0, func(context.Context) error { e.configure(); return nil })
+	e.writing = work.Queue[string]{Name: "write copies", Workers: writers, Keys: e.Forest.Names, Job: e.reconcile}
+	e.reporting = work.NewSingle("write HierarchyConfig", countDelay, e.report)
+
+	e.Configs.OnChange(func(objects.Key) { e.configuring.Trigger() })
+	e.Forest.OnChange(func(change forest.Change) {
+		e.enqueue(change.Below...)
+		if change.Moved {
+			e.enqueue(e.cutOff.withAccessFrom(change.Below...)...)
+			e.publisher.Enqueue(viewKeys(change.Above)...)
+		}
+	})
+	return e
+}
+
+// Run computes views until ctx ends. Start it once namespaces and the config have been read.
+func (e *Engine) Run(ctx context.Context) {
+	e.configure()
+	work.Together(ctx, e.configuring.Run, e.publisher.Run)
+}
+
+// Lead writes copies, labels and the config's status until ctx ends.
+func (e *Engine) Lead(ctx context.Context) {
+	e.lag.measure(true)
+	work.Together(ctx, e.writing.Run, e.reporting.Run)
+	e.lag.measure(false)
+	e.mu.Lock()
+	failed := slices.Collect(maps.Keys(e.failures))
+	clear(e.failures)
+	e.mu.Unlock()
+	e.enqueue(failed...)
+}
+
+func viewKeys(namespaces []string) []objects.Key {
+	keys := make([]objects.Key, len(namespaces))
+	for i, name := range namespaces {
+		keys[i] = objects.Key{Namespace: name, Name: name}
+	}
+	return keys
+}
+
+func (e *Engine) enqueue(namespaces ...string) {
+	e.lag.waitsSince(time.Now(), namespaces...)
+	e.writing.Add(namespaces...)
+	e.publisher.Enqueue(viewKeys(namespaces)...)
+	e.reporting.Trigger()
+}
+
+func (e *Engine) enqueueAll() {
+	e.enqueue(e.Forest.Names()...)
+	e.reporting.TriggerAfter(0)
+}
+
+// policiesOf gives the entry of every type that a config lists, and of RBAC.
+func policiesOf(config *v1alpha1.HierarchyConfig) map[schema.GroupResource]v1alpha1.PropagatedResource {
+	always := v1alpha1.PropagatedResource{Mode: v1alpha1.ModePropagate}
+	policies := map[schema.GroupResource]v1alpha1.PropagatedResource{copies.Roles: always, copies.RoleBindings: always}
+	for _, entry := range config.Spec.Resources {
+		policies[schema.GroupResource{Group: entry.Group, Resource: entry.Resource}] = entry
+	}
+	return policies
+}
+
+// whyRefused says why an entry cannot be followed. Validation refuses such entries, but a stored config may be older than that rule.
+func whyRefused(resource schema.GroupResource, policy v1alpha1.PropagatedResource) string {
+	if !(copies.PathObjects{Policy: policy}).Propagates() {
+		return ""
+	}
+	return validation.WhyNeverCopied(resource)
+}
+
+// configure starts and stops watches to match the config.
+func (e *Engine) configure() {
+	config, found := e.Configs.Get(configKey)
+	if !found {
+		config = &v1alpha1.HierarchyConfig{}
+	}
+	e.mu.Lock()
+	isSame := e.applied != nil && e.applied.UID == config.UID && e.applied.Generation == config.Generation &&
+		slices.Equal(upgradingTypes(e.applied), upgradingTypes(config))
+	e.applied, e.strip = config, copies.NewStripping(config.Spec)
+	var err error
+	e.excluded, err = selector.ParseLabels(config.Spec.ExcludeObjects)
+	utilruntime.HandleError(err) // nil: validation has parsed them
+	policies := policiesOf(config)
+	maps.DeleteFunc(policies, func(resource schema.GroupResource, policy v1alpha1.PropagatedResource) bool {
+		return policy.Mode == v1alpha1.ModeIgnore || whyRefused(resource, policy) != ""
+	})
+	for resource, watched := range e.types {
+		if _, wanted := policies[resource]; !wanted {
+			watched.stop()
+			delete(e.types, resource)
+		}
+	}
+	for resource, policy := range policies {
+		watched, running := e.types[resource]
+		if !running {
+			changed := func(key objects.Key, before, after *copies.Object) { e.objectChanged(resource, key, before, after) }
+			watched.cache = watches.NewCache(changed, e.enqueueAll)
+			watched.stop = e.watch(resource, watched.cache)
+		}
+		watched.policy = policy
+		e.types[resource] = watched
+	}
+	e.mu.Unlock()
+	if !isSame {
+		e.enqueueAll()
+	}
+}
+
+func (e *Engine) objectChanged(resource schema.GroupResource, key objects.Key, before, after *copies.Object) {
+	if before != nil && before.IsCopy && (after == nil || !after.IsCopy || after.From != before.From) {
+		e.withdrawals.add(key.Namespace, v1alpha1.InheritedObject{Group: resource.Group, Resource: resource.Resource, Name: key.Name, From: before.From}, time.Now())
+	}
+	isOwn := func(o *copies.Object) bool { return o != nil && !o.IsCopy }
+	if !isOwn(before) && !isOwn(after) {
+		e.enqueue(key.Namespace)
+		return
+	}
+	if isOwn(before) && isOwn(after) && before.IsSameSource(after) {
+		return
+	}
+	subtree, _ := e.Forest.Subtree(key.Namespace)
+	e.enqueue(subtree.Members...)
+	if resource == copies.RoleBindings || resource == copies.Roles {
+		e.enqueue(e.cutOff.withAccessFrom(key.Namespace)...)
+	}
+}
+
+// objectsIn reads every watched type in the namespaces, sorted by type, and the config that named them.
+func (e *Engine) objectsIn(namespaces []string) ([]copies.PathObjects, *v1alpha1.HierarchyConfig) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	var byType []copies.PathObjects
+	upgrading := upgradingTypes(e.applied)
+	for _, resource := range slices.SortedFunc(maps.Keys(e.types), objects.CompareResources) {
+		h := copies.PathObjects{Resource: resource, Policy: e.types[resource].policy, Excluded: e.excluded, Strip: e.strip}
+		h.IsUpgrading = slices.Contains(upgrading, resource.String())
+		h.Levels, h.State = e.types[resource].cache.In(namespaces...)
+		if h.IsCurrent() && !h.State.Type.Namespaced {
+			h.State.Problem = objects.NotNamespaced(resource)
+		}
+		byType = append(byType, h)
+	}
+	return byType, e.applied
+}

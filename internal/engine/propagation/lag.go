@@ -1,0 +1,59 @@
+package propagation
+
+import (
+	"sync"
+	"time"
+
+	"copse.dev/copse/internal/cluster/metrics"
+)
+
+// lag measures, on the leader, how long namespaces wait for their writes.
+type lag struct {
+	mu      sync.Mutex           // guards pending
+	pending map[string]time.Time // nil on other replicas
+}
+
+func (l *lag) measure(isLeading bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pending = nil; isLeading {
+		l.pending = map[string]time.Time{}
+	}
+}
+
+func (l *lag) waitsSince(since time.Time, namespaces ...string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, namespace := range namespaces {
+		if held, found := l.pending[namespace]; l.pending != nil && (!found || since.Before(held)) {
+			l.pending[namespace] = since
+		}
+	}
+}
+
+// begin is for a namespace's turn. A change that comes during it starts a new wait.
+func (l *lag) begin(namespace string) (end func(outcome)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	since, found := l.pending[namespace]
+	if delete(l.pending, namespace); !found {
+		since = time.Now()
+	}
+	return func(result outcome) {
+		if result.isBehind || len(result.failures) > 0 {
+			l.waitsSince(since, namespace)
+		} else if result.hadSteps {
+			metrics.PropagationLag.Observe(time.Since(since).Seconds())
+		}
+	}
+}
+
+// OldestPending is how long the namespace has waited that has waited longest.
+func (e *Engine) OldestPending() (longest time.Duration) {
+	e.lag.mu.Lock()
+	defer e.lag.mu.Unlock()
+	for _, since := range e.lag.pending {
+		longest = max(longest, time.Since(since))
+	}
+	return longest
+}

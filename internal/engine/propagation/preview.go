@@ -1,0 +1,89 @@
+package propagation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/warning"
+
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const loadTimeout = 5 * time.Second
+
+// Preview lists the copies that namespaces would gain and lose at these positions.
+// It reads the plans that would be carried out, so it cannot disagree with them,
+// and warns of the conflicts and overwrites in them.
+func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained, lost []v1alpha1.MovedCopy, err error) {
+	gained, lost = []v1alpha1.MovedCopy{}, []v1alpha1.MovedCopy{}
+	e.awaitLoaded(ctx)
+	for _, position := range slices.DeleteFunc(slices.Clone(positions), isFrozen) {
+		byType, config := e.objectsIn(position.Path())
+		if config == nil || copies.AnyLoading(byType) {
+			return nil, nil, view.NotSynced()
+		}
+		before := copies.HeldCopies(byType)
+		after := before.Clone()
+		todo := copies.PlanFor(position, byType)
+		for _, c := range todo.Warnings {
+			warning.AddWarning(ctx, "", c.Message)
+		}
+		for _, s := range todo.Steps {
+			if s.Source != nil && s.Held != nil && s.Held.From == "" {
+				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s is overwritten by the copy from %s", s, position.Namespace.Name, s.From))
+			}
+			if s.Releases() {
+				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it stays there as an object of that namespace's own", s, position.Namespace.Name))
+			}
+			copied := v1alpha1.InheritedObject{Group: s.Type.Group, Resource: s.Type.Resource, Name: s.Name}
+			if s.Held != nil {
+				copied.From = s.Held.From
+				after.Delete(copied)
+			}
+			if s.Source != nil {
+				copied.From = s.From
+				after.Insert(copied)
+			}
+		}
+		gained = appendMoved(gained, position.Namespace.Name, after.Difference(before))
+		lost = appendMoved(lost, position.Namespace.Name, before.Difference(after))
+	}
+	return gained, lost, nil
+}
+
+// SinglesOut reports whether a source in home names a namespace in its exceptions.
+func (e *Engine) SinglesOut(ctx context.Context, home, name string) (bool, error) {
+	e.awaitLoaded(ctx)
+	byType, config := e.objectsIn([]string{home})
+	if config == nil {
+		return false, view.NotSynced()
+	}
+	for _, h := range byType {
+		for _, item := range h.Own() {
+			if h.Offers(item) && item.Reach.Names(name) {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
+// awaitLoaded gives a new replica time: it is ready before it has read the copied types.
+func (e *Engine) awaitLoaded(ctx context.Context) {
+	loading, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	e.Views.AwaitSynced(loading)
+}
+
+func appendMoved(moved []v1alpha1.MovedCopy, namespace string, copied sets.Set[v1alpha1.InheritedObject]) []v1alpha1.MovedCopy {
+	for _, copied := range copies.SortedCopies(copied) {
+		moved = append(moved, v1alpha1.MovedCopy{InheritedObject: copied, Namespace: namespace})
+	}
+	return moved
+}

@@ -1,0 +1,82 @@
+package propagation
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// report writes the HierarchyConfig's status, and the default config if there is none.
+func (e *Engine) report(ctx context.Context) error {
+	namespaces := e.Forest.TreeNames()
+	byType, config := e.objectsIn(namespaces)
+	switch {
+	case config == nil || copies.AnyLoading(byType):
+		return nil
+	case config.UID == "":
+		return e.createDefault(ctx)
+	}
+	updated := config.DeepCopy()
+	upgrading, upgradeErr := e.upgrade(ctx, namespaces, byType)
+	updated.Status = statusOf(config, byType, upgradeErr)
+	updated.Status.FormatVersion, updated.Status.Upgrading = formatVersion, upgrading
+	conditions.Stamp(&updated.Status.Progress, config.Status.Conditions, metav1.Now())
+	if equality.Semantic.DeepEqual(updated.Status, config.Status) {
+		return upgradeErr
+	}
+	if _, err := e.ConfigClient.UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("updating the status: %w", err)
+	}
+	return upgradeErr
+}
+
+func (e *Engine) createDefault(ctx context.Context) error {
+	_, err := e.ConfigClient.Create(ctx, &v1alpha1.HierarchyConfig{ObjectMeta: metav1.ObjectMeta{
+		Name: v1alpha1.HierarchyConfigName,
+		// Without the second, kubectl apply warns that the object was not made for it.
+		Annotations: map[string]string{v1alpha1.DefaultConfigAnnotation: "true", "kubectl.kubernetes.io/last-applied-configuration": defaultApplied},
+	}}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating the default: %w", err)
+	}
+	return nil
+}
+
+// defaultApplied also makes the first kubectl apply remove the mark of the default.
+const defaultApplied = `{"metadata":{"annotations":{"` + v1alpha1.DefaultConfigAnnotation + `":"true"}}}`
+
+func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, upgradeErr error) v1alpha1.HierarchyConfigStatus {
+	var status v1alpha1.HierarchyConfigStatus
+	var problems []*objects.WatchProblem
+	policies := policiesOf(config)
+	for _, resource := range slices.SortedFunc(maps.Keys(policies), objects.CompareResources) {
+		h := copies.OfType(byType, resource)
+		h.Policy = policies[resource]
+		if why := whyRefused(resource, h.Policy); why != "" {
+			h.State.Problem = &objects.WatchProblem{Reason: "TypeNeverCopied", Message: fmt.Sprintf("%s cannot be copied: %s", resource, why)}
+		}
+		status.Resources = append(status.Resources, copies.CountOf(h, h.Levels...))
+		if h.State.Problem != nil {
+			problems = append(problems, h.State.Problem)
+		}
+	}
+	if upgradeErr != nil {
+		problems = append(problems, &objects.WatchProblem{Reason: "UpgradeFailed", Message: upgradeErr.Error()})
+	}
+	verdict := conditions.Ready("Watching", "every type is being watched")
+	if len(problems) > 0 {
+		verdict = conditions.Stalled(problems[0].Reason, conditions.FirstOf(problems[0].Message, len(problems)))
+	}
+	status.Progress = verdict.At(config.Generation)
+	return status
+}

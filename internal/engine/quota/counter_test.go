@@ -1,0 +1,111 @@
+package quota
+
+import (
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+func pods(n int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(n, resource.DecimalSI)}
+}
+
+func budget(namespace string, hard corev1.ResourceList) ledger.Quota {
+	return ledger.Quota{Namespace: namespace, Name: "budget", UID: types.UID(namespace), Generation: 1, TreeQuotaSpec: v1alpha1.TreeQuotaSpec{Hard: hard}}
+}
+
+func podFacts(t *testing.T, pod map[string]any) *accounting.Facts {
+	t.Helper()
+	facts, err := accounting.Read(accounting.Pods, pod, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return facts
+}
+
+func place(forest *forest.Forest, name, parent string, revision uint64) {
+	forest.Set(objects.Key{Name: name}, &tree.Namespace{Name: name, ResourceVersion: strconv.FormatUint(revision, 10), Labels: map[string]string{v1alpha1.ParentLabel: parent}}, revision)
+}
+
+// newAcmeCounter has listed no pods in the tree of acme, with its children shop and blog.
+func newAcmeCounter() *counter {
+	forest := forest.New("copse-system")
+	place(forest, "acme", "", 1)
+	place(forest, "shop", "acme", 2)
+	place(forest, "blog", "acme", 3)
+	c := newCounter(forest, accounting.Pods, nil, func(string) {})
+	c.Replace(objects.Type{Namespaced: true}, map[objects.Key]*object{}, 10)
+	return c
+}
+
+func TestCounterFollowsPodsAndMoves(t *testing.T) {
+	c := newAcmeCounter()
+	pod := func(uid types.UID, live int) *object {
+		return &object{uid: uid, facts: podFacts(t, map[string]any{"status": map[string]any{"phase": []string{"Failed", "Running"}[live]}})}
+	}
+	for _, step := range []struct {
+		name       string
+		do         func()
+		acme, shop int64
+		revision   uint64
+	}{
+		{"a create", func() { c.Set(parseKey("shop/a"), pod("a", 1), 11) }, 1, 1, 11},
+		{"a sibling's", func() { c.Set(parseKey("blog/b"), pod("b", 1), 12) }, 2, 1, 12},
+		{"a stranger's", func() { c.Set(parseKey("default/c"), pod("c", 1), 13) }, 2, 1, 13},
+		{"an update", func() { c.Set(parseKey("shop/a"), pod("a", 0), 14) }, 1, 0, 14},
+		{"a move", func() { place(c.forest, "blog", "shop", 4) }, 1, 1, 14},
+		{"an adoption", func() { place(c.forest, "default", "acme", 5) }, 2, 1, 14},
+		{"a delete", func() { c.Delete(parseKey("blog/b"), pod("b", 0), 15) }, 1, 0, 15},
+		{"a bookmark", func() { c.Advance(16) }, 1, 0, 16},
+		{"a new list", func() {
+			c.Replace(objects.Type{Namespaced: true}, map[objects.Key]*object{parseKey("shop/d"): pod("d", 1)}, 17)
+		}, 1, 1, 17},
+	} {
+		step.do()
+		acme, shop := c.count(budget("acme", pods(9))), c.count(budget("shop", pods(9)))
+		if acme.Used.Pods().Value() != step.acme || shop.Used.Pods().Value() != step.shop || acme.Revision != step.revision {
+			t.Fatalf("after %s: acme has %s and shop %s at revision %d, want %d and %d at %d",
+				step.name, acme.Used.Pods(), shop.Used.Pods(), acme.Revision, step.acme, step.shop, step.revision)
+		}
+	}
+
+	shop := c.count(budget("shop", pods(9)))
+	if !shop.SawDeleted("a") || !shop.SawDeleted("b") || shop.SawDeleted("d") {
+		t.Error("want tombstones for b and for a, which the new list lacks, and none for d")
+	}
+	if found, isMember := shop.Find("shop/d"); found == nil || !isMember {
+		t.Errorf("own pod: got %v, member %t", found, isMember)
+	}
+	if _, isMember := shop.Find("acme/d"); isMember {
+		t.Error("the parent is a member")
+	}
+}
+
+func TestPodStuckTerminatingIsFreedByTheClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newAcmeCounter()
+		c.Set(parseKey("shop/stuck"), &object{facts: podFacts(t, map[string]any{"metadata": map[string]any{
+			"deletionTimestamp": time.Now().Add(30 * time.Second).Format(time.RFC3339), "deletionGracePeriodSeconds": int64(30),
+		}})}, 11)
+		for _, want := range []int64{1, 0} {
+			time.Sleep(45 * time.Second) // of the bubble's clock
+			c.hold(func(count func(ledger.Quota) ledger.Count) {
+				if used := count(budget("acme", pods(9))).Used; used.Pods().Value() != want {
+					t.Errorf("got %s, want %d", used.Pods(), want)
+				}
+			})
+		}
+	})
+}

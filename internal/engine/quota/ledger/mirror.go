@@ -1,0 +1,214 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/cluster/work"
+)
+
+// entry is a record as etcd held it at one revision. The record is nil once deleted.
+type entry struct {
+	uid      types.UID
+	record   *Record
+	revision int64
+}
+
+// changes are whole etcd transactions, in order.
+type changes struct {
+	topology int64 // zero if it did not change
+	entries  []entry
+}
+
+// mirror is this replica's copy of the ledger. Only the watch adds and removes
+// records, so that the set of records always matches the topology revision.
+type mirror struct {
+	listeners []func(Quota)
+	changed   work.Signal
+
+	mu            sync.RWMutex // guards the rest
+	loaded        bool
+	topology      int64
+	latest        int64
+	entries       map[types.UID]entry
+	byName, byTop index
+}
+
+type index map[string]sets.Set[types.UID]
+
+func (x index) set(key string, uid types.UID, isPresent bool) {
+	switch {
+	case !isPresent:
+		if x[key].Delete(uid).Len() == 0 {
+			delete(x, key)
+		}
+	case x[key] == nil:
+		x[key] = sets.New(uid)
+	default:
+		x[key].Insert(uid)
+	}
+}
+
+func newMirror() *mirror {
+	return &mirror{entries: map[types.UID]entry{}, byName: index{}, byTop: index{}}
+}
+
+// Snapshot is some records at one moment.
+type Snapshot struct {
+	// Records are sorted by namespace and name. They are shared: do not change them.
+	Records   []*Record
+	topology  int64
+	revisions map[types.UID]int64
+}
+
+// Only narrows a snapshot to some quotas. A commit then neither compares nor may write the others.
+func (s *Snapshot) Only(uids sets.Set[types.UID]) *Snapshot {
+	narrowed := &Snapshot{topology: s.topology, revisions: map[types.UID]int64{}}
+	for _, record := range s.Records {
+		if uid := record.Quota.UID; uids.Has(uid) {
+			narrowed.Records = append(narrowed.Records, record)
+			narrowed.revisions[uid] = s.revisions[uid]
+		}
+	}
+	return narrowed
+}
+
+// RecordsOn returns the records of the quotas that bind the last namespace of any of the paths.
+func (m *mirror) RecordsOn(paths ...[]string) *Snapshot {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	uids := sets.New[types.UID]()
+	for _, path := range paths {
+		for _, top := range path {
+			for uid := range m.byTop[top] {
+				if m.entries[uid].record.Quota.Binds(path) {
+					uids.Insert(uid)
+				}
+			}
+		}
+	}
+	return m.snapshot(uids)
+}
+
+// RecordsNamed returns the records of a "namespace/name". A deleted quota's may linger beside its successor's.
+func (m *mirror) RecordsNamed(name string) *Snapshot {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.snapshot(m.byName[name])
+}
+
+func (m *mirror) snapshot(uids sets.Set[types.UID]) *Snapshot {
+	snapshot := &Snapshot{topology: m.topology, revisions: map[types.UID]int64{}}
+	for uid := range uids {
+		snapshot.Records = append(snapshot.Records, m.entries[uid].record)
+		snapshot.revisions[uid] = m.entries[uid].revision
+	}
+	slices.SortFunc(snapshot.Records, func(a, b *Record) int {
+		return cmp.Or(cmp.Compare(a.Quota.Namespace, b.Quota.Namespace), cmp.Compare(a.Quota.Name, b.Quota.Name))
+	})
+	return snapshot
+}
+
+// Quotas lists every quota that has a record.
+func (m *mirror) Quotas() []Quota {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	quotas := make([]Quota, 0, len(m.entries))
+	for _, held := range m.entries {
+		quotas = append(quotas, held.record.Quota)
+	}
+	return quotas
+}
+
+// Loaded reports whether the ledger has been read in full.
+func (m *mirror) Loaded() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.loaded
+}
+
+// Revision is that of the latest write that the mirror has seen.
+func (m *mirror) Revision() int64 {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return max(m.latest, m.topology)
+}
+
+// OnChange adds a listener for records that are made, changed or removed. Call it before Run.
+func (m *mirror) OnChange(listener func(Quota)) { m.listeners = append(m.listeners, listener) }
+
+func (m *mirror) awaitTopology(ctx context.Context, revision int64) error {
+	err := m.changed.Until(ctx, func() bool {
+		m.mu.RLock()
+		defer m.mu.RUnlock()
+		return m.topology >= revision
+	})
+	if err != nil {
+		return fmt.Errorf("waiting to learn of a new or deleted quota: %w", err)
+	}
+	return nil
+}
+
+func (m *mirror) replace(all changes) {
+	m.update(func() (changed []Quota) {
+		for _, held := range m.entries {
+			changed = append(changed, held.record.Quota)
+		}
+		clear(m.entries)
+		clear(m.byName)
+		clear(m.byTop)
+		m.loaded, m.topology = true, all.topology
+		return append(changed, m.put(all.entries)...)
+	})
+}
+
+func (m *mirror) apply(batch changes) {
+	m.update(func() []Quota {
+		m.topology = max(m.topology, batch.topology)
+		return m.put(batch.entries)
+	})
+}
+
+// refresh takes newer versions of known records ahead of the watch.
+func (m *mirror) refresh(entries []entry) {
+	m.update(func() []Quota {
+		return m.put(slices.DeleteFunc(entries, func(e entry) bool { return m.entries[e.uid].record == nil }))
+	})
+}
+
+func (m *mirror) update(change func() []Quota) {
+	m.mu.Lock()
+	changed := change()
+	m.mu.Unlock()
+	m.changed.Fire()
+	for _, quota := range changed {
+		for _, listener := range m.listeners {
+			listener(quota)
+		}
+	}
+}
+
+func (m *mirror) put(entries []entry) (changed []Quota) {
+	for _, next := range entries {
+		held := m.entries[next.uid]
+		m.latest = max(m.latest, next.revision)
+		if next.revision <= held.revision || next.record == nil && held.record == nil {
+			continue
+		}
+		// A quota's name and target never change.
+		quota := cmp.Or(next.record, held.record).Quota
+		m.byName.set(quota.String(), next.uid, next.record != nil)
+		m.byTop.set(quota.Top(), next.uid, next.record != nil)
+		if m.entries[next.uid] = next; next.record == nil {
+			delete(m.entries, next.uid)
+		}
+		changed = append(changed, quota)
+	}
+	return changed
+}

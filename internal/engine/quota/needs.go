@@ -1,0 +1,90 @@
+package quota
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Need says that one tree's writes of one type must reach Admit.
+type Need struct {
+	Root     string
+	Resource schema.GroupResource
+	// Strict is set if they must be refused while Copse is down.
+	Strict bool
+	// Measured is set if any update may change their usage.
+	Measured bool
+}
+
+// Interception makes kube-apiserver send writes to Admit.
+type Interception interface {
+	Cover(sets.Set[Need])
+	// Verdict says whether some of those are covered yet. known is false just after the start.
+	Verdict(needs ...Need) (verdict conditions.Verdict, known bool)
+	OnChange(func())
+}
+
+// needsOf covers the tree that a quota lives in, even while its target is missing: kube-apiserver takes a moment
+// to follow a new webhook, and a tenant can make the target and write to it sooner. For the same reason it covers
+// the tree that the quota's namespace is about to enter.
+func (e *Engine) needsOf(quota ledger.Quota) []Need {
+	position := e.Forest.Position(quota.Namespace)
+	if !position.InTree {
+		return nil
+	}
+	needs := needsIn(position.Path()[0], quota)
+	if next := position.Namespace.Labels[tree.MovingToLabel]; next != "" {
+		needs = append(needs, needsIn(next, quota)...)
+	}
+	return needs
+}
+
+// needsIn leaves out namespaces, since the namespace guard brings those in every tree.
+func needsIn(root string, quota ledger.Quota) []Need {
+	var needs []Need
+	types, expressions := accounting.Types(quota.TreeQuotaSpec)
+	for _, resource := range types {
+		if resource != accounting.Namespaces {
+			needs = append(needs, Need{root, resource, quota.Enforcement == v1alpha1.EnforcementStrict, len(expressions[resource]) > 0})
+		}
+	}
+	return needs
+}
+
+// isArriving reports whether any of the namespaces holds a quota and is about to enter another tree.
+func (e *Engine) isArriving(namespaces []string) bool {
+	return slices.ContainsFunc(namespaces, func(name string) bool {
+		return tree.Labels.Of(e.Forest.Namespace(name))[tree.MovingToLabel] != "" && e.HoldsQuota(name)
+	})
+}
+
+// HoldsQuota reports whether a TreeQuota lives in a namespace.
+func (e *Engine) HoldsQuota(namespace string) bool { return len(e.Quotas.KeysIn(namespace)) > 0 }
+
+// AwaitIntercepted returns once the quotas that live in some namespaces would also be enforced in the tree of root.
+func (e *Engine) AwaitIntercepted(ctx context.Context, namespaces []string, root string) error {
+	err := wait.PollUntilContextCancel(ctx, retryPause, true, func(context.Context) (bool, error) {
+		var needs []Need
+		for _, key := range e.Quotas.KeysIn(namespaces...) {
+			if quota, found := e.Quotas.Get(key); found {
+				needs = append(needs, needsIn(root, specOf(quota))...)
+			}
+		}
+		verdict, _ := e.Interception.Verdict(needs...)
+		return verdict.Condition == v1alpha1.ConditionReady, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for kube-apiserver to send the writes of tree %s to Copse: %w", root, err)
+	}
+	return nil
+}

@@ -1,0 +1,71 @@
+package quota
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/objects"
+)
+
+var definitions = watches.Definitions.WithVersion("v1")
+
+// expandScale turns a write of a Scale into the write of the whole object that it is, so
+// that it cannot get round a measure. It leaves no object if the write can no longer land.
+func (e *Engine) expandScale(ctx context.Context, write *Write) error {
+	replicas, _, _ := unstructured.NestedInt64(write.Object.Object, "spec", "replicas")
+	// A Scale comes at the version that it was sent at, and measures are written for the preferred one.
+	measured, err := e.Watches.Resolve(ctx, write.Resource.GroupResource())
+	if err != nil {
+		return undecided(fmt.Errorf("finding the type of what is being scaled: %w", err))
+	}
+	whole, err := e.Reader.Object(ctx, measured.GroupVersionResource, objects.KeyOf(write.Object))
+	if apierrors.IsNotFound(err) || err == nil && whole.GetResourceVersion() != write.Old.GetResourceVersion() {
+		write.Object = nil // kube-apiserver will meet the conflict, and ask again
+		return nil
+	}
+	var path []string
+	if err == nil {
+		path, err = e.replicasPath(ctx, measured.GroupVersionResource, write.Resource.Version)
+	}
+	if err != nil {
+		return undecided(fmt.Errorf("reading what is being scaled: %w", err))
+	}
+	before, _, _ := unstructured.NestedInt64(write.Old.Object, "spec", "replicas")
+	held, isHeld, _ := unstructured.NestedInt64(whole.Object, path...)
+	if measured.Version != write.Resource.Version && (!isHeld || held != before) {
+		return apierrors.NewForbidden(write.Resource.GroupResource(), whole.GetName(), fmt.Errorf(
+			"a quota measures it at version %s, where Copse cannot find its replicas at %s; edit the object instead of scaling it", measured.Version, strings.Join(path, ".")))
+	}
+	write.Old, write.Object = whole, whole.DeepCopy()
+	if err := unstructured.SetNestedField(write.Object.Object, replicas, path...); err != nil {
+		return undecided(fmt.Errorf("reading what is being scaled: %w", err))
+	}
+	return nil
+}
+
+// replicasPath is where a version keeps its replicas or, if it cannot be scaled, where the version that was sent does.
+func (e *Engine) replicasPath(ctx context.Context, resource schema.GroupVersionResource, sentVersion string) ([]string, error) {
+	definition, err := e.Reader.Object(ctx, definitions, objects.Key{Name: resource.GroupResource().String()})
+	if apierrors.IsNotFound(err) {
+		return []string{"spec", "replicas"}, nil // of every built-in type
+	}
+	if err != nil {
+		return nil, err
+	}
+	paths := map[string]string{}
+	versions, _, _ := unstructured.NestedSlice(definition.Object, "spec", "versions")
+	for _, entry := range versions {
+		version, _ := entry.(map[string]any)
+		name, _ := version["name"].(string)
+		paths[name], _, _ = unstructured.NestedString(version, "subresources", "scale", "specReplicasPath")
+	}
+	path := cmp.Or(paths[resource.Version], paths[sentVersion])
+	return strings.Split(strings.TrimPrefix(path, "."), "."), nil
+}

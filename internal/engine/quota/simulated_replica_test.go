@@ -1,0 +1,196 @@
+package quota
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// all is more events than any watch is behind by.
+const all = 1 << 20
+
+// world is a cluster and an etcd, for real engines to run against inside a synctest bubble.
+type world struct {
+	*cluster
+	t       *testing.T
+	etcd    *memoryEtcd
+	records map[types.UID]*ledger.Record // as etcd holds them
+	// onRecord, if set, sees each write to etcd. old is nil for a new record, and next for a deleted one.
+	onRecord  func(old, next *ledger.Record)
+	discovery *watches.Manager
+	facts     map[int64]*accounting.Facts // by cpu
+}
+
+// newWorld has the root acme, with blog, team and team's child shop, and the root guest.
+func newWorld(t *testing.T) *world {
+	w := &world{
+		t: t, records: map[types.UID]*ledger.Record{}, facts: map[int64]*accounting.Facts{},
+		cluster: &cluster{
+			parents: map[string]string{}, createdAt: map[string]uint64{}, pods: map[objects.Key]*pod{}, quotas: map[string]*v1alpha1.TreeQuota{},
+		},
+	}
+	w.etcd = &memoryEtcd{keys: map[string]*mvccpb.KeyValue{}, onEvent: w.noteRecord}
+	for _, pair := range [][2]string{{"acme", ""}, {"blog", "acme"}, {"team", "acme"}, {"shop", "team"}, {"guest", ""}} {
+		w.place(pair[0], pair[1])
+	}
+	var err error
+	w.discovery, err = watches.NewManager(t.Context(), &rest.Config{Host: "localhost", QPS: -1, Transport: podDiscovery{}})
+	w.must(err)
+	return w
+}
+
+func (w *world) must(err error) {
+	if err != nil {
+		w.t.Helper()
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) noteRecord(event *clientv3.Event) {
+	folder, name := path.Split(string(event.Kv.Key))
+	if path.Base(folder) != "quotas" {
+		return
+	}
+	uid := types.UID(name)
+	old := w.records[uid]
+	if delete(w.records, uid); event.Type == clientv3.EventTypePut {
+		next, err := ledger.Decode(event.Kv.Value)
+		w.must(err)
+		w.records[uid] = next
+	}
+	if w.onRecord != nil {
+		w.onRecord(old, w.records[uid])
+	}
+}
+
+func (w *world) factsOf(p *pod) *accounting.Facts {
+	if w.facts[p.cpu] == nil {
+		w.facts[p.cpu] = podFacts(w.t, p.object().Object)
+	}
+	return w.facts[p.cpu]
+}
+
+func (w *world) kept(p *pod) *object {
+	return &object{uid: p.uid, revision: p.revision, facts: w.factsOf(p)}
+}
+
+// podDiscovery answers without a connection.
+type podDiscovery struct{}
+
+func (podDiscovery) RoundTrip(*http.Request) (*http.Response, error) {
+	response := httptest.NewRecorder()
+	response.Header().Set("Content-Type", "application/json")
+	response.Body.WriteString(`{"kind": "APIResourceList", "apiVersion": "v1", "resources": [{"name": "pods", "namespaced": true}]}`)
+	return response.Result(), nil
+}
+
+type noInterception struct{ Interception }
+
+func (noInterception) OnChange(func()) {}
+
+// replica is an engine with its forest, counter and mirror. Each of its four watches moves only when told to.
+type replica struct {
+	*Engine
+	world *world
+	link  *etcdLink
+	stop  context.CancelFunc
+
+	seenPlacements, seenPodEvents int
+}
+
+// start returns a replica that has read everything but the pods.
+func (w *world) start() *replica {
+	link := &etcdLink{etcd: w.etcd, events: make(chan clientv3.WatchResponse), nextFate: func() fate { return answered }}
+	records := ledger.NewEtcd(&clientv3.Client{KV: link, Watcher: link}, "copse")
+	r := &replica{world: w, link: link, Engine: New(Config{
+		Forest: forest.New("copse-system"), Watches: w.discovery, Views: view.NewStore(&v1alpha1.QuotaUsage{}, nil, time.Now()),
+		Quotas: watches.Stored[*v1alpha1.TreeQuota]{Informer: cache.NewSharedIndexInformer(
+			&cache.ListWatch{}, &v1alpha1.TreeQuota{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})},
+		Ledger: records, Reader: reads{w.cluster, func(key objects.Key) *pod { return w.pods[key] }},
+		Interception: noInterception{}, ReservationLife: time.Minute,
+	})}
+	r.counters[accounting.Pods] = newCounter(r.Forest, accounting.Pods, nil, r.objectsChanged)
+	var ctx context.Context
+	ctx, r.stop = context.WithCancel(w.t.Context())
+	go records.Run(ctx)
+	synctest.Wait()
+	r.Forest.Replace(objects.Type{}, nil, 0)
+	r.seeNamespaces(all)
+	r.seeQuotas()
+	return r
+}
+
+func (r *replica) seeNamespaces(most int) {
+	for ; most > 0 && r.seenPlacements < len(r.world.placements); most-- {
+		next := r.world.placements[r.seenPlacements]
+		place(r.Forest, next.name, next.parent, next.revision)
+		r.seenPlacements++
+	}
+}
+
+func (r *replica) seeQuotas() {
+	var quotas []any
+	for _, quota := range r.world.quotas {
+		quotas = append(quotas, quota)
+	}
+	r.world.must(r.Quotas.Informer.GetIndexer().Replace(quotas, ""))
+}
+
+// listPods skips the events since the last that was seen, and with them their tombstones.
+func (r *replica) listPods() {
+	items := map[objects.Key]*object{}
+	for key, p := range r.world.pods {
+		items[key] = r.world.kept(p)
+	}
+	r.counters[accounting.Pods].Replace(objects.Type{Namespaced: true}, items, r.world.revision)
+	r.seenPodEvents = len(r.world.podEvents)
+}
+
+func (r *replica) seePods(most int) {
+	counter := r.counters[accounting.Pods]
+	if !counter.state(ledger.Quota{}).Listed {
+		r.listPods()
+	}
+	for ; most > 0 && r.seenPodEvents < len(r.world.podEvents); most-- {
+		if next := r.world.podEvents[r.seenPodEvents]; next.isDeleted {
+			counter.Delete(next.key, r.world.kept(next.pod), next.revision)
+		} else {
+			counter.Set(next.key, r.world.kept(next.pod), next.revision)
+		}
+		r.seenPodEvents++
+	}
+}
+
+func (r *replica) catchUp() {
+	r.seeNamespaces(all)
+	r.seeQuotas()
+	r.seePods(all)
+	r.link.deliver(all)
+}
+
+// settleAll brings every record up to date, while etcd answers.
+func (r *replica) settleAll() {
+	for _, namespace := range r.world.namespaces() {
+		r.catchUp()
+		r.world.must(r.settle(r.world.t.Context(), objects.Key{Namespace: namespace, Name: "budget"}))
+	}
+	r.catchUp()
+}

@@ -1,0 +1,128 @@
+package quota
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
+
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/ledger"
+)
+
+// total is a subtree's usage under one generation of a quota's spec. Its
+// amounts are shared with counts and views, so they are replaced and never changed.
+type total struct {
+	quota       ledger.Quota
+	subtree     *tree.Subtree
+	used        corev1.ResourceList
+	byNamespace map[string]corev1.ResourceList
+	unmeasured  int
+}
+
+func newTotal(quota ledger.Quota) *total {
+	return &total{quota: quota, subtree: &tree.Subtree{}, byNamespace: map[string]corev1.ResourceList{}}
+}
+
+// add takes objects of one namespace in or, with the sign -1, out.
+func (t *total) add(namespace string, items iter.Seq[*object], sign int) {
+	change := corev1.ResourceList{}
+	for item := range items {
+		usage, err := item.facts.Under(&t.quota.TreeQuotaSpec)
+		if err != nil {
+			t.unmeasured += sign
+		}
+		ledger.AddTo(change, usage)
+	}
+	if len(change) == 0 {
+		return
+	}
+	apply := quotamath.Add
+	if sign < 0 {
+		apply = quotamath.Subtract
+	}
+	t.used = apply(t.used, change)
+	if t.byNamespace[namespace] = quotamath.RemoveZeros(apply(t.byNamespace[namespace], change)); len(t.byNamespace[namespace]) == 0 {
+		delete(t.byNamespace, namespace)
+	}
+}
+
+// totals keeps each quota's sum, so that an event costs one addition for each quota above
+// it, and a change of the tree costs only the objects of the namespaces that came or went.
+type totals struct {
+	byQuota  map[types.UID]*total
+	covering map[string][]*total // by namespace
+}
+
+func newTotals() totals {
+	return totals{byQuota: map[types.UID]*total{}, covering: map[string][]*total{}}
+}
+
+// of sums a subtree's objects. It keeps the sum unless the subtree lies elsewhere, as one that is about to move does.
+func (all totals) of(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*object) *total {
+	if !subtree.Has(quota.Top()) {
+		return newTotals().keep(quota, subtree, objects)
+	}
+	return all.keep(quota, subtree, objects)
+}
+
+func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*object) *total {
+	sum := all.byQuota[quota.UID]
+	if sum == nil || sum.quota.Generation != quota.Generation {
+		all.drop(quota.UID)
+		sum = newTotal(quota)
+		all.byQuota[quota.UID] = sum
+	}
+	if sum.subtree == subtree {
+		return sum
+	}
+	for left := range sum.subtree.Without(subtree) {
+		sum.add(left, maps.Values(objects[left]), -1)
+		all.uncover(left, sum)
+	}
+	for joined := range subtree.Without(sum.subtree) {
+		sum.add(joined, maps.Values(objects[joined]), 1)
+		all.covering[joined] = append(all.covering[joined], sum)
+	}
+	sum.subtree = subtree
+	return sum
+}
+
+func (all totals) uncover(namespace string, sum *total) {
+	if all.covering[namespace] = slices.DeleteFunc(all.covering[namespace], func(t *total) bool { return t == sum }); len(all.covering[namespace]) == 0 {
+		delete(all.covering, namespace)
+	}
+}
+
+func (all totals) drop(quota types.UID) {
+	if sum := all.byQuota[quota]; sum != nil {
+		for _, member := range sum.subtree.Members {
+			all.uncover(member, sum)
+		}
+		delete(all.byQuota, quota)
+	}
+}
+
+func (all totals) keepOnly(quotas sets.Set[types.UID]) {
+	for uid := range all.byQuota {
+		if !quotas.Has(uid) {
+			all.drop(uid)
+		}
+	}
+}
+
+// replace follows the change of one object. Either version may be nil.
+func (all totals) replace(namespace string, old, next *object) {
+	for _, sum := range all.covering[namespace] {
+		if old != nil {
+			sum.add(namespace, slices.Values([]*object{old}), -1)
+		}
+		if next != nil {
+			sum.add(namespace, slices.Values([]*object{next}), 1)
+		}
+	}
+}

@@ -1,0 +1,197 @@
+// Package readiness says whether everything that a ReadinessCheck selects is up, and if not, what blocks it.
+package readiness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/health"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
+)
+
+// turnLength is how long one check's rules may run before the other checks have their turn.
+const turnLength = 20 * time.Millisecond
+
+var errUnfinished = fmt.Errorf("%w: some changes are yet to be judged", view.ErrNotYet)
+
+// Config is what the engine needs.
+type Config struct {
+	Forest  *forest.Forest
+	Watches *watches.Manager
+	Checks  watches.Stored[*v1alpha1.ReadinessCheck]
+	Client  tenancyclient.ReadinessChecksGetter
+	Views   *view.Store[*v1alpha1.ReadinessStatus]
+}
+
+// Engine runs on every replica.
+type Engine struct {
+	Config
+	definitions *watches.DefinitionWatch[health.Definition]
+	index       *index.Index[facts]
+	publisher   *view.Publisher[*v1alpha1.ReadinessStatus]
+	gates       work.Queue[objects.Key]
+	// listing lets each tree, by its root, have one consistent read at a time. The key "" guards namespacesListedAt.
+	listing            work.Locks[string]
+	namespacesListedAt time.Time
+
+	mu      sync.Mutex // guards running, and each tally
+	running map[objects.Key]*run
+}
+
+// run is a check that has not ended.
+type run struct {
+	*tally
+	selection *index.Selection[facts]
+	// backlog is what is left of the drain that was made at drainedAt.
+	backlog   []index.Match[facts]
+	drainedAt time.Time
+}
+
+// New returns an engine. Call it before the informers start.
+func New(config Config) *Engine {
+	e := &Engine{Config: config, running: map[objects.Key]*run{}}
+	e.publisher = view.NewPublisher(e.Views, e.Checks.Keys, e.status)
+	e.gates = work.Queue[objects.Key]{Name: "advance gate", Workers: 8, Keys: e.Checks.Keys, Job: e.advance}
+	e.definitions = watches.NewDefinitionWatch(e.Watches, health.DefinitionOf)
+	e.index = index.New(e.Forest, e.watchFacts)
+	e.Checks.OnChange(func(key objects.Key) { e.publisher.Enqueue(key) })
+	e.Views.OnSet(func(key objects.Key) { e.gates.Add(key) })
+	return e
+}
+
+// Run works until ctx ends. Start it once namespaces and checks have been read.
+func (e *Engine) Run(ctx context.Context) { e.publisher.Run(ctx) }
+
+// Lead keeps the gates of the checks in the mode Once, until ctx ends.
+func (e *Engine) Lead(ctx context.Context) { e.gates.Run(ctx) }
+
+// with calls use on a check as it is now, with its tally as of since or later. The tally is nil once the check has ended.
+func (e *Engine) with(key objects.Key, since time.Time, use func(*v1alpha1.ReadinessCheck, *tally)) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	check, found := e.Checks.Get(key)
+	hasEnded := found && gateOf(check) != nil && gateOf(check).Outcome != nil
+	if r := e.running[key]; r != nil && (!found || hasEnded || r.check.UID != check.UID || r.check.Generation != check.Generation) {
+		defer r.selection.Stop() // after its successor has taken over the watches
+		delete(e.running, key)
+	}
+	if !found {
+		return view.ErrGone
+	}
+	if hasEnded {
+		use(check, nil)
+		return nil
+	}
+	if e.running[key] == nil {
+		started := newTally(check)
+		clauses, err := started.clauses()
+		if err != nil {
+			return err
+		}
+		selection := e.index.Select(key.Namespace, clauses, func() { e.publisher.Enqueue(key) })
+		if started.isOnce() {
+			selection.ReportDepartures()
+		}
+		e.running[key] = &run{tally: started, selection: selection}
+	}
+	r := e.running[key]
+	now, states, isResumed := time.Now(), r.types, len(r.backlog) > 0
+	if !isResumed {
+		var isComplete bool
+		if r.backlog, states, isComplete = r.selection.Drain(); !isComplete {
+			return view.ErrNotYet
+		}
+		r.drainedAt = now
+	}
+	r.backlog = r.update(gateOf(check), r.backlog, states, now, func() bool { return time.Since(now) < turnLength })
+	if isResumed || len(r.backlog) > 0 {
+		e.publisher.Enqueue(key)
+	}
+	if len(r.backlog) > 0 || r.drainedAt.Before(since) {
+		return errUnfinished
+	}
+	use(check, r.tally)
+	return nil
+}
+
+// withCurrent is with, for as many turns as it takes. If the check is gone or loading, its next view brings the leader back.
+func (e *Engine) withCurrent(ctx context.Context, key objects.Key, use func(*v1alpha1.ReadinessCheck, *tally)) {
+	for since := time.Now(); ctx.Err() == nil && errors.Is(e.with(key, since, use), errUnfinished); {
+		runtime.Gosched()
+	}
+}
+
+func (t *tally) clauses() ([]selector.Clause, error) {
+	clauses := make([]selector.Clause, len(t.rules))
+	for i, target := range t.check.Spec.Targets {
+		var err error
+		if clauses[i], err = selector.Parse(target.ObjectSelector); err != nil {
+			return nil, fmt.Errorf("spec.targets[%d]: %w", i, err)
+		}
+		clauses[i].Fields = t.rules[i].Fields
+	}
+	return clauses, nil
+}
+
+func (e *Engine) status(key objects.Key) (status *v1alpha1.ReadinessStatus, twin metav1.Object, err error) {
+	err = e.with(key, time.Time{}, func(check *v1alpha1.ReadinessCheck, t *tally) {
+		status, twin = &v1alpha1.ReadinessStatus{}, check
+		if t == nil {
+			status.Status = finalReport(check)
+			return
+		}
+		status.Status = t.report(time.Now())
+		if next := t.nextTurn(); !next.IsZero() {
+			e.publisher.EnqueueAfter(key, time.Until(next))
+		}
+	})
+	return status, twin, err
+}
+
+// advance stores what a check must remember. Every replica, this one too, then reads it from there.
+func (e *Engine) advance(ctx context.Context, key objects.Key) error {
+	listed, found := e.Checks.Get(key)
+	if !found || listed.Spec.Mode != v1alpha1.ReadinessOnce && listed.Status.Gate == nil {
+		return nil
+	}
+	caughtUp, listErr := e.catchUpForStart(ctx, key)
+	var updated *v1alpha1.ReadinessCheck
+	e.withCurrent(ctx, key, func(check *v1alpha1.ReadinessCheck, t *tally) {
+		if t == nil || check.UID != listed.UID || check.Generation != listed.Generation {
+			return
+		}
+		var next *v1alpha1.ReadinessGate
+		var comeBack time.Time
+		if t.isOnce() {
+			next, comeBack = t.nextGate(caughtUp, time.Now())
+		}
+		if !equality.Semantic.DeepEqual(next, check.Status.Gate) {
+			updated = check.DeepCopy()
+			updated.Status.Gate = next
+		} else if !comeBack.IsZero() {
+			e.gates.AddAfter(key, time.Until(comeBack))
+		}
+	})
+	if updated != nil {
+		if _, err := e.Client.ReadinessChecks(key.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("storing the gate: %w", err)
+		}
+	}
+	return listErr
+}

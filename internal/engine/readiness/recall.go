@@ -1,0 +1,133 @@
+package readiness
+
+import (
+	"fmt"
+
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/core/health"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// notFound is the state of a named object that was deleted before it was ready.
+const notFound = health.State(v1alpha1.BlockerNotFound)
+
+// recollection is what a gate makes of all that it knows of one name.
+type recollection struct {
+	// standing is what counts for the name. It is nil if the gate has let go of it.
+	standing *subject
+	// state and source are what the stored gate is to remember. source is nil for nothing.
+	state  v1alpha1.GateObjectState
+	source *subject
+	// isLostPod marks a pod that its controller may replace.
+	isLostPod bool
+}
+
+// asItIs is the recollection of an object with no past.
+func asItIs(s *subject) recollection {
+	r := recollection{standing: s, state: v1alpha1.GateObjectPending, source: s}
+	switch {
+	case s.hasFailed():
+		r.state = v1alpha1.GateObjectFailed
+	case s.isReady():
+		r.state = v1alpha1.GateObjectReady
+	}
+	return r
+}
+
+// asGone stands in for an object that is gone.
+func asGone(last *subject, record v1alpha1.GateObjectState, state health.State, message string) recollection {
+	standing := *last
+	standing.Health = health.Health{State: state, Message: message, Since: last.Since}
+	standing.isSevere = false
+	standing.isGone = true
+	return recollection{standing: &standing, state: record, source: last}
+}
+
+func asReplaced(pod *subject) recollection {
+	return recollection{state: v1alpha1.GateObjectReplaced, source: pod, isLostPod: true}
+}
+
+// blocksForGood reports whether the gate waits for an object that only its memory shows.
+func (r recollection) blocksForGood() bool {
+	if r.standing == nil || !r.standing.isGone || r.standing.isAbandoned {
+		return false
+	}
+	return r.standing.hasFailed() || r.standing.State == health.Unknown
+}
+
+// recall holds a gate's rules for objects that fail, go and are replaced.
+func (t *tally) recall(id index.ID, pods podsByController) recollection {
+	// failure is the latest one, unless an object of this name has been ready since.
+	var last, failure *subject
+	for _, s := range t.versions(id) {
+		isSuccessor := failure != nil && failure.uid != s.uid
+		switch {
+		case s.hasFailed() && (failure == nil || isSuccessor):
+			failure = s
+		case s.isReady(), isSuccessor && t.wasAbandoned(id, failure):
+			failure = nil
+		}
+		last = s
+	}
+	alive := t.alive(id)
+	switch {
+	case last == nil:
+		return recollection{}
+	case failure != nil:
+		return t.recallFailure(id, failure, last, pods)
+	case alive != nil && alive.uid == last.uid:
+		return asItIs(last)
+	}
+	return t.recallDeparture(id, last, pods)
+}
+
+// recallFailure keeps a failure until an object of its name is ready, or a pod's replacement is.
+func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByController) (r recollection) {
+	alive := t.alive(id)
+	isStillHere := alive != nil && alive.uid == failure.uid
+	hasSuccessor := alive != nil && !isStillHere
+	isLostPod := t.isReplaceable(id, failure) && (!isStillHere || alive.pod.hasEnded && alive.hasFailed())
+	isReplaced := isLostPod && t.isReplaced(id, failure, pods)
+	goneBecause := func(format string) recollection {
+		return asGone(failure, v1alpha1.GateObjectFailed, health.Failed, fmt.Sprintf(format, clipForRecord(failure.Message)))
+	}
+	switch {
+	case isReplaced && hasSuccessor:
+		r = asItIs(alive)
+	case isReplaced:
+		r = asReplaced(failure)
+	case isStillHere:
+		r = recollection{standing: last, state: v1alpha1.GateObjectFailed, source: failure}
+	case hasSuccessor:
+		r = goneBecause("an earlier object of this name failed, and the new one is not ready yet: %s")
+	case isLostPod:
+		r = goneBecause("it failed and is gone, and no replacement is ready yet: %s")
+	default:
+		r = goneBecause("it failed and is gone, and no object of its name has been ready since: %s")
+	}
+	r.isLostPod = isLostPod
+	return r
+}
+
+// recallDeparture judges an object that is gone and had not failed.
+func (t *tally) recallDeparture(id index.ID, last *subject, pods podsByController) recollection {
+	isReplaceable := t.isReplaceable(id, last)
+	switch {
+	case last.isReady() && !t.isRunningPod(id, last):
+		return asGone(last, v1alpha1.GateObjectReady, health.Ready, "")
+	case isReplaceable && t.awaitsReplacement(id, last, pods):
+		r := asGone(last, v1alpha1.GateObjectDeleted, health.InProgress, "it was deleted, and its controller may be about to replace it")
+		r.isLostPod = true
+		return r
+	case isReplaceable && (last.isDeleted || last.isReady() || t.isReplaced(id, last, pods)):
+		return asReplaced(last)
+	case last.isDeleted && t.isNamed(id, last):
+		return asGone(last, v1alpha1.GateObjectDeleted, notFound, "it was deleted before it was ready; create it again")
+	case last.isDeleted:
+		return recollection{}
+	}
+	r := asGone(last, v1alpha1.GateObjectPending, health.Unknown,
+		"Copse no longer finds it and did not see how it ended, so it may have failed; create it again, or change spec.revision to run the check anew")
+	r.isLostPod = isReplaceable
+	return r
+}

@@ -1,0 +1,141 @@
+package readiness
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/health"
+	"copse.dev/copse/internal/core/objects"
+)
+
+// facts are what is kept of each object of a watched type, selected or not.
+type facts struct {
+	uid     types.UID
+	created time.Time
+	// builtIn is its health before a target's rules. It takes in those of its CustomResourceDefinition.
+	builtIn health.Health
+	// content is the fields that some check's rules read, as JSON, which is far smaller than maps.
+	content []byte
+	pod     podFacts
+	// isTerminating marks an object that is being deleted. The rest describes it as if it were not.
+	isTerminating bool
+}
+
+type factsSink = watches.Sink[*index.Object[facts]]
+
+// watchFacts feeds a sink with the objects of one type, and judges them again when the type's rules change.
+func (e *Engine) watchFacts(resource schema.GroupResource, fields []string, sink factsSink) (stop func()) {
+	subscribe := func(definition health.Definition, sink factsSink) (stop func()) {
+		typeRules := health.NewTypeRules(definition)
+		projection := watches.FromObject(func(of objects.Type, object *unstructured.Unstructured) *index.Object[facts] {
+			return project(object, typeRules, of.HasStatus, fields)
+		})
+		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
+	}
+	return watches.SubscribeByDefinition(e.definitions, resource, subscribe, sink)
+}
+
+func project(object *unstructured.Unstructured, typeRules health.TypeRules, hasStatus bool, fields []string) *index.Object[facts] {
+	object, isTerminating := beforeDeletion(object)
+	f := facts{
+		uid: object.GetUID(), created: object.GetCreationTimestamp().Time,
+		builtIn: typeRules.Judge(object, hasStatus), pod: podFactsOf(object), isTerminating: isTerminating,
+	}
+	f.builtIn.Message = conditions.Clip(f.builtIn.Message)
+	if len(fields) > 0 {
+		var err error
+		f.content, err = json.Marshal(health.Input(object.Object, fields))
+		utilruntime.Must(err) // it came from JSON
+	}
+	return &index.Object[facts]{ResourceVersion: object.GetResourceVersion(), Labels: object.GetLabels(), Facts: f}
+}
+
+// beforeDeletion undoes what a deletion does to an object's metadata. A Job whose ttlSecondsAfterFinished
+// is 0 may first be seen finished when it is already being deleted, and a gate must know how it ended.
+func beforeDeletion(object *unstructured.Unstructured) (before *unstructured.Unstructured, isTerminating bool) {
+	if object.GetDeletionTimestamp() == nil {
+		return object, false
+	}
+	before = object.DeepCopy()
+	before.SetDeletionTimestamp(nil)
+	before.SetGeneration(max(object.GetGeneration()-1, 0))
+	return before, true
+}
+
+// subject is a selected object, as one check judges it.
+type subject struct {
+	// Since is when the state, or the lastError, began.
+	health.Health
+	uid     types.UID
+	created time.Time
+	// dated is the latest change that the object itself dates.
+	dated   time.Time
+	targets []int
+	// revision is that of this version. appearedAt is that of the first, or zero if the object was found in a list.
+	revision, appearedAt uint64
+	pod                  podFacts
+	// isSevere says that its lastError has outlasted the threshold.
+	isSevere      bool
+	isTerminating bool
+
+	// These are for a version from a history or a record. isDeleted says that the object was seen to
+	// leave, wasFoundTerminating that it was never seen before that, and isReplaced that a later pod stands for it.
+	isDeleted, wasFoundTerminating, isReplaced bool
+	// isGone marks a stand-in for an object that no longer exists.
+	isGone bool
+
+	isLate, isExpected, isAbandoned bool
+}
+
+func (s *subject) isReady() bool { return s.State == health.Ready }
+
+func (s *subject) hasFailed() bool { return s.State == health.Failed || s.isSevere }
+
+var worstFirst = []health.State{health.Failed, health.Unknown, health.InProgress, health.Ready}
+
+// judge holds an object to the rules of each target that selects it. old may be nil.
+func judge(match index.Match[facts], rules []health.Rules, old *subject, now time.Time) *subject {
+	f := match.Object.Facts
+	var content map[string]any
+	if f.content != nil && slices.ContainsFunc(match.Clauses, func(target int) bool { return len(rules[target].Fields) > 0 }) {
+		utilruntime.Must(json.Unmarshal(f.content, &content))
+	}
+	s := &subject{uid: f.uid, created: f.created, dated: f.builtIn.Since, targets: match.Clauses}
+	s.revision, s.pod, s.isTerminating = objects.Revision(match.Object.ResourceVersion), f.pod, f.isTerminating
+	for i, target := range match.Clauses {
+		judged := rules[target].Judge(content, f.builtIn)
+		worse := slices.Index(worstFirst, s.State) - slices.Index(worstFirst, judged.State)
+		if i == 0 || worse > 0 || worse == 0 && judged.HasLastError {
+			s.Health = judged
+		}
+	}
+	s.Message = conditions.Clip(s.Message)
+
+	switch isSame := old != nil && old.uid == s.uid; {
+	// A pipeline that ships the fix must not stop at once on the error that it is fixing.
+	case s.IsErrorSuperseded && (!isSame || !old.IsErrorSuperseded):
+		s.Since = now
+	// A controller dates its lastError anew at each try.
+	case isSame && s.HasLastError && old.HasLastError && (s.IsErrorSuperseded || old.Since.Before(s.dated)),
+		isSame && !s.HasLastError && !old.HasLastError && old.State == s.State:
+		s.Since = old.Since
+	// A condition keeps its date when only its reason turns into an error, so the error is dated when it is first seen.
+	case isSame && s.HasLastError && !old.HasLastError && !s.dated.After(old.dated):
+		s.Since = now
+	case isSame && s.HasLastError && old.HasLastError && !old.IsErrorSuperseded && !s.dated.After(old.dated):
+		s.Since = old.Since
+	// The object does not date this change, or another machine's clock is ahead.
+	case isSame && s.dated.Equal(old.dated) && !s.HasLastError, s.dated.After(now):
+		s.Since = now
+	}
+	return s
+}

@@ -1,0 +1,191 @@
+package readiness
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"copse.dev/copse/internal/cluster/index"
+	"copse.dev/copse/internal/core/tracker"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// sums are a tally's objects, counted.
+type sums struct {
+	byType  map[schema.GroupResource]v1alpha1.ResourceReadiness
+	targets []targetSums
+	// names counts the expected objects that have each of the objectNames, and readyNames the ready ones.
+	names, readyNames          map[v1alpha1.AwaitedName]int32
+	unready, failed, abandoned map[index.ID]*subject
+
+	// The rest is for the mode Once.
+	expectations *tracker.Tracker[types.UID]
+	// recalled has the names for which the object as it is now does not tell the whole story.
+	recalled map[index.ID]recollection
+	// replacing are the controllers that have lost an expected pod. Their later pods are expected too.
+	replacing sets.Set[controllerKey]
+	// expiry is when a wait for a replacement ends, and the sums with it. It is zero if there is none.
+	expiry time.Time
+}
+
+type targetSums struct {
+	// selected leaves out the abandoned objects. Of the selected, onTime existed at
+	// the start, and finished are ready and would still count if they were gone.
+	selected, onTime, finished, abandoned int32
+}
+
+// summed returns the sums, which it works out again if need be, from the subjects' health as it stands.
+func (t *tally) summed() *sums {
+	if t.sums != nil {
+		return t.sums
+	}
+	t.sums = &sums{
+		byType: map[schema.GroupResource]v1alpha1.ResourceReadiness{}, targets: make([]targetSums, len(t.rules)),
+		names: map[v1alpha1.AwaitedName]int32{}, readyNames: map[v1alpha1.AwaitedName]int32{},
+		unready: map[index.ID]*subject{}, failed: map[index.ID]*subject{}, abandoned: map[index.ID]*subject{},
+	}
+	if t.isOnce() {
+		t.sums.expectations = tracker.New[types.UID](int(ptr.Deref(t.check.Spec.Retries, tracker.Unlimited)))
+		t.recallAll()
+	}
+	// The late ones come second, when it is known which targets are short.
+	for _, wantsLate := range []bool{false, true} {
+		for id, r := range t.recollections() {
+			if r.standing == nil {
+				continue
+			}
+			r.standing.isLate = t.isLate(id.Resource, r.standing)
+			if r.standing.isLate == wantsLate {
+				t.enrol(id, r.standing)
+			}
+		}
+	}
+	t.forget()
+	return t.sums
+}
+
+func (t *tally) recallAll() {
+	t.sums.recalled, t.sums.replacing = map[index.ID]recollection{}, sets.New[controllerKey]()
+	pods := t.newestPods()
+	for id := range sets.KeySet(t.records).Union(sets.KeySet(t.histories)) {
+		r := t.recall(id, pods)
+		if alive := t.alive(id); alive == nil || r != asItIs(alive) {
+			t.sums.recalled[id] = r
+		}
+		if r.isLostPod && (t.records[id] != nil || !t.isLate(id.Resource, r.source)) {
+			t.sums.replacing.Insert(controllerOf(id, r.source))
+		}
+		if r.isLostPod && r.state == v1alpha1.GateObjectDeleted && t.now.Before(replacementDeadline(r.source)) {
+			t.sums.expiry = earlier(t.sums.expiry, replacementDeadline(r.source))
+		}
+	}
+}
+
+// earlier takes zero for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// recollections yields each name that has an object or a past. The sums must exist.
+func (t *tally) recollections() iter.Seq2[index.ID, recollection] {
+	return func(yield func(index.ID, recollection) bool) {
+		for id, s := range t.subjects {
+			_, isRecalled := t.sums.recalled[id]
+			if !isRecalled && !s.isTerminating && !yield(id, asItIs(s)) {
+				return
+			}
+		}
+		for id, r := range t.sums.recalled {
+			if !yield(id, r) {
+				return
+			}
+		}
+	}
+}
+
+func (t *tally) recollectionOf(id index.ID) recollection {
+	if r, found := t.sums.recalled[id]; found {
+		return r
+	}
+	return asItIs(t.subjects[id])
+}
+
+func (t *tally) enrol(id index.ID, s *subject) {
+	isNamed := t.isNamed(id, s)
+	s.isAbandoned = false
+	s.isExpected = !s.isLate || isNamed || t.records[id] != nil ||
+		slices.ContainsFunc(s.targets, t.isShort) || t.sums.replacing.Has(controllerOf(id, s))
+	if s.isExpected && t.isOnce() {
+		if isNamed {
+			t.sums.expectations.Require(s.uid)
+		}
+		for range t.failuresOf(id, s).Count {
+			s.isAbandoned = t.sums.expectations.Retry(s.uid)
+		}
+		t.expect(s)
+	}
+	t.add(id, s, 1)
+}
+
+// expect reports false if the tracker no longer takes the object, as after a moment in which all was ready.
+func (t *tally) expect(s *subject) bool {
+	if !t.sums.expectations.Expect(s.uid) {
+		return false
+	}
+	if s.isReady() {
+		t.sums.expectations.Observe(s.uid)
+	} else {
+		t.sums.expectations.Retract(s.uid)
+	}
+	return true
+}
+
+// isShort reports whether a target has too few of the objects from the start, and so takes in all later ones.
+func (t *tally) isShort(target int) bool { return t.sums.targets[target].onTime < t.minCount(target) }
+
+// add counts an object in or, with the sign -1, out again.
+func (t *tally) add(id index.ID, s *subject, sign int32) {
+	if s == nil || !s.isExpected {
+		return
+	}
+	when := func(holds bool) int32 {
+		if holds {
+			return sign
+		}
+		return 0
+	}
+	isReady := !s.isAbandoned && s.isReady()
+	count := t.sums.byType[id.Resource]
+	count.Expected += sign
+	count.Ready += when(isReady)
+	t.sums.byType[id.Resource] = count
+	for _, target := range s.targets {
+		sum := &t.sums.targets[target]
+		sum.selected += when(!s.isAbandoned)
+		sum.onTime += when(!s.isAbandoned && !s.isLate)
+		sum.finished += when(isReady && !t.isRunningPod(id, s))
+		sum.abandoned += when(s.isAbandoned)
+		if t.names(target, id.Name) {
+			name := v1alpha1.AwaitedName{Target: int32(target), Name: id.Name}
+			t.sums.names[name] += sign
+			t.sums.readyNames[name] += when(isReady)
+		}
+	}
+	file := func(in map[index.ID]*subject, belongs bool) {
+		delete(in, id)
+		if belongs && sign > 0 {
+			in[id] = s
+		}
+	}
+	file(t.sums.unready, !isReady && !s.isAbandoned)
+	file(t.sums.failed, s.hasFailed())
+	file(t.sums.abandoned, s.isAbandoned)
+}

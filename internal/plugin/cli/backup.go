@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+func newBackup(s *session) *cobra.Command {
+	var output outputFormat
+	command := &cobra.Command{
+		Use:   "backup",
+		Short: "Print every object in Copse's own store, as manifests that restore it",
+		Example: `  kubectl copse backup > copse.new && mv copse.new copse.yaml
+  kubectl apply --server-side --force-conflicts -f copse.yaml`,
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error {
+			items := []map[string]any{}
+			for _, resource := range objects.StoredResources {
+				stored, err := c.dynamic.Resource(v1alpha1.SchemeGroupVersion.WithResource(resource)).List(ctx, metav1.ListOptions{})
+				if err != nil {
+					return fmt.Errorf("listing %s: %w", resource, err)
+				}
+				if resource == "subnamespaces" {
+					stored.Items = parentsFirst(slices.DeleteFunc(stored.Items, ownsNothing))
+				}
+				for _, item := range stored.Items {
+					items = append(items, asManifest(item))
+				}
+			}
+			// Views are refused while the store is lost. A backup of that must not replace a good one.
+			if _, err := c.copse.EffectiveHierarchyConfigs(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{}); err != nil {
+				return fmt.Errorf("checking that the store is whole: %w", err)
+			}
+			if len(items) == 0 || items[0]["kind"] != "HierarchyConfig" {
+				return withCure(errors.New("the store has no HierarchyConfig, so it may just have been lost"), "Run kubectl copse doctor, and try again.")
+			}
+			return output.print(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": items})
+		}),
+	}
+	output.addFlag(command)
+	return command
+}
+
+// ownsNothing is true of a Subnamespace whose restore would bring back a namespace that has been deleted or moved.
+func ownsNothing(sub unstructured.Unstructured) bool {
+	return slices.ContainsFunc(objects.Entries(sub.Object, "status", "conditions"), func(condition map[string]any) bool {
+		reason, _, _ := unstructured.NestedString(condition, "reason")
+		return isDisowned(reason)
+	})
+}
+
+func parentsFirst(subs []unstructured.Unstructured) []unstructured.Unstructured {
+	parents := map[string]string{}
+	for _, sub := range subs {
+		parents[sub.GetName()] = sub.GetNamespace()
+	}
+	depth := func(name string) (levels int) {
+		for ; parents[name] != "" && levels <= len(parents); name = parents[name] {
+			levels++
+		}
+		return levels
+	}
+	slices.SortStableFunc(subs, func(a, b unstructured.Unstructured) int { return cmp.Compare(depth(a.GetName()), depth(b.GetName())) })
+	return subs
+}
+
+// asManifest leaves out owners too: where they are missing, the garbage collector would delete the object.
+func asManifest(stored unstructured.Unstructured) map[string]any {
+	manifest := unstructured.Unstructured{Object: map[string]any{"apiVersion": stored.GetAPIVersion(), "kind": stored.GetKind(), "spec": stored.Object["spec"]}}
+	manifest.SetName(stored.GetName())
+	manifest.SetNamespace(stored.GetNamespace())
+	manifest.SetLabels(stored.GetLabels())
+	annotations := stored.GetAnnotations()
+	maps.DeleteFunc(annotations, func(key, _ string) bool {
+		return key == v1alpha1.DefaultConfigAnnotation || key == corev1.LastAppliedConfigAnnotation
+	})
+	if len(annotations) > 0 {
+		manifest.SetAnnotations(annotations)
+	}
+	objects.DropMoveRequest(&manifest)
+	return manifest.Object
+}

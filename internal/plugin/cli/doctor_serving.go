@@ -1,0 +1,131 @@
+package cli
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	certutil "k8s.io/client-go/util/cert"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+// expiryNotice is shorter than the time before expiry at which Copse renews.
+const expiryNotice = 21 * 24 * time.Hour
+
+// registration is what the doctor reads of an APIService.
+type registration struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec struct {
+		Service  corev1.ObjectReference `json:"service"`
+		CABundle []byte                 `json:"caBundle"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status"`
+}
+
+func (c *cluster) registrations(ctx context.Context) ([]registration, error) {
+	list, err := c.dynamic.Resource(objects.APIServices).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	var ours []registration
+	for _, item := range list.Items {
+		if strings.HasSuffix(item.GetName(), ".copse.dev") {
+			ours = append(ours, registration{})
+			err = errors.Join(err, runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &ours[len(ours)-1]))
+		}
+	}
+	if len(ours) == 0 {
+		return nil, errNotInstalled
+	}
+	return ours, err
+}
+
+func (c *cluster) logAdvice(ctx context.Context) string {
+	ours, err := c.registrations(ctx)
+	if err != nil {
+		return readTheLog
+	}
+	return fmt.Sprintf("Read Copse's log: kubectl logs -n %s deployment/copse.", ours[0].Spec.Service.Namespace)
+}
+
+func (c *cluster) examineAPIServices(ctx context.Context) (string, error) {
+	ours, err := c.registrations(ctx)
+	var names []string
+	for _, service := range ours {
+		if available := meta.FindStatusCondition(service.Status.Conditions, "Available"); available == nil {
+			return "", fmt.Errorf("kube-apiserver has not yet judged %s", service.Name)
+		} else if available.Status != metav1.ConditionTrue {
+			return "", withCure(fmt.Errorf("%s is not available: %s: %s", service.Name, available.Reason, available.Message),
+				"See kubectl get pods,endpointslices -n %s. Until it is back, no namespace finishes deleting; the emergency exit is kubectl delete apiservice %s.",
+				service.Spec.Service.Namespace, service.Name)
+		}
+		names = append(names, service.Name)
+	}
+	return "available: " + strings.Join(names, ", "), err
+}
+
+func (c *cluster) examineCertificates(ctx context.Context) (string, error) {
+	ours, err := c.registrations(ctx)
+	if err != nil {
+		return "", err
+	}
+	var expiries []time.Time
+	for _, service := range ours {
+		namespace := service.Spec.Service.Namespace
+		secret, err := c.kube.CoreV1().Secrets(namespace).Get(ctx, objects.ServingSecretName, metav1.GetOptions{})
+		if err != nil && !apierrors.IsNotFound(err) { // with a certificate of the admin's own there is no Secret
+			return "", err
+		}
+		expiry, err := verifyServing(service.Spec.CABundle, secret.Data[corev1.TLSCertKey], service.Spec.Service.Name+"."+namespace+".svc", time.Now())
+		if err != nil {
+			return "", withCure(fmt.Errorf("%s: %w", service.Name, err),
+				"If Copse runs, kubectl delete secret %s -n %s has it issue a new one. Keep deployment tools from resetting spec.caBundle.", objects.ServingSecretName, namespace)
+		}
+		expiries = append(expiries, expiry)
+	}
+	return "trusted until " + slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly), nil
+}
+
+// verifyServing checks a CA bundle and, if there is one, the chain that it must vouch for. It returns when trust ends.
+func verifyServing(bundle, chain []byte, dnsName string, now time.Time) (expiry time.Time, err error) {
+	authorities, err := certutil.ParseCertsPEM(bundle)
+	if err != nil {
+		return expiry, fmt.Errorf("spec.caBundle: %w", err)
+	}
+	byExpiry := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
+	expiry = slices.MaxFunc(authorities, byExpiry).NotAfter
+	if len(chain) > 0 {
+		served, err := certutil.ParseCertsPEM(chain)
+		if err != nil {
+			return expiry, fmt.Errorf("the serving certificate: %w", err)
+		}
+		options := x509.VerifyOptions{DNSName: dnsName, CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+		options.Roots.AppendCertsFromPEM(bundle)
+		options.Intermediates.AppendCertsFromPEM(chain)
+		verified, err := served[0].Verify(options)
+		if err != nil {
+			return expiry, fmt.Errorf("spec.caBundle does not vouch for the serving certificate: %w", err)
+		}
+		expiry = slices.MinFunc(verified[0], byExpiry).NotAfter
+	}
+	switch {
+	case expiry.Before(now):
+		return expiry, fmt.Errorf("spec.caBundle expired on %s", expiry.Format(time.DateOnly))
+	case expiry.Before(now.Add(expiryNotice)):
+		return expiry, concern{fmt.Errorf("trust ends on %s", expiry.Format(time.DateOnly))}
+	}
+	return expiry, nil
+}

@@ -1,0 +1,189 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/cli-runtime/pkg/resource"
+	"k8s.io/client-go/tools/pager"
+
+	"copse.dev/copse/internal/plugin/hnc"
+)
+
+// What the import reads of a cluster. The first two decide whether it is safe to apply.
+var (
+	safetyTypes = []schema.GroupVersionResource{appsv1.SchemeGroupVersion.WithResource("deployments"), rbacv1.SchemeGroupVersion.WithResource("rolebindings")}
+	hncTypes    = []schema.GroupVersionResource{
+		hnc.GroupVersion.WithResource("hierarchyconfigurations"), hnc.GroupVersion.WithResource("subnamespaceanchors"),
+		hnc.GroupVersion.WithResource("hncconfigurations"), hnc.GroupVersion.WithResource("hierarchicalresourcequotas"),
+		corev1.SchemeGroupVersion.WithResource("namespaces"), rbacv1.SchemeGroupVersion.WithResource("roles"), rbacv1.SchemeGroupVersion.WithResource("clusterroles"),
+	}
+)
+
+type importOptions struct {
+	files   resource.FilenameOptions
+	applies bool
+	dry     dryRun
+	output  outputFormat
+
+	// copiedTypes is set once the cluster has been read.
+	copiedTypes map[schema.GroupResource]copiedType
+}
+
+func newImport(s *session) *cobra.Command {
+	var o importOptions
+	command := &cobra.Command{
+		Use:   "hnc",
+		Short: "Translate the trees of the Hierarchical Namespace Controller",
+		Long: `Translate the trees of the Hierarchical Namespace Controller (HNC).
+
+It reads the cluster, or saved manifests, and prints Copse's objects. Whatever has no
+equivalent is reported on standard error. --apply writes them instead, once HNC is
+stopped: HNC's copies are adopted in place, and none of HNC's own objects is changed.
+Objects that HNC left uncopied because of a finalizer are annotated to stay so.
+
+Read docs/from-hnc.md first. Deleting an anchor while HNC runs deletes its namespace.`,
+		Example: `  kubectl copse import hnc > copse.yaml
+  kubectl copse import hnc -f clusters/prod -R
+  kubectl copse import hnc --apply --dry-run
+  kubectl copse import hnc --apply`,
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(command *cobra.Command, _ []string) error { return o.run(command.Context(), s) },
+	}
+	flags := command.Flags()
+	flags.StringSliceVarP(&o.files.Filenames, "filename", "f", nil, "Read this file or folder, or - for standard input, in place of the cluster")
+	flags.BoolVarP(&o.files.Recursive, "recursive", "R", false, "Also read the folders within -f")
+	flags.StringVarP(&o.files.Kustomize, "kustomize", "k", "", "Read this kustomization in place of the cluster")
+	flags.BoolVar(&o.applies, "apply", false, "Write to the cluster, and wait until Copse has taken over")
+	o.dry.addFlag(command)
+	o.output.addFlag(command)
+
+	parent := &cobra.Command{Use: "import hnc", Short: "Move to Copse from the Hierarchical Namespace Controller", Example: command.Example, Args: arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error {
+			return usageError(command, errors.New("say what to import: hnc"))
+		}}
+	parent.AddCommand(command)
+	return parent
+}
+
+func (o *importOptions) run(ctx context.Context, s *session) error {
+	readsFiles := len(o.files.Filenames) > 0 || o.files.Kustomize != ""
+	state := &hnc.State{Complete: !readsFiles}
+	if readsFiles {
+		if err := o.readFiles(state, *s.flags.Namespace); err != nil {
+			return withCure(err, "Correct the input. Nothing was written.")
+		}
+	}
+	if !readsFiles || o.applies {
+		c, err := s.cluster()
+		if err != nil {
+			return err
+		}
+		resources := safetyTypes
+		if !readsFiles {
+			resources = slices.Concat(hncTypes, safetyTypes)
+		}
+		if err := c.readInto(ctx, state, resources); err != nil {
+			return err
+		}
+	}
+	plan, err := state.Translate()
+	if err == nil && s.connected != nil {
+		// Only the plan says which types are copied, so their objects are read now, and it is made again.
+		o.copiedTypes, err = s.connected.readCopiedTypes(ctx, state, plan)
+		if err != nil {
+			return err
+		}
+		plan, err = state.Translate()
+	}
+	if errors.Is(err, hnc.ErrNothing) {
+		return withCure(err, "Check the context, or what -f names; -R reads folders within folders.")
+	} else if err != nil {
+		return err
+	}
+	for _, note := range plan.Notes {
+		if note.LosesAccess {
+			s.warn("%s", note)
+		} else {
+			s.errOut.line("%s %s", bold("Note:"), note)
+		}
+	}
+	if o.applies {
+		return o.apply(ctx, s, plan)
+	}
+	return o.print(s.out, plan)
+}
+
+func (o *importOptions) readFiles(state *hnc.State, defaultNamespace string) error {
+	return resource.NewLocalBuilder().Unstructured().FilenameParam(false, &o.files).Flatten().Do().Visit(func(info *resource.Info, err error) error {
+		if err != nil {
+			return err
+		}
+		item := info.Object.(*unstructured.Unstructured)
+		if item.GetNamespace() == "" && item.GetKind() != "HNCConfiguration" && item.GetKind() != "ClusterRole" {
+			item.SetNamespace(defaultNamespace)
+		}
+		if err := state.Add(item); err != nil {
+			return fmt.Errorf("%s: %w", info.Source, err)
+		}
+		return nil
+	})
+}
+
+func (c *cluster) readInto(ctx context.Context, state *hnc.State, resources []schema.GroupVersionResource) error {
+	for _, resource := range resources {
+		pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return c.dynamic.Resource(resource).List(ctx, options)
+		})
+		err := pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error { return state.Add(item.(*unstructured.Unstructured)) })
+		// A CRD that is not installed has no objects.
+		if err != nil && !apierrors.IsNotFound(err) {
+			return cannotList(resource.GroupResource(), err)
+		}
+	}
+	return nil
+}
+
+// cannotList does not wrap the error, because that says nothing about Copse.
+func cannotList(resource schema.GroupResource, err error) error {
+	return withCure(errors.New("listing "+resource.String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f.")
+}
+
+// print writes YAML documents, or for JSON one List, with no status and nothing that a server fills in.
+func (o *importOptions) print(out *terminal, plan *hnc.Plan) error {
+	items := []map[string]any{}
+	for _, object := range plan.Objects() {
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+		if err != nil {
+			return err
+		}
+		if delete(fields, "status"); fields["kind"] == "Namespace" {
+			delete(fields, "spec")
+		}
+		items = append(items, fields)
+	}
+	if o.output == asJSON {
+		return o.output.print(out, map[string]any{"apiVersion": "v1", "kind": "List", "items": items})
+	}
+	for i, item := range items {
+		if i > 0 {
+			out.line("---")
+		}
+		if err := o.output.print(out, item); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+func newSetParent(s *session) *cobra.Command {
+	return withMove(s, &cobra.Command{
+		Use:   "set-parent NAMESPACE PARENT",
+		Short: "Adopt a namespace, or move it with all that is below it",
+		Long: `Adopt a namespace, or move it with all that is below it.
+
+It lists the copies gained and lost and the quotas entered, warns of each label and
+annotation that changes and each quota that is left, and returns when the move is in force.
+If a Subnamespace owns the namespace, that moves to the new parent too.`,
+		Example: `  kubectl copse set-parent shop team-b --dry-run
+  kubectl copse set-parent shop team-b`,
+		Args:              arguments(2, 2),
+		ValidArgsFunction: s.completeArguments(allNamespaceNames, myNamespaceNames),
+	})
+}
+
+func newSetRoot(s *session) *cobra.Command {
+	return withMove(s, &cobra.Command{
+		Use:   "set-root NAMESPACE",
+		Short: "Make a namespace the root of a tree (for cluster admins)",
+		Example: `  kubectl copse set-root acme
+  kubectl copse set-root team-a --dry-run`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: s.completeArguments(allNamespaceNames),
+	})
+}
+
+// withMove completes a command whose arguments are a namespace and, unless it is to be a root, its parent.
+func withMove(s *session, command *cobra.Command) *cobra.Command {
+	var (
+		output outputFormat
+		dry    dryRun
+	)
+	output.addFlag(command)
+	dry.addFlag(command)
+	command.RunE = s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
+		name, parent, outcome := args[0], "", "is a root"
+		if len(args) > 1 {
+			parent, outcome = args[1], "is under "+args[1]
+		}
+		if args[len(args)-1] == "" {
+			return withCure(errors.New("a namespace's name is empty"), "To make a root, use kubectl copse set-root NAMESPACE.")
+		}
+		owner := c.ownerOf(ctx, name)
+		move, err := c.copse.NamespaceMoves(name).Create(ctx, &v1alpha1.NamespaceMove{Spec: v1alpha1.NamespaceMoveSpec{Parent: &parent}}, metav1.CreateOptions{DryRun: dry.option()})
+		if err != nil {
+			return fmt.Errorf("moving %s: %w", name, err)
+		}
+		if output != forPeople {
+			err = output.print(s.out, move)
+		} else {
+			showMove(s.out, move.Status)
+			s.out.line("namespace/%s %s%s", name, outcome, dry.note())
+		}
+		if owner == nil || owner.Namespace == parent || dry {
+			return err
+		}
+		return errors.Join(err, c.moveOwner(ctx, owner, parent))
+	})
+	return command
+}
+
+// ownerOf is nil if no Subnamespace owns the namespace. One that the caller cannot read is left where it is, and says so itself.
+func (c *cluster) ownerOf(ctx context.Context, name string) *v1alpha1.Subnamespace {
+	namespace, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil
+	}
+	parent := namespace.Labels[v1alpha1.ParentLabel]
+	if parent == "" || namespace.Annotations[v1alpha1.SubnamespaceOfAnnotation] != parent {
+		return nil
+	}
+	sub, err := c.copse.Subnamespaces(parent).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil
+	}
+	return sub
+}
+
+// moveOwner claims the moved namespace in its new parent, and removes the old Subnamespace, which no longer owns it.
+func (c *cluster) moveOwner(ctx context.Context, old *v1alpha1.Subnamespace, parent string) error {
+	if parent != "" {
+		next := &v1alpha1.Subnamespace{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
+			Name: old.Name, Labels: objects.WithoutOwnership(old.Labels), Annotations: objects.WithoutOwnership(old.Annotations),
+		}}
+		delete(next.Annotations, v1alpha1.MoveFromAnnotation) // it was about an earlier move
+		if _, err := c.copse.Subnamespaces(parent).Create(ctx, next, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+			return withCure(fmt.Errorf("the namespace has moved, but its Subnamespace is still in %s: %w", old.Namespace, err),
+				"Run kubectl copse create %s -n %s, and then kubectl copse delete %[1]s -n %[3]s.", old.Name, parent, old.Namespace)
+		}
+	}
+	// Orphaning keeps the namespace even if someone has moved it back meanwhile.
+	options := metav1.NewPreconditionDeleteOptions(string(old.UID))
+	options.PropagationPolicy = new(metav1.DeletePropagationOrphan)
+	if err := c.copse.Subnamespaces(old.Namespace).Delete(ctx, old.Name, *options); err != nil && !apierrors.IsNotFound(err) {
+		return withCure(fmt.Errorf("the namespace has moved, but its old Subnamespace is left: %w", err), "Run kubectl copse delete %s -n %s.", old.Name, old.Namespace)
+	}
+	return nil
+}
+
+func showMove(out *terminal, status v1alpha1.NamespaceMoveStatus) {
+	rows := [][]styled{heading("CHANGE", "NAMESPACE", "OBJECT", "FROM")}
+	add := func(change styled, copies []v1alpha1.MovedCopy) {
+		for _, moved := range copies {
+			rows = append(rows, []styled{change, plain(moved.Namespace), plain(objectName(moved.Group, moved.Resource, moved.Name)), plain(moved.From)})
+		}
+	}
+	add(red("lost"), status.Lost)
+	add(green("gained"), status.Gained)
+	if len(rows) > 1 {
+		out.table("", rows)
+	} else {
+		out.line("No copy is gained or lost.")
+	}
+	for _, quota := range status.Quotas {
+		out.line("It enters the quota %s/%s.", quota.Namespace, quota.Name)
+	}
+}

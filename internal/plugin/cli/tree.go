@@ -1,0 +1,195 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// treeNode is one line of the drawing, and part of the output of -o.
+type treeNode struct {
+	Name   string `json:"name"`
+	Parent string `json:"parent"`
+	// State is nil if Copse has none to give.
+	State  *v1alpha1.Verdict `json:"state,omitempty"`
+	Checks []checkState      `json:"checks,omitempty"`
+	Quotas []quotaReport     `json:"quotas,omitempty"`
+
+	Children []*treeNode `json:"children,omitempty"`
+}
+
+func stateOf(status v1alpha1.Progress) v1alpha1.Verdict {
+	return v1alpha1.Verdict(conditions.VerdictOf(status))
+}
+
+type checkState struct {
+	Name      string           `json:"name"`
+	State     v1alpha1.Verdict `json:"state"`
+	Expected  int32            `json:"expected"`
+	Ready     int32            `json:"ready"`
+	Abandoned int32            `json:"abandoned"`
+}
+
+func newTree(s *session) *cobra.Command {
+	var (
+		output   outputFormat
+		drawsAll bool
+	)
+	command := &cobra.Command{
+		Use:   "tree [NAMESPACE]",
+		Short: "Draw the namespaces that you may see, with readiness and quota use",
+		Long: `Draw the namespaces that you may see, with readiness and quota use.
+
+Each quota is shown where it begins to bind, by its tightest limit.`,
+		Example: `  kubectl copse tree
+  kubectl copse tree team-a
+  kubectl copse tree -o json`,
+		Args:              arguments(0, 1),
+		ValidArgsFunction: s.completeArguments(myNamespaceNames),
+		RunE: s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
+			all, err := c.forest(ctx)
+			if err != nil {
+				return err
+			}
+			shown := all
+			if top := cmp.Or(append(args, *s.flags.Namespace)...); top != "" && !drawsAll {
+				if shown = all.subtree(top); len(shown.names) == 0 {
+					return notInTree(top)
+				}
+			}
+			tops, byLevel := arrange(shown)
+			for i, node := range byLevel {
+				node.describe(all, i < len(tops))
+			}
+			if output != forPeople {
+				return output.print(s.out, map[string][]*treeNode{"trees": tops})
+			}
+			s.drawTrees(tops)
+			return nil
+		}),
+	}
+	output.addFlag(command)
+	command.Flags().BoolVarP(&drawsAll, "all-namespaces", "A", false, "Draw every tree, as without NAMESPACE and -n")
+	return command
+}
+
+// arrange links the namespaces. It also lists them level by level.
+func arrange(f forest) (tops, byLevel []*treeNode) {
+	tops = []*treeNode{}
+	isTop := map[string]bool{}
+	for _, name := range f.names {
+		// A cycle has no top, so it is cut at its first name.
+		way := f.wayUp(name)
+		if len(way) == 1 || f.members[way[len(way)-1]].Status.Parent == name && slices.Min(way) == name {
+			isTop[name], tops = true, append(tops, &treeNode{Name: name, Parent: f.members[name].Status.Parent})
+		}
+	}
+	byLevel = slices.Clone(tops)
+	for i := 0; i < len(byLevel); i++ {
+		node := byLevel[i]
+		for _, child := range f.children[node.Name] {
+			if !isTop[child] {
+				node.Children = append(node.Children, &treeNode{Name: child, Parent: node.Name})
+			}
+		}
+		byLevel = append(byLevel, node.Children...)
+	}
+	return tops, byLevel
+}
+
+// describe gives a top the quotas from above too, since those namespaces are not drawn.
+func (node *treeNode) describe(all forest, isTop bool) {
+	status := all.members[node.Name].Status
+	node.State = status.Verdict
+	for _, check := range status.Checks {
+		node.Checks = append(node.Checks, checkState{check.Name, check.Verdict, check.Expected, check.Ready, check.Abandoned})
+	}
+	sources := []string{node.Name}
+	if isTop {
+		sources = all.wayUp(node.Name)
+	}
+	for _, name := range sources {
+		for _, quota := range all.members[name].Status.Quotas {
+			node.Quotas = append(node.Quotas, reportOn(v1alpha1.AppliedQuota{ObjectMeta: metav1.ObjectMeta{Name: quota.Name}, Status: quota.AppliedQuotaStatus}))
+		}
+	}
+	slices.SortFunc(node.Quotas, tightestFirst)
+}
+
+// drawing collects the lines of the trees, and the notes beneath them.
+type drawing struct {
+	rows, notes [][]styled
+	unread      int
+}
+
+func (s *session) drawTrees(tops []*treeNode) {
+	if len(tops) == 0 {
+		s.errOut.line("You may see no namespace that is in a tree. A cluster admin can start one: kubectl copse set-root NAMESPACE.")
+		return
+	}
+	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS")}}
+	for _, top := range tops {
+		label := top.Name
+		if top.Parent != "" {
+			label += " (in " + top.Parent + ")"
+		}
+		d.add(top, label, "")
+	}
+	s.out.table("", d.rows)
+	if len(d.notes) > 0 {
+		s.out.line("")
+		s.out.table("", d.notes)
+	}
+	if d.unread > 0 {
+		s.errOut.line("Copse has no state for the namespaces marked ? (%d). If that lasts, run kubectl copse doctor.", d.unread)
+	}
+}
+
+// add draws a node and all below it. trunk is what runs down to the left of its children.
+func (d *drawing) add(node *treeNode, label, trunk string) {
+	status := faint("?")
+	if node.State == nil {
+		d.unread++
+	} else {
+		status = byCondition(node.State.Condition, node.State.Condition)
+		d.noteIfStalled(node.Name, *node.State)
+	}
+	for i := range max(1, len(node.Checks), len(node.Quotas)) {
+		row := []styled{plain(label), status, plain(""), plain("")}
+		if i < len(node.Checks) {
+			check := node.Checks[i]
+			row[2] = byCondition(check.State.Condition, fmt.Sprintf("%s: %s, %s", check.Name, check.State.Condition, tally(check.Ready, check.Expected, check.Abandoned)))
+			d.noteIfStalled(node.Name+"/"+check.Name, check.State)
+		}
+		if i < len(node.Quotas) && len(node.Quotas[i].Limits) > 0 {
+			quota, limit := node.Quotas[i], node.Quotas[i].Limits[0]
+			name := strings.TrimPrefix(quota.Namespace+"/"+quota.Name, node.Name+"/")
+			row[3] = limit.colour(fmt.Sprintf("%s: %s %s (%d%%)", name, limit.Name, limit.fraction(), limit.Percent))
+		}
+		d.rows = append(d.rows, row)
+		if label, status = trunk, plain(""); len(node.Children) > 0 {
+			label += "│"
+		}
+	}
+	for i, child := range node.Children {
+		if i < len(node.Children)-1 {
+			d.add(child, trunk+"├── "+child.Name, trunk+"│   ")
+		} else {
+			d.add(child, trunk+"└── "+child.Name, trunk+"    ")
+		}
+	}
+}
+
+func (d *drawing) noteIfStalled(name string, s v1alpha1.Verdict) {
+	if s.Condition == v1alpha1.ConditionStalled {
+		d.notes = append(d.notes, []styled{red(name), plain(s.Reason + ": " + s.Message)})
+	}
+}

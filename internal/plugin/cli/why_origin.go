@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/internal/plugin/hnc"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// traceOrigin says where the object comes from, or what keeps each ancestor's from arriving.
+func (q *inquiry) traceOrigin(ctx context.Context) error {
+	if q.object != nil && metav1.GetControllerOf(q.object) == nil {
+		q.InheritedFrom = q.object.GetLabels()[v1alpha1.InheritedFromLabel]
+	}
+	if q.view != nil && q.Origin == originUnknown {
+		q.InheritedFrom = q.sourceOf(q.Resource, q.Name)
+	}
+	if q.InheritedFrom != "" {
+		q.Origin = originInherited
+	}
+	if q.view == nil {
+		q.say("Namespace %s is in no tree, so nothing is copied to it or from it.", q.Namespace)
+		return nil
+	}
+	judge, err := q.judge(ctx)
+	if err != nil {
+		return err
+	}
+	switch {
+	case q.Origin == originInherited && judge.Mode == v1alpha1.ModeIgnore:
+		q.say("The HierarchyConfig no longer propagates %s, so this copy is not kept in step.", judge.Resource)
+		return nil
+	case q.Origin == originInherited:
+		q.say("Change it there. To leave %s out, annotate the source %s='!%[1]s'.", q.Namespace, v1alpha1.TreeSelectAnnotation)
+		return nil
+	case judge.Mode == v1alpha1.ModeIgnore, judge.Mode == v1alpha1.ModeRemove:
+		if q.say("Copse does not copy %s.", judge.Resource); q.Origin == originAbsent {
+			q.say("A cluster admin can list the type in the HierarchyConfig, with the mode Propagate or AllowPropagate.")
+		}
+		return nil
+	case q.object != nil:
+		q.traceDown(judge)
+	case len(q.view.Status.Ancestors) == 0:
+		q.say("Namespace %s has no ancestor to inherit from.", q.Namespace)
+	}
+	// A conflict or a bad exception holds up only its own object. Any other trouble may hold up this one.
+	verdict := stateOf(q.view.Status.Progress)
+	namesIt := strings.Contains(verdict.Message, fmt.Sprintf("%s %q", judge.Resource, q.Name))
+	holdsUpAll := verdict.Condition != v1alpha1.ConditionReady && verdict.Reason != "Conflict" && verdict.Reason != "BadException"
+	if namesIt || holdsUpAll && q.object == nil {
+		q.say("Namespace %s is %s: %s.", q.Namespace, verdict.Condition, verdict.Message)
+	}
+	return q.traceUp(ctx, judge, namesIt)
+}
+
+// sourceOf is the namespace that an object of the inquiry's group is copied from, if it is a copy.
+func (q *inquiry) sourceOf(resource, name string) string {
+	for _, copied := range q.view.Status.Inherited {
+		if copied.Group == q.Group && copied.Resource == resource && copied.Name == name {
+			return copied.From
+		}
+	}
+	return ""
+}
+
+// judge takes the type's mode from the namespace's own view, because a tenant cannot read the HierarchyConfig.
+func (q *inquiry) judge(ctx context.Context) (copies.Judge, error) {
+	judge := copies.Judge{Resource: q.resource.GroupResource(), Mode: v1alpha1.ModeIgnore}
+	for _, count := range q.view.Status.Resources {
+		if count.Group == q.Group && count.Resource == q.Resource {
+			judge.Mode = count.Mode
+		}
+	}
+	if judge.Mode == v1alpha1.ModeIgnore || q.Origin == originInherited {
+		return judge, nil
+	}
+	config, err := q.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) {
+		q.skip("the HierarchyConfig's excludeObjects")
+	} else if err != nil && !apierrors.IsNotFound(err) {
+		return judge, fmt.Errorf("reading the HierarchyConfig: %w", err)
+	}
+	judge.Excluded, err = selector.ParseLabels(config.Spec.ExcludeObjects)
+	return judge, err
+}
+
+func (q *inquiry) traceDown(judge copies.Judge) {
+	if from := q.object.GetLabels()[hnc.InheritedFromLabel]; from != "" {
+		q.say("HNC copied it from %s, and Copse has not adopted it, so it is not kept in step.", from)
+	} else if why := judge.WhyNowhere(q.object); why != "" {
+		q.say("It is not copied to the namespaces below: %s.", why)
+	} else {
+		q.say("It is copied to the namespaces below, as far as its exceptions allow.")
+	}
+}
+
+func (q *inquiry) traceUp(ctx context.Context, judge copies.Judge, isExplained bool) error {
+	ancestors := q.view.Status.Ancestors
+	namesakes, unread, err := readEach(ctx, ancestors, func(ctx context.Context, ancestor string) ([]*unstructured.Unstructured, error) {
+		found, err := q.dynamic.Resource(q.resource).Namespace(ancestor).Get(ctx, q.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, nil
+		}
+		return []*unstructured.Unstructured{found}, err
+	})
+	if err != nil {
+		return fmt.Errorf("looking in the ancestors: %w", err)
+	}
+	for _, namesake := range namesakes {
+		switch from := namesake.GetLabels()[v1alpha1.InheritedFromLabel]; {
+		case from == "":
+			q.say("%s has one of that name, %s.", namesake.GetNamespace(), q.fateOf(namesake, judge))
+		case slices.Contains(unread, from) && q.object == nil && !isExplained:
+			q.say("%s has a copy from %s, so the source's exceptions probably leave %s out. Ask an admin of %[2]s.", namesake.GetNamespace(), from, q.Namespace)
+			isExplained = true
+		}
+	}
+	if len(unread) > 0 {
+		q.skip("%s in %s", judge.Resource, strings.Join(unread, ", "))
+	}
+	if q.object != nil || isExplained {
+		return nil
+	}
+	if len(namesakes) == 0 && len(unread) < len(ancestors) {
+		q.say("There is none in %s.", strings.Join(slices.DeleteFunc(slices.Clone(ancestors), func(name string) bool { return slices.Contains(unread, name) }), ", "))
+	}
+	if len(unread) > 0 && judge.Mode == v1alpha1.ModeAllowPropagate {
+		q.say("Either %s has none, or its exceptions leave %s out, or it has not opted in with %s. Ask its admin.", strings.Join(unread, " or "), q.Namespace, v1alpha1.AllAnnotation)
+	} else if len(unread) > 0 {
+		q.say("Either %s has none, or its exceptions leave %s out. Ask its admin.", strings.Join(unread, " or "), q.Namespace)
+	}
+	return nil
+}
+
+// fateOf ends a sentence about an ancestor's object.
+func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Judge) string {
+	if why := judge.WhyNotTo(source, q.path(), q.view.Labels); why != "" {
+		return "which is not copied here: " + why
+	}
+	roleRef, _, _ := unstructured.NestedStringMap(source.Object, "roleRef")
+	switch isBinding := judge.Resource == rbacv1.Resource("rolebindings"); {
+	case isBinding && roleRef["kind"] == "Role" && q.sourceOf("roles", roleRef["name"]) == "":
+		return fmt.Sprintf("which is not copied here, because its Role %s is not", roleRef["name"])
+	case q.object != nil:
+		return "which this one keeps out; delete or rename this one to inherit it"
+	case isBinding && roleRef["kind"] == "Role" && stateOf(q.view.Status.Progress).Condition == v1alpha1.ConditionReady:
+		return fmt.Sprintf("which is not copied here, because the Role %s here, from %s, is not the one that it means", roleRef["name"], q.sourceOf("roles", roleRef["name"]))
+	}
+	return "and nothing on it keeps it from being copied here"
+}

@@ -1,0 +1,193 @@
+package hnc
+
+import (
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	"copse.dev/copse/pkg/apis/tenancy/validation"
+)
+
+// HNC's flags that bear on the import.
+const (
+	excludedNamespaceFlag = "excluded-namespace"
+	includedRegexFlag     = "included-namespace-regex"
+	noPropagationFlag     = "nopropagation-label"
+)
+
+var (
+	managedFlags      = map[tree.Part]string{tree.Labels: "managed-namespace-label", tree.Annotations: "managed-namespace-annotation"}
+	unpropagatedFlags = []string{"unpropagated-annotation", "unpropagated-label"}
+)
+
+// settings are the values of those flags. They are nil if HNC's Deployment is not in the input.
+type settings map[string][]string
+
+func (t *translation) readSettings() {
+	if len(t.managers) == 0 {
+		t.note("HNC's flags", "its Deployment was not found, so excluded namespaces and objects are not carried over, and only the managed keys in use are")
+		return
+	}
+	t.settings = settings{}
+	names := append([]string{excludedNamespaceFlag, includedRegexFlag, noPropagationFlag, managedFlags[tree.Labels], managedFlags[tree.Annotations]}, unpropagatedFlags...)
+	for _, manager := range sorted(t.managers) {
+		for _, container := range manager.Spec.Template.Spec.Containers {
+			flags := pflag.NewFlagSet("hnc", pflag.ContinueOnError)
+			flags.SetOutput(io.Discard)
+			flags.ParseErrorsAllowlist.UnknownFlags = true
+			for _, name := range names {
+				flags.Func(name, "", func(value string) error {
+					t.settings[name] = appendNew(t.settings[name], value)
+					return nil
+				})
+			}
+			args := slices.Concat(container.Command, container.Args)
+			for i, arg := range args {
+				if strings.HasPrefix(arg, "-") { // HNC takes one dash or two
+					args[i] = "--" + strings.TrimLeft(arg, "-")
+				}
+			}
+			if err := flags.Parse(args); err != nil {
+				t.note(describe("Deployment", manager), "some flags were not read: %v", err)
+			}
+		}
+	}
+}
+
+// manages reports whether HNC lets a key be set. If its flags are unknown, any may be.
+func (s settings) manages(part tree.Part, key string) bool {
+	return s == nil || slices.ContainsFunc(s[managedFlags[part]], func(pattern string) bool {
+		matches, _ := regexp.MatchString("^(?:"+pattern+")$", key) // HNC does not start with a bad pattern
+		return matches
+	})
+}
+
+// A bare dot is read as a dot, which is what people mean by example.com/.* .
+var globLike = regexp.MustCompile(`^\^?((?:[-\w/]|\\[./-]|\.\*?)+)\$?$`)
+
+// globOf rewrites a regular expression that is no more than a glob.
+func globOf(pattern string) (glob string, ok bool) {
+	match := globLike.FindStringSubmatch(pattern)
+	if match == nil {
+		return "", false
+	}
+	return strings.NewReplacer(`\.`, ".", `.*`, "*", `\`, "").Replace(match[1]), true
+}
+
+func (t *translation) translateConfig() {
+	t.plan.Config = &v1alpha1.HierarchyConfig{
+		TypeMeta: typeMeta("HierarchyConfig"), ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.HierarchyConfigName},
+		Spec: v1alpha1.HierarchyConfigSpec{HNCLabels: true},
+	}
+	spec := &t.plan.Config.Spec
+	if len(t.configs) == 0 {
+		t.note("HNCConfiguration config", "not found, so only Roles and RoleBindings are copied")
+	}
+	for _, config := range t.configs {
+		for _, entry := range config.Spec.Resources {
+			next := v1alpha1.PropagatedResource{Group: entry.Group, Resource: entry.Resource, Mode: entry.Mode}
+			v1alpha1.SetDefaults_PropagatedResource(&next)
+			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
+			switch whyNot := validation.WhyNeverCopied(resource); {
+			case whyNot != "":
+				t.note("HNCConfiguration config", "%s is left out, because Copse cannot copy that type (%s); HNC's copies stay, and nothing keeps them in step", resource, whyNot)
+			case entry.Group == rbacv1.GroupName && (entry.Resource == "roles" || entry.Resource == "rolebindings"):
+			case listsType(spec, next):
+				t.note("HNCConfiguration config", "%s is listed twice; the first entry is kept", entry.Resource)
+			default:
+				spec.Resources = append(spec.Resources, next)
+			}
+		}
+	}
+	t.translateSettings(spec)
+}
+
+func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
+	for _, name := range t.settings[excludedNamespaceFlag] {
+		if !strings.HasPrefix(name, "kube-") {
+			spec.ExcludeNamespaces = append(spec.ExcludeNamespaces, name)
+		}
+	}
+	for _, label := range t.settings[noPropagationFlag] {
+		key, value, _ := strings.Cut(label, "=")
+		spec.ExcludeObjects = append(spec.ExcludeObjects, metav1.LabelSelector{MatchLabels: map[string]string{key: value}})
+	}
+	for _, pattern := range t.settings[includedRegexFlag] {
+		if pattern != ".*" {
+			t.note("HNC's flags", "--%s=%s has no equivalent; a namespace is in a tree only if it is put there, and excludeNamespaces can forbid that", includedRegexFlag, pattern)
+		}
+	}
+	for _, flag := range unpropagatedFlags {
+		for _, key := range t.settings[flag] {
+			t.note("HNC's flags", "--%s=%s has no equivalent; copies lose only the ownership marks of Argo CD, Flux, Helm and kubectl", flag, key)
+		}
+	}
+	for part, flag := range managedFlags {
+		for _, pattern := range t.settings[flag] {
+			if glob, ok := globOf(pattern); ok {
+				t.manage(part, glob)
+			} else {
+				t.note("HNC's flags", "--%s=%s is more than a glob, so only the keys in use are carried over", flag, pattern)
+			}
+		}
+	}
+}
+
+// manage lets the keys that match a glob flow down and be set by Subnamespaces, as HNC's managed keys do.
+func (t *translation) manage(part tree.Part, glob string) {
+	spec := &t.plan.Config.Spec
+	inherited, tenant := &spec.InheritLabels, &spec.TenantLabels
+	if part == tree.Annotations {
+		inherited, tenant = &spec.InheritAnnotations, &spec.TenantAnnotations
+	}
+	if !regexp.MustCompile(tree.GlobPattern(*inherited)).MatchString(glob) {
+		*inherited, *tenant = append(*inherited, glob), append(*tenant, glob)
+	}
+}
+
+func listsType(spec *v1alpha1.HierarchyConfigSpec, entry v1alpha1.PropagatedResource) bool {
+	return slices.ContainsFunc(spec.Resources, func(other v1alpha1.PropagatedResource) bool {
+		return other.Group == entry.Group && other.Resource == entry.Resource
+	})
+}
+
+func appendNew[T any](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.ContainsFunc(list, func(held T) bool { return equality.Semantic.DeepEqual(held, item) }) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// MergeConfig adds the plan's config to the one that a cluster has. Nothing of that is removed, and a type keeps its mode.
+func (p *Plan) MergeConfig(held v1alpha1.HierarchyConfigSpec) (merged v1alpha1.HierarchyConfigSpec, notes []Note) {
+	merged, ours := *held.DeepCopy(), p.Config.Spec
+	for _, entry := range ours.Resources {
+		if !listsType(&merged, entry) {
+			merged.Resources = append(merged.Resources, entry)
+		}
+		for _, kept := range merged.Resources {
+			if kept.Group == entry.Group && kept.Resource == entry.Resource && kept.Mode != entry.Mode {
+				notes = append(notes, Note{About: "HierarchyConfig config", Text: entry.Resource + " keeps the mode " + string(kept.Mode) + "; HNC's was " + string(entry.Mode)})
+			}
+		}
+	}
+	merged.ExcludeObjects = appendNew(merged.ExcludeObjects, ours.ExcludeObjects...)
+	merged.ExcludeNamespaces = appendNew(merged.ExcludeNamespaces, ours.ExcludeNamespaces...)
+	merged.InheritLabels = appendNew(merged.InheritLabels, ours.InheritLabels...)
+	merged.InheritAnnotations = appendNew(merged.InheritAnnotations, ours.InheritAnnotations...)
+	merged.TenantLabels = appendNew(merged.TenantLabels, ours.TenantLabels...)
+	merged.TenantAnnotations = appendNew(merged.TenantAnnotations, ours.TenantAnnotations...)
+	merged.HNCLabels = true
+	return merged, notes
+}

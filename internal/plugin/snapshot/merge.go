@@ -1,0 +1,108 @@
+package snapshot
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+// Merge brings a transfer's snapshot up to date, and never replaces saved state with nothing. Of what the source
+// no longer has, it keeps extension objects, what they refer to, and whole namespaces; once the source is
+// being removed, everything. The earlier one may be nil. Neither is changed.
+func Merge(earlier, later *Snapshot) (*Snapshot, error) {
+	if earlier == nil {
+		return later, nil
+	}
+	merged := &Snapshot{Namespaces: slices.Clone(later.Namespaces), Objects: slices.Clone(later.Objects), RemovingSource: earlier.RemovingSource}
+	for _, namespace := range earlier.Namespaces {
+		switch now := merged.Namespace(namespace.Name); {
+		case now == nil:
+			merged.Namespaces = append(merged.Namespaces, namespace)
+		case now.UID != namespace.UID:
+			return nil, fmt.Errorf("it holds an earlier namespace named %s", namespace.Name)
+		case earlier.RemovingSource: // removing changes a Subnamespace's deletionPolicy
+			now.Subnamespace = namespace.Subnamespace
+		}
+	}
+
+	var vanished []Object
+	for _, before := range earlier.Objects {
+		now := merged.Find(KeyOf(before.Manifest))
+		switch {
+		case now == nil:
+			vanished = append(vanished, before)
+		case !isSame(before.Manifest, now.Manifest) && hasState(before.Manifest):
+			return nil, fmt.Errorf("it holds the state of an earlier %s", objects.Name(before.Manifest))
+		default:
+			// What waits for an extension object stops being ready when that is migrated.
+			now.Ready = now.Ready || before.Ready
+			for _, field := range emptied(before.Manifest, now.Manifest) {
+				now.Manifest = now.Manifest.DeepCopy()
+				if err := unstructured.SetNestedField(now.Manifest.Object, statusField(before.Manifest, field), "status", field); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+
+	referenced := sets.New[Key]()
+	for _, extension := range (&Snapshot{Objects: slices.Concat(merged.Objects, vanished)}).Extensions() {
+		for _, object := range earlier.Referenced(extension) {
+			referenced.Insert(KeyOf(object))
+		}
+	}
+	for _, object := range vanished {
+		if key := KeyOf(object.Manifest); earlier.RemovingSource || objects.IsExtension(object.Manifest) || referenced.Has(key) || later.Namespace(key.Namespace) == nil {
+			merged.Objects = append(merged.Objects, object)
+		}
+	}
+	merged.Sort()
+	return merged, nil
+}
+
+// Lost names the objects whose state an earlier snapshot has and a later one lacks.
+func Lost(earlier, later *Snapshot) (names []string) {
+	for _, before := range earlier.Extensions() {
+		if now := later.Find(KeyOf(before)); hasState(before) && (now == nil || len(emptied(before, now.Manifest)) > 0) {
+			names = append(names, objects.Name(before))
+		}
+	}
+	return names
+}
+
+// isSame also goes by purpose: state that was kept for one means nothing to another.
+func isSame(a, b *unstructured.Unstructured) bool {
+	purposeOfA, aHasOne, _ := unstructured.NestedString(a.Object, "spec", "purpose")
+	purposeOfB, bHasOne, _ := unstructured.NestedString(b.Object, "spec", "purpose")
+	return a.GetUID() == b.GetUID() && purposeOfA == purposeOfB && aHasOne == bHasOne
+}
+
+func hasState(object *unstructured.Unstructured) bool {
+	return len(emptied(object, &unstructured.Unstructured{})) > 0
+}
+
+// emptied lists the status fields that held something before, and do not now.
+func emptied(before, now *unstructured.Unstructured) []string {
+	return slices.DeleteFunc([]string{"state", "resources"}, func(field string) bool {
+		return isNothing(statusField(before, field)) || !isNothing(statusField(now, field))
+	})
+}
+
+func statusField(object *unstructured.Unstructured, field string) any {
+	value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "status", field)
+	return value
+}
+
+func isNothing(value any) bool {
+	switch value := value.(type) {
+	case map[string]any:
+		return len(value) == 0
+	case []any:
+		return len(value) == 0
+	}
+	return value == nil || value == ""
+}

@@ -1,0 +1,135 @@
+// Package snapshot is a saved subtree, and the file that holds one.
+package snapshot
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Snapshot is the content of a file. Every later release must read these fields.
+type Snapshot struct {
+	// Namespaces come after their parents. The first is the top.
+	Namespaces []Namespace `json:"namespaces"`
+	// Objects are sorted by key.
+	Objects []Object `json:"objects,omitempty"`
+	// RemovingSource is set by a transfer that has verified the target, before it deletes anything.
+	RemovingSource bool `json:"removingSource,omitempty"`
+}
+
+// Namespace is one namespace, less the keys that follow from its place.
+type Namespace struct {
+	Name string    `json:"name"`
+	UID  types.UID `json:"uid"`
+	// Parent is empty for a root, and nil outside a tree.
+	Parent      *string           `json:"parent,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	// Subnamespace is the manifest of its owner, if it has one.
+	Subnamespace *unstructured.Unstructured `json:"subnamespace,omitempty"`
+	// Inherits lists the types, as RESOURCE.GROUP, of its copies of objects in the snapshot.
+	Inherits []string `json:"inherits,omitempty"`
+	// Ready says that every copy was in place.
+	Ready bool `json:"ready,omitempty"`
+}
+
+// Object is one saved object.
+type Object struct {
+	// Manifest is as portable.Of returns it.
+	Manifest *unstructured.Unstructured `json:"manifest"`
+	// Ready says that its status was ready, so that a restore can expect as much.
+	Ready bool `json:"ready,omitempty"`
+	// Migrated says that an extension object's controller had let go of it.
+	Migrated bool `json:"migrated,omitempty"`
+}
+
+// Key identifies an object whatever its version.
+type Key struct{ Namespace, Group, Kind, Name string }
+
+// KeyOf returns an object's key.
+func KeyOf(object *unstructured.Unstructured) Key {
+	return Key{object.GetNamespace(), object.GroupVersionKind().Group, object.GetKind(), object.GetName()}
+}
+
+func (k Key) compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Group, other.Group), cmp.Compare(k.Kind, other.Kind), cmp.Compare(k.Name, other.Name))
+}
+
+// Sort puts the objects in the order that Find and the file need.
+func (s *Snapshot) Sort() {
+	slices.SortFunc(s.Objects, func(a, b Object) int { return KeyOf(a.Manifest).compare(KeyOf(b.Manifest)) })
+}
+
+// Find returns nil for an object that was not saved.
+func (s *Snapshot) Find(key Key) *Object {
+	if i, found := slices.BinarySearchFunc(s.Objects, key, func(o Object, key Key) int { return KeyOf(o.Manifest).compare(key) }); found {
+		return &s.Objects[i]
+	}
+	return nil
+}
+
+// Namespace returns nil for one that was not saved.
+func (s *Snapshot) Namespace(name string) *Namespace {
+	if i := slices.IndexFunc(s.Namespaces, func(n Namespace) bool { return n.Name == name }); i >= 0 {
+		return &s.Namespaces[i]
+	}
+	return nil
+}
+
+// Extensions returns the objects that speak the extension protocol.
+func (s *Snapshot) Extensions() (extensions []*unstructured.Unstructured) {
+	for _, object := range s.Objects {
+		if objects.IsExtension(object.Manifest) {
+			extensions = append(extensions, object.Manifest)
+		}
+	}
+	return extensions
+}
+
+// Referenced returns the saved objects that an extension object's state refers to.
+func (s *Snapshot) Referenced(extension *unstructured.Unstructured) (referenced []*unstructured.Unstructured) {
+	for _, ref := range objects.References(extension) {
+		if found := s.Find(KeyOf(ref)); found != nil {
+			referenced = append(referenced, found.Manifest)
+		}
+	}
+	return referenced
+}
+
+// validate checks what the rest of the code takes for granted. A digest shows damage, not who wrote the file.
+func (s *Snapshot) validate() error {
+	if len(s.Namespaces) == 0 {
+		return errors.New("content.namespaces is empty")
+	}
+	seen := sets.New[string]()
+	for i, namespace := range s.Namespaces {
+		if namespace.Name == "" || namespace.UID == "" || seen.Has(namespace.Name) || i > 0 && (namespace.Parent == nil || !seen.Has(*namespace.Parent)) {
+			return fmt.Errorf("content.namespaces[%d] needs a UID, a name of its own, and a parent that comes before it", i)
+		}
+		if owner := namespace.Subnamespace; owner != nil && (namespace.Parent == nil || owner.GetName() != namespace.Name ||
+			owner.GroupVersionKind().GroupKind() != schema.GroupKind{Group: v1alpha1.GroupName, Kind: "Subnamespace"}) {
+			return fmt.Errorf("content.namespaces[%d].subnamespace must be the Subnamespace %s, and needs a parent", i, namespace.Name)
+		}
+		seen.Insert(namespace.Name)
+	}
+	for i, object := range s.Objects {
+		switch {
+		case object.Manifest == nil || object.Manifest.GetName() == "":
+			return fmt.Errorf("content.objects[%d] has no manifest with a name", i)
+		case !seen.Has(object.Manifest.GetNamespace()):
+			return fmt.Errorf("%s is in none of its namespaces", objects.Name(object.Manifest))
+		case i > 0 && KeyOf(s.Objects[i-1].Manifest).compare(KeyOf(object.Manifest)) >= 0:
+			return fmt.Errorf("%s is repeated or out of order", objects.Name(object.Manifest))
+		}
+	}
+	return nil
+}

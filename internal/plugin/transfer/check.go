@@ -1,0 +1,168 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+const unfit = "the target cannot take the subtree"
+
+var (
+	dryRun     = []string{metav1.DryRunAll}
+	treeQuotas = v1alpha1.Resource("treequotas")
+)
+
+// check finds what would stop a restore, and changes nothing. In a namespace that exists, the
+// target itself judges a dry run of each object. For the rest it goes by the nearest ancestor.
+func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []listed, options Options) {
+	each(found, parallelRequests, p.places, func(at *place) error { return c.checkNamespace(ctx, at) })
+
+	var mu sync.Mutex // guards the next three
+	needed, absent, hasBegun := rights{}, []listed(nil), false
+	each(found, parallelRequests, p.Objects, func(object snapshot.Object) error {
+		saved, at := object.Manifest, p.byName[object.Manifest.GetNamespace()]
+		client, err := c.kinds.For(ctx, saved)
+		if err != nil {
+			return err
+		} else if !client.Namespaced {
+			return fmt.Errorf("the kind %s of %s is not namespaced in the target", saved.GetKind(), saved.GetAPIVersion())
+		}
+		var placed *unstructured.Unstructured
+		if at.live != nil {
+			placed, err = p.rehearse(ctx, client, saved)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		// What a dry run returns was never stored.
+		isAbsent := placed == nil || placed.GetResourceVersion() == ""
+		if needed.toRestore(object, client, at, isAbsent); isAbsent {
+			absent = append(absent, listed{saved, client.GroupResource})
+		} else if objects.IsFrom(placed, saved) && stageOf(saved) > stageAccounts { // the dry run of an update looks stored
+			hasBegun = true
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", objects.Name(saved), err)
+		}
+		return nil
+	})
+	c.checkRights(ctx, found, "target", needed)
+	if hasBegun {
+		remade = nil // the target may have made some, under other names
+	}
+	if !options.SkipQuotaCheck {
+		c.checkQuotas(ctx, found, p, absent, remade)
+		c.checkSavedQuotas(found, p, absent, remade)
+	}
+	found.add(c.warnOfLostCopies(ctx, p))
+}
+
+func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {
+	parent := &at.above
+	switch {
+	case at.live != nil || at.isOurs, at.depth > 0 && at.above == "":
+		return nil
+	case at.depth == 0:
+		parent = at.parent
+	}
+	if err := c.create(ctx, at, parent, dryRun); err != nil {
+		return fmt.Errorf("namespace %s: %w", at.saved.Name, err)
+	}
+	return nil
+}
+
+// rehearse returns nil for an object that cannot be tried until another in the snapshot is there.
+func (p *plan) rehearse(ctx context.Context, api client.Resource, saved *unstructured.Unstructured) (placed *unstructured.Unstructured, err error) {
+	err = persist(ctx, func() error {
+		if placed, err = client.Place(ctx, api, saved, dryRun); err != nil && p.willProvide(saved, err) {
+			placed, err = nil, nil
+		}
+		return err
+	})
+	return placed, err
+}
+
+func (p *plan) willProvide(saved *unstructured.Unstructured, refusal error) bool {
+	var key snapshot.Key
+	switch kind, _, _ := unstructured.NestedString(saved.Object, "roleRef", "kind"); {
+	case kind == "Role" && apierrors.IsNotFound(refusal):
+		key.Group, key.Kind = rbacv1.GroupName, kind
+		key.Name, _, _ = unstructured.NestedString(saved.Object, "roleRef", "name")
+	case lacksAccount(refusal):
+		key.Kind = "ServiceAccount"
+		key.Name, _, _ = unstructured.NestedString(saved.Object, "spec", "serviceAccountName")
+	}
+	for at := p.byName[saved.GetNamespace()]; at != nil; at = p.byName[ptr.Deref(at.parent, "")] {
+		if key.Namespace = at.saved.Name; p.Find(key) != nil {
+			return true
+		}
+		if at.depth == 0 {
+			break
+		}
+	}
+	return false
+}
+
+func (r rights) toRestore(object snapshot.Object, client client.Resource, at *place, isAbsent bool) {
+	r.need(client.GroupResource, at.scope(), "get")
+	if object.Ready {
+		r.need(client.GroupResource, at.scope(), "list", "watch")
+	}
+	if !isAbsent {
+		return
+	}
+	r.need(client.GroupResource, at.scope(), "create")
+	if target, _, _ := unstructured.NestedString(object.Manifest.Object, "spec", "target"); client.GroupResource == treeQuotas && target == "" {
+		r.need(treeQuotas, at.above, "create") // a quota is set from above
+	}
+	if objects.IsExtension(object.Manifest) {
+		r.need(client.GroupResource, at.scope(), "patch")
+		if status := client.GroupResource; object.Manifest.Object["status"] != nil {
+			if client.HasStatus {
+				status.Resource += "/status"
+			}
+			r.need(status, at.scope(), "update")
+		}
+	}
+}
+
+// warnOfLostCopies compares the two clusters' HierarchyConfigs, as far as a tenant can see them.
+func (c *Cluster) warnOfLostCopies(ctx context.Context, p *plan) error {
+	top := p.places[0]
+	if top.parent == nil || top.scope() == "" {
+		return nil
+	}
+	effective, err := c.copse.EffectiveHierarchyConfigs(top.scope()).Get(ctx, top.scope(), metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("reading what the target copies: %w", err)
+	}
+	var lost []string
+	for _, namespace := range p.Namespaces {
+		lost = append(lost, namespace.Inherits...)
+	}
+	slices.Sort(lost)
+	lost = slices.DeleteFunc(slices.Compact(lost), func(resource string) bool {
+		return slices.ContainsFunc(effective.Status.Resources, func(copied v1alpha1.ResourceCount) bool {
+			return schema.GroupResource{Group: copied.Group, Resource: copied.Resource}.String() == resource &&
+				(copied.Mode == v1alpha1.ModePropagate || copied.Mode == v1alpha1.ModeAllowPropagate)
+		})
+	})
+	if len(lost) > 0 {
+		c.report.Warn("the target's HierarchyConfig does not copy these types, so the namespaces below will lack their copies: " + strings.Join(lost, ", "))
+	}
+	return nil
+}

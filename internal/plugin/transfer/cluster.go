@@ -1,0 +1,208 @@
+// Package transfer saves a subtree of namespaces, restores it, and moves it between clusters, with the caller's own rights.
+//
+// Each step looks at what is there before it writes, so any of them can be run again after a kill.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/pkg/generated/clientset/versioned"
+	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
+	"copse.dev/copse/pkg/lifecycle"
+)
+
+const (
+	parallelRequests  = 16
+	requestsPerSecond = 400
+	// settleTime is how long a write is tried again while what it depends on is on its way.
+	settleTime = 15 * time.Second
+)
+
+// Options are the flags of the three commands.
+type Options struct {
+	// Parent replaces the top's parent. Empty makes it a root.
+	Parent *string
+	// IntoExisting accepts namespaces in the target that a restore did not make.
+	IntoExisting bool
+	// SkipUnreadable goes on although some types could not be listed.
+	SkipUnreadable bool
+	// WithoutVolumeData goes on although there are PersistentVolumeClaims.
+	WithoutVolumeData bool
+	SkipQuotaCheck    bool
+	// Wait expects everything that was ready to be so again.
+	Wait         bool
+	DeleteSource bool
+	DryRun       bool
+}
+
+// Reporter shows what is going on. It may be called concurrently, with any text, and with the same warning twice.
+type Reporter interface {
+	Step(text string)
+	Warn(text string)
+}
+
+// Cluster is the caller's way into one cluster.
+type Cluster struct {
+	Lifecycle *lifecycle.Client
+
+	kube  kubernetes.Interface
+	copse tenancyclient.TenancyV1alpha1Interface
+	kinds *client.Resolver
+	// lister drops warnings: it lists every type, deprecated ones too.
+	lister dynamic.Interface
+	report Reporter
+}
+
+// Connect makes the clients. It sends no request.
+func Connect(config *rest.Config, options lifecycle.Options, report Reporter) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(requestsPerSecond, requestsPerSecond)
+	quiet := rest.CopyConfig(config)
+	quiet.WarningHandlerWithContext = rest.NoWarnings{}
+
+	kube, kubeErr := kubernetes.NewForConfig(config)
+	copse, copseErr := versioned.NewForConfig(config)
+	objects, objectsErr := dynamic.NewForConfig(config)
+	lister, listerErr := dynamic.NewForConfig(quiet)
+	if err := errors.Join(kubeErr, copseErr, objectsErr, listerErr); err != nil {
+		return nil, err
+	}
+	return &Cluster{
+		Lifecycle: lifecycle.New(objects, kube.DiscoveryClient, options),
+		kube:      kube, copse: copse.TenancyV1alpha1(), lister: lister, report: report,
+		kinds: &client.Resolver{Dynamic: objects, Discovery: kube.DiscoveryClient},
+	}, nil
+}
+
+// problems gathers every failure of a step, so that one hides no other. It is safe for concurrent use.
+type problems struct {
+	mu     sync.Mutex // guards byText
+	byText map[string]error
+}
+
+func (p *problems) add(err error) {
+	if err == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.byText == nil {
+		p.byText = map[string]error{}
+	}
+	p.byText[err.Error()] = err
+}
+
+// err lists them under a heading, one to a line.
+func (p *problems) err(heading string) error {
+	const most = 50
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.byText) == 0 {
+		return nil
+	}
+	lines := slices.Sorted(maps.Keys(p.byText))
+	for i, line := range lines {
+		lines[i] = strings.ReplaceAll(line, "\n", " ")
+	}
+	if len(lines) > most {
+		lines = append(lines[:most], fmt.Sprintf("and %d more", len(lines)-most))
+	}
+	return fmt.Errorf("%s:\n%s", heading, strings.Join(lines, "\n"))
+}
+
+// each runs a function for every item, with at most limit at a time; -1 is for waits, which must hold up no other.
+func each[T any](found *problems, limit int, items []T, do func(T) error) {
+	var group errgroup.Group
+	group.SetLimit(limit)
+	for _, item := range items {
+		group.Go(func() error {
+			found.add(do(item))
+			return nil
+		})
+	}
+	_ = group.Wait() // none returns an error
+}
+
+// persist tries a write again while it fails for a reason that a new namespace soon outgrows.
+func persist(ctx context.Context, write func() error) (err error) {
+	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, settleTime, true, func(context.Context) (bool, error) {
+		err = write()
+		return err == nil || !isPassing(err), nil
+	})
+	return err
+}
+
+func isPassing(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) ||
+		lacksAccount(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "status unknown for quota")
+}
+
+func lacksAccount(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "error looking up service account")
+}
+
+// isHidden is for a namespace: a tenant is told Forbidden whether or not it exists.
+func isHidden(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
+
+// may asks about the caller. The resource may end in a subresource, as in an RBAC rule.
+func (c *Cluster) may(ctx context.Context, right access.Right) (bool, error) {
+	resource, subresource, _ := strings.Cut(right.Resource.Resource, "/")
+	review, err := c.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: right.Verb, Group: right.Resource.Group, Resource: resource, Subresource: subresource, Namespace: right.Namespace, Name: right.Name,
+		}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return false, fmt.Errorf("asking whether you may %s: %w", right, err)
+	}
+	return review.Status.Allowed, nil
+}
+
+// rights is a set of those that a step will need.
+type rights map[access.Right]bool
+
+func (r rights) need(resource schema.GroupResource, namespace string, verbs ...string) {
+	for _, verb := range verbs {
+		r[access.Right{Verb: verb, Resource: resource, Namespace: namespace}] = true
+	}
+}
+
+func (c *Cluster) checkRights(ctx context.Context, found *problems, where string, needed rights) {
+	each(found, parallelRequests, slices.Collect(maps.Keys(needed)), func(right access.Right) error {
+		if allowed, err := c.may(ctx, right); err != nil || allowed {
+			return err
+		}
+		if resource, subresource, isSub := strings.Cut(right.Resource.Resource, "/"); isSub {
+			right.Verb, right.Resource.Resource = right.Verb+" the "+subresource+" of", resource
+		}
+		return fmt.Errorf("in the %s, you may not %s; ask an admin for that right, or to run this command", where, right)
+	})
+}
+
+// Count is a number with its noun.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

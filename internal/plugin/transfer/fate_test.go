@@ -1,0 +1,46 @@
+package transfer
+
+import (
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
+)
+
+func TestFateOf(t *testing.T) {
+	const (
+		secret  = `apiVersion: v1, kind: Secret, `
+		account = `apiVersion: v1, kind: ServiceAccount, metadata: {name: default, uid: u}`
+		job     = `apiVersion: batch/v1, kind: Job, `
+		owned   = `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment, controller: true}]}`
+	)
+	for fields, want := range map[string]fate{
+		secret + `metadata: {name: a}`: isSaved,
+		secret + owned:                 isRemade,
+		secret + `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment}]}`:                        isSaved,
+		secret + `metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Unlisted, controller: true}]}`: isSaved,
+		secret + `metadata: {labels: {copse.dev/inherited-from: acme}}`:                                          isCopy,
+		secret + `metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`:                                         isTerminating,
+		`apiVersion: extensions.gardener.cloud/v1alpha1, kind: Worker, ` + owned:                                 isExtension,
+		account: isRemade,
+		account + `, automountServiceAccountToken: false`:                                              isSaved,
+		`apiVersion: v1, kind: ConfigMap, metadata: {name: kube-root-ca.crt}`:                          isRemade,
+		`apiVersion: v1, kind: Endpoints, metadata: {labels: {endpoints.kubernetes.io/managed-by: a}}`: isRemade,
+		`apiVersion: v1, kind: Endpoints`:                                                              isSaved,
+		`apiVersion: v1, kind: Pod, status: {phase: Succeeded}`:                                        isFinished,
+		job + `status: {conditions: [{type: Complete, status: "True"}]}`:                               isFinished,
+		job + `status: {conditions: [{type: Failed, status: "True"}]}`:                                 isFinished,
+		job + `status: {startTime: "2026-01-01T00:00:00Z", active: 1}`:                                 isSaved,
+		job + `spec: {suspend: true}, status: {conditions: [{type: Suspended, status: "True"}]}`:       isSaved,
+	} {
+		object := &unstructured.Unstructured{}
+		if err := yaml.Unmarshal([]byte("{"+fields+"}"), object); err != nil {
+			t.Fatal(err)
+		}
+		if got := fateOf(object, sets.New(schema.GroupKind{Group: "apps", Kind: "Deployment"})); got != want {
+			t.Errorf("%s: it is %s, and should be %s", fields, got, want)
+		}
+	}
+}

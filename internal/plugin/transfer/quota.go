@@ -1,0 +1,157 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	quota "k8s.io/apiserver/pkg/quota/v1"
+
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// budget is one quota of the target or of the snapshot.
+type budget struct {
+	key   snapshot.Key
+	spec  v1alpha1.TreeQuotaSpec
+	taken corev1.ResourceList
+	// binds names the saved namespaces that it will bind.
+	binds sets.Set[string]
+}
+
+// checkQuotas adds up what the subtree will take, which dry runs do not: they try one object at a time.
+func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, absent, remade []listed) {
+	budgets, err := c.budgets(ctx, p)
+	if err != nil {
+		found.add(fmt.Errorf("reading the target's quotas: %w; or give --skip-quota-check", err))
+		return
+	}
+	for _, b := range budgets {
+		var needed corev1.ResourceList
+		for name := range b.binds {
+			if at := p.byName[name]; at.live == nil && !at.isOurs {
+				one, _ := accounting.Counted(accounting.Namespaces).Under(&b.spec) // only a measure can fail
+				needed = quota.Add(needed, one)
+			}
+		}
+		for _, object := range absent {
+			needed = quota.Add(needed, b.cost(object))
+		}
+		// A subtree may have been above its own quota. Its workloads then get what fits, and checkSavedQuotas warns of that.
+		isSaved := p.Find(b.key) != nil
+		for _, object := range remade {
+			if cost := b.cost(object); !isSaved && len(cost) > 0 && !c.has(ctx, p, object) {
+				needed = quota.Add(needed, cost)
+			}
+		}
+		for _, misfit := range b.misfits(needed) {
+			found.add(misfit)
+		}
+	}
+}
+
+// has errs on the side of counting an object.
+func (c *Cluster) has(ctx context.Context, p *plan, object listed) bool {
+	if p.byName[object.GetNamespace()].live == nil {
+		return false
+	}
+	_, err := c.Get(ctx, object.Unstructured)
+	return err == nil
+}
+
+// cost counts what can be read of an object. The dry run reports one that cannot be measured.
+func (b *budget) cost(object listed) corev1.ResourceList {
+	return b.costIn(object.GetNamespace(), object)
+}
+
+// costIn is the cost of an object, or of its copy, in a namespace.
+func (b *budget) costIn(namespace string, object listed) corev1.ResourceList {
+	types, expressions := accounting.Types(b.spec)
+	if !b.binds.Has(namespace) || !slices.Contains(types, object.resource) {
+		return nil
+	}
+	facts, _ := accounting.Read(object.resource, object.Object, expressions[object.resource])
+	cost, _ := facts.Under(&b.spec)
+	return cost
+}
+
+func (b *budget) misfits(needed corev1.ResourceList) (errs []error) {
+	total := quota.Add(b.taken, needed)
+	for name, amount := range needed {
+		if sum, hard, taken := total[name], b.spec.Hard[name], b.taken[name]; sum.Cmp(hard) > 0 {
+			errs = append(errs, fmt.Errorf("the quota %s/%s lacks room for %s: needed %s, used %s, limited %s; have it raised, or make room",
+				b.key.Namespace, b.key.Name, name, &amount, &taken, &hard))
+		}
+	}
+	return errs
+}
+
+// budgets reads the quotas that the target has, those that were restored from the snapshot included.
+func (c *Cluster) budgets(ctx context.Context, p *plan) ([]*budget, error) {
+	all, byScope := map[snapshot.Key]*budget{}, map[string][]*budget{}
+	for _, at := range p.places {
+		binding, isKnown := byScope[at.scope()]
+		if !isKnown && at.scope() != "" && at.parent != nil {
+			var err error
+			if binding, err = c.treeBudgets(ctx, at.scope()); err != nil {
+				return nil, err
+			}
+			byScope[at.scope()] = binding
+		}
+		if at.live != nil {
+			native, err := c.nativeBudgets(ctx, at.saved.Name)
+			if err != nil {
+				return nil, err
+			}
+			binding = slices.Concat(binding, native)
+		}
+		for _, b := range binding {
+			if all[b.key] == nil {
+				all[b.key], b.binds = b, sets.New[string]()
+			}
+			all[b.key].binds.Insert(at.saved.Name)
+		}
+	}
+	return slices.Collect(maps.Values(all)), nil
+}
+
+func (c *Cluster) treeBudgets(ctx context.Context, namespace string) (budgets []*budget, err error) {
+	applied, err := c.copse.AppliedQuotas(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range applied.Items {
+		if item.Status.Enforcement == v1alpha1.EnforcementWarn {
+			continue
+		}
+		home, name, _ := strings.Cut(item.Name, ".")
+		budgets = append(budgets, &budget{
+			key: snapshot.Key{Namespace: home, Group: v1alpha1.GroupName, Kind: "TreeQuota", Name: name}, spec: item.Status.QuotaSpec(), taken: quota.Add(item.Status.Used, item.Status.Reserved),
+		})
+	}
+	return budgets, nil
+}
+
+func (c *Cluster) nativeBudgets(ctx context.Context, namespace string) (budgets []*budget, err error) {
+	native, err := c.kube.CoreV1().ResourceQuotas(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range native.Items {
+		spec := v1alpha1.TreeQuotaSpec{Hard: item.Spec.Hard, Scopes: item.Spec.Scopes, ScopeSelector: &v1alpha1.ScopeSelector{}}
+		if item.Spec.ScopeSelector != nil {
+			for _, requirement := range item.Spec.ScopeSelector.MatchExpressions {
+				spec.ScopeSelector.MatchExpressions = append(spec.ScopeSelector.MatchExpressions, v1alpha1.ScopeRequirement(requirement))
+			}
+		}
+		budgets = append(budgets, &budget{key: snapshot.Key{Namespace: namespace, Kind: "ResourceQuota", Name: item.Name}, spec: spec, taken: item.Status.Used})
+	}
+	return budgets, nil
+}

@@ -1,0 +1,212 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	quota "k8s.io/apiserver/pkg/quota/v1"
+
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// A subtree can have been saved above its own limits, because a quota that is new or lowered removes nothing.
+// Its data is restored all the same, ahead of the quota. Nothing that can run is ever restored ahead of a quota.
+
+// subtreeOf names a saved namespace and those below it.
+func subtreeOf(saved *snapshot.Snapshot, top string) sets.Set[string] {
+	names := sets.New[string]()
+	for _, namespace := range saved.Namespaces { // parents come first
+		if namespace.Name == top || namespace.Parent != nil && names.Has(*namespace.Parent) {
+			names.Insert(namespace.Name)
+		}
+	}
+	return names
+}
+
+// boundBy names the saved namespaces that a TreeQuota in one of them binds.
+func boundBy(saved *snapshot.Snapshot, namespace, target string) sets.Set[string] {
+	if !subtreeOf(saved, namespace).Has(cmp.Or(target, namespace)) {
+		return nil
+	}
+	return subtreeOf(saved, cmp.Or(target, namespace))
+}
+
+// savedBudgets reads those of the snapshot's own quotas that the target lacks and that refuse what does not fit.
+func (p *plan) savedBudgets(isAbsent func(*unstructured.Unstructured) bool) ([]*budget, error) {
+	var budgets []*budget
+	for _, manifest := range p.inStages(stageResourceQuotas, stageTreeQuotas) {
+		// A TreeQuota's spec has all the fields of a ResourceQuota's.
+		var typed v1alpha1.TreeQuota
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(manifest.Object, &typed); err != nil {
+			return nil, fmt.Errorf("%s: %w", objects.Name(manifest), err)
+		}
+		b := &budget{key: snapshot.KeyOf(manifest), spec: typed.Spec, binds: sets.New(typed.Namespace)}
+		if stageOf(manifest) == stageTreeQuotas {
+			b.binds = boundBy(p.Snapshot, typed.Namespace, typed.Spec.Target)
+		}
+		if isAbsent(manifest) && b.spec.Enforcement != v1alpha1.EnforcementWarn {
+			budgets = append(budgets, b)
+		}
+	}
+	return budgets, nil
+}
+
+// checkSavedQuotas refuses a snapshot whose workloads or access would not fit in its own quotas.
+func (c *Cluster) checkSavedQuotas(found *problems, p *plan, absent, remade []listed) {
+	keys := sets.New[snapshot.Key]()
+	for _, object := range absent {
+		keys.Insert(snapshot.KeyOf(object.Unstructured))
+	}
+	budgets, err := p.savedBudgets(func(manifest *unstructured.Unstructured) bool { return keys.Has(snapshot.KeyOf(manifest)) })
+	found.add(err)
+	for _, b := range budgets {
+		needed := b.costOfRunning(absent)
+		for _, name := range exceeded(needed, b.spec.Hard) {
+			amount, hard := needed[name], b.spec.Hard[name]
+			found.add(fmt.Errorf("the subtree's own %s %s/%s lacks room for %s: needed %s, limited %s; raise it in the source and start again, "+
+				"or give --skip-quota-check, raise it in the target when the restore stops at it, and run the command again",
+				b.key.Kind, b.key.Namespace, b.key.Name, name, &amount, &hard))
+		}
+		needed = quota.Add(needed, b.costOfRunning(remade))
+		for _, name := range exceeded(needed, b.spec.Hard) {
+			amount, hard := needed[name], b.spec.Hard[name]
+			c.report.Warn(fmt.Sprintf("the subtree is above its own %s %s/%s for %s: used %s, limited %s; in the target, its workloads get only what fits",
+				b.key.Kind, b.key.Namespace, b.key.Name, name, &amount, &hard))
+		}
+	}
+}
+
+func (b *budget) costOfRunning(objects []listed) corev1.ResourceList {
+	var sum corev1.ResourceList
+	for _, object := range objects {
+		if stageOf(object.Unstructured).canRun() {
+			sum = quota.Add(sum, b.cost(object))
+		}
+	}
+	return sum
+}
+
+// findSurplus picks the data that must be restored ahead of the snapshot's own quotas, because one of them might refuse it or its copies.
+func (c *Cluster) findSurplus(ctx context.Context, p *plan) ([]*unstructured.Unstructured, error) {
+	budgets, err := p.savedBudgets(p.isPending)
+	if err != nil || len(budgets) == 0 {
+		return nil, err
+	}
+	budgets = append(budgets, p.copiesOf(budgets)...)
+	limited := sets.New[schema.GroupResource]()
+	for _, b := range budgets {
+		types, _ := accounting.Types(b.spec)
+		limited.Insert(types...)
+	}
+
+	var data []listed
+	samples := map[schema.GroupResource]*unstructured.Unstructured{}
+	for _, manifest := range p.inStages(stageAccounts, stageConfiguration) {
+		client, err := c.kinds.For(ctx, manifest)
+		if err != nil {
+			return nil, err
+		}
+		if limited.Has(client.GroupResource) && p.isPending(manifest) {
+			data = append(data, listed{manifest, client.GroupResource})
+			samples[client.GroupResource] = manifest
+		}
+	}
+	var held []listed
+	for _, sample := range samples {
+		for _, at := range p.places {
+			some, err := c.listLike(ctx, sample.GroupVersionKind(), at.saved.Name)
+			if err != nil {
+				return nil, err
+			}
+			held = append(held, some...)
+		}
+	}
+	return p.surplusOf(budgets, data, held), nil
+}
+
+// copiesOf gives a budget for each copy that a ResourceQuota may have in the namespaces below its own.
+func (p *plan) copiesOf(budgets []*budget) []*budget {
+	var copies []*budget
+	for _, b := range budgets {
+		if b.key.Kind == "ResourceQuota" {
+			for _, name := range p.heirsOf(b.key.Namespace, corev1.Resource("resourcequotas")) {
+				copies = append(copies, &budget{key: b.key, spec: b.spec, binds: sets.New(name)})
+			}
+		}
+	}
+	return copies
+}
+
+// heirsOf names the namespaces below one that had copies of a type when they were saved.
+func (p *plan) heirsOf(namespace string, resource schema.GroupResource) []string {
+	return slices.DeleteFunc(sets.List(subtreeOf(p.Snapshot, namespace)), func(name string) bool {
+		return name == namespace || !slices.Contains(p.byName[name].saved.Inherits, resource.String())
+	})
+}
+
+// listLike lists one kind in a namespace. It adds the ConfigMap that Kubernetes is about to make there, if that is still missing.
+func (c *Cluster) listLike(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]listed, error) {
+	rootCA := objects.Ref(kind, namespace, "kube-root-ca.crt")
+	client, err := c.kinds.For(ctx, rootCA)
+	if err != nil {
+		return nil, err
+	}
+	list, err := client.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing %s in namespace %s, to count them against the subtree's quotas: %w", client.GroupResource, namespace, err)
+	}
+	var objects []listed
+	for i := range list.Items {
+		objects = append(objects, listed{&list.Items[i], client.GroupResource})
+	}
+	isRootCA := func(object listed) bool { return object.GetName() == rootCA.GetName() }
+	if kind.Kind == "ConfigMap" && !slices.ContainsFunc(objects, isRootCA) {
+		objects = append(objects, listed{rootCA, client.GroupResource})
+	}
+	return objects, nil
+}
+
+// surplusOf picks the data that counts towards a limit which would be passed by the data, its copies and what the target holds.
+func (p *plan) surplusOf(budgets []*budget, data, held []listed) []*unstructured.Unstructured {
+	surplus := map[snapshot.Key]*unstructured.Unstructured{}
+	for _, b := range budgets {
+		var total corev1.ResourceList
+		for _, object := range held {
+			total = quota.Add(total, b.cost(object))
+		}
+		costs := make([]corev1.ResourceList, len(data))
+		for i, object := range data {
+			for _, name := range append(p.heirsOf(object.GetNamespace(), object.resource), object.GetNamespace()) {
+				costs[i] = quota.Add(costs[i], b.costIn(name, object))
+			}
+			total = quota.Add(total, costs[i])
+		}
+		passed := exceeded(total, b.spec.Hard)
+		for i, object := range data {
+			if len(quota.Mask(costs[i], passed)) > 0 {
+				surplus[snapshot.KeyOf(object.Unstructured)] = object.Unstructured
+			}
+		}
+	}
+	var objects []*unstructured.Unstructured
+	for _, object := range surplus {
+		objects = append(objects, object)
+		// Kubernetes deletes a token Secret whose ServiceAccount does not exist.
+		key := snapshot.Key{Namespace: object.GetNamespace(), Kind: "ServiceAccount", Name: object.GetAnnotations()[corev1.ServiceAccountNameKey]}
+		if account := p.Find(key); account != nil && surplus[key] == nil {
+			objects = append(objects, account.Manifest)
+		}
+	}
+	return objects
+}

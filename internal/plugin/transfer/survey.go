@@ -1,0 +1,244 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/pager"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/health"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// unsaved are the types that describe one cluster's moment. Subnamespaces are saved with their namespaces.
+var unsaved = sets.New("events", "events.events.k8s.io", "leases.coordination.k8s.io", subnamespaces.String())
+
+// survey is a subtree as it is now.
+type survey struct {
+	snapshot.Snapshot
+	// extensions are as they were listed.
+	extensions []*unstructured.Unstructured
+	// remade are the objects that are not saved because the target will make their like.
+	remade []listed
+}
+
+type listed struct {
+	*unstructured.Unstructured
+	resource schema.GroupResource
+}
+
+// Save reads a subtree.
+func (c *Cluster) Save(ctx context.Context, top string, options Options) (*snapshot.Snapshot, error) {
+	found, err := c.survey(ctx, top, false, options)
+	if err != nil {
+		return nil, err
+	}
+	return &found.Snapshot, nil
+}
+
+func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, options Options) (s *survey, err error) {
+	s = &survey{}
+	if s.Namespaces, err = c.walk(ctx, top, isRemoving); err != nil || len(s.Namespaces) == 0 {
+		return s, err
+	}
+	var found problems
+	items, readable := c.listAll(ctx, &found, s.Namespaces, options)
+	saved := map[snapshot.Key]snapshot.Object{}
+	for _, object := range items {
+		if object.GetKind() == "PersistentVolumeClaim" && object.resource.Group == "" && !options.WithoutVolumeData {
+			found.add(fmt.Errorf("%s has data that no snapshot holds; copy that yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
+		}
+		switch fate := fateOf(object.Unstructured, readable); fate {
+		case isSaved:
+			client, err := c.kinds.For(ctx, object.Unstructured)
+			found.add(err)
+			saved[snapshot.KeyOf(object.Unstructured)] = snapshot.Object{Manifest: objects.Portable(object.Unstructured), Ready: promisesReadiness(object.Unstructured, client.HasStatus)}
+		case isExtension:
+			s.extensions = append(s.extensions, object.Unstructured)
+		case isFinished:
+			c.report.Warn(objects.Name(object.Unstructured) + " is not saved: it has finished, and would run again")
+		case isCopy:
+			s.addCopy(object)
+		case isRemade:
+			s.remade = append(s.remade, object)
+		}
+	}
+	c.saveExtensions(ctx, &found, s, saved)
+	if !isRemoving {
+		found.add(c.warnOfQuotasLeft(ctx, &s.Snapshot))
+	}
+	for _, object := range saved {
+		s.Objects = append(s.Objects, object)
+	}
+	s.Sort()
+	s.remade = slices.DeleteFunc(s.remade, func(object listed) bool { return s.Find(snapshot.KeyOf(object.Unstructured)) != nil })
+	var generated []string
+	for _, object := range s.remade {
+		if object.resource.String() == "secrets" && metav1.GetControllerOfNoCopy(object) != nil {
+			generated = append(generated, objects.Name(object.Unstructured))
+		}
+	}
+	if slices.Sort(generated); len(generated) > 0 {
+		c.report.Warn("these Secrets are not saved, and their owners may make them again with other content: " + strings.Join(generated, ", "))
+	}
+	return s, found.err("the subtree of " + top + " cannot be saved")
+}
+
+// warnOfQuotasLeft names the quotas that were set for this subtree, but lie above it.
+func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot) error {
+	if saved.Namespaces[0].Parent == nil {
+		return nil
+	}
+	above, err := c.targetingFromAbove(ctx, saved)
+	for _, held := range above {
+		c.report.Warn(fmt.Sprintf("TreeQuota %s/%s targets %s from above the subtree, and is not saved; under another parent, create it there first",
+			held.Namespace, held.Name, held.Spec.Target))
+	}
+	return err
+}
+
+func (s *survey) addCopy(object listed) {
+	if s.Namespace(sourceOf(object.Unstructured)) == nil {
+		return
+	}
+	s.remade = append(s.remade, object)
+	namespace := s.Namespace(object.GetNamespace())
+	namespace.Inherits = sets.List(sets.New(namespace.Inherits...).Insert(object.resource.String()))
+}
+
+// saveExtensions adds what their states refer to, even if a controller owns that.
+func (c *Cluster) saveExtensions(ctx context.Context, found *problems, s *survey, saved map[snapshot.Key]snapshot.Object) {
+	var mu sync.Mutex // guards saved
+	each(found, parallelRequests, s.extensions, func(extension *unstructured.Unstructured) error {
+		one, err := c.Lifecycle.Save(ctx, extension)
+		if err != nil {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		saved[snapshot.KeyOf(extension)] = snapshot.Object{Manifest: one.Object, Ready: true, Migrated: objects.IsReleased(extension)}
+		for _, referenced := range one.Referenced {
+			if key := snapshot.KeyOf(referenced); key.Namespace == "" {
+				c.report.Warn(fmt.Sprintf("%s refers to %s, which is in no namespace and is not saved", objects.Name(extension), objects.Name(referenced)))
+			} else {
+				entry := saved[key]
+				entry.Manifest = referenced
+				saved[key] = entry
+			}
+		}
+		return nil
+	})
+}
+
+// listAll lists every type that can be created. It also says which kinds it could read.
+func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Namespace, options Options) (objects []listed, readable sets.Set[schema.GroupKind]) {
+	served, err := c.kinds.Discovery.ServerPreferredNamespacedResourcesWithContext(ctx)
+	if _, isPartial := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); isPartial && options.SkipUnreadable {
+		c.report.Warn("some types are not saved: " + err.Error())
+	} else if isPartial {
+		found.add(fmt.Errorf("%w; try again, or give --skip-unreadable to leave those types out", err))
+	} else {
+		found.add(err)
+	}
+
+	type task struct {
+		resource  schema.GroupVersionResource
+		kind      schema.GroupKind
+		namespace string
+	}
+	var tasks []task
+	readable = sets.New[schema.GroupKind]()
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "create"}}, served) {
+		version, _ := schema.ParseGroupVersion(list.GroupVersion) // discovery has parsed it before
+		for _, entry := range list.APIResources {
+			if resource, kind := version.WithResource(entry.Name), version.WithKind(entry.Kind).GroupKind(); !unsaved.Has(resource.GroupResource().String()) {
+				readable.Insert(kind)
+				for _, namespace := range in {
+					tasks = append(tasks, task{resource, kind, namespace.Name})
+				}
+			}
+		}
+	}
+
+	var mu sync.Mutex // guards objects, readable and forbidden
+	forbidden := map[schema.GroupResource][]string{}
+	each(found, parallelRequests, tasks, func(t task) error {
+		var items []listed
+		err := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
+			return c.lister.Resource(t.resource).Namespace(t.namespace).List(ctx, page)
+		}).EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+			items = append(items, listed{item.(*unstructured.Unstructured), t.resource.GroupResource()})
+			return nil
+		})
+		mu.Lock()
+		defer mu.Unlock()
+		if objects = append(objects, items...); apierrors.IsForbidden(err) {
+			forbidden[t.resource.GroupResource()] = append(forbidden[t.resource.GroupResource()], t.namespace)
+			readable.Delete(t.kind)
+		} else if err != nil && !apierrors.IsNotFound(err) { // its CRD has just gone
+			return fmt.Errorf("listing %s in namespace %s: %w", t.resource.GroupResource(), t.namespace, err)
+		}
+		return nil
+	})
+	c.judgeForbidden(found, forbidden, len(in), options)
+	return objects, readable
+}
+
+// judgeForbidden lets every tenant past the types that only an admin uses, unless one of them may be about to be lost.
+func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupResource][]string, namespaceCount int, options Options) {
+	var all, vital []string
+	for resource, in := range forbidden {
+		name := resource.String()
+		if slices.Sort(in); len(in) < namespaceCount {
+			name += " in " + conditions.FirstOf(in[0], len(in))
+		}
+		all = append(all, name)
+		isCustom, isBasic := !scheme.Scheme.IsGroupRegistered(resource.Group), slices.Contains([]string{"secrets", "configmaps", "rolebindings"}, resource.Resource)
+		mayHoldData := resource.String() == "persistentvolumeclaims" && !options.WithoutVolumeData
+		if isBasic || mayHoldData || isCustom && options.DeleteSource {
+			vital = append(vital, name)
+		}
+	}
+	slices.Sort(all)
+	slices.Sort(vital)
+	if len(vital) > 0 && !options.SkipUnreadable {
+		found.add(fmt.Errorf("you may not list %s, so any such objects would be lost; ask for that right, or give --skip-unreadable", strings.Join(vital, ", ")))
+	} else if len(all) > 0 {
+		c.report.Warn("you may not list these types, so none of their objects is saved: " + strings.Join(all, ", "))
+	}
+}
+
+// promisesReadiness reports whether an object's being ready here means that its restored self will be.
+func promisesReadiness(object *unstructured.Unstructured, hasStatus bool) bool {
+	mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
+	switch {
+	case dependsOnCluster(object):
+		return false
+	case object.GroupVersionKind().GroupKind().String() == "ReadinessCheck.tenancy.copse.dev": // a gate that has opened says nothing of what exists now
+		hasStatus = mode != string(v1alpha1.ReadinessOnce)
+	}
+	return hasStatus && health.Of(object, hasStatus).State == health.Ready
+}
+
+// dependsOnCluster reports whether an object may stay unready after a good restore. A claim may be bound only once
+// a pod uses it, the source may still hold a load balancer's address, and the target may serve no metrics.
+func dependsOnCluster(object *unstructured.Unstructured) bool {
+	return slices.Contains([]string{
+		"PersistentVolumeClaim", "ResourceClaim.resource.k8s.io", "Service", "Ingress.networking.k8s.io", "HorizontalPodAutoscaler.autoscaling",
+	}, object.GroupVersionKind().GroupKind().String())
+}

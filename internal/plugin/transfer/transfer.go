@@ -1,0 +1,316 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/util/retry"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
+)
+
+// Transfer moves a subtree between clusters.
+//
+// Progress is read from the two clusters, not from a log that could disagree with them. The file
+// guards the state against whatever happens to the source, and marks the start of its removal.
+type Transfer struct {
+	Source, Target *Cluster
+	Top            string
+	File           string
+	Options
+
+	// Saved is the snapshot so far.
+	Saved *snapshot.Snapshot
+	// IsUnderWay is set once the source's controllers may have been asked to let go.
+	IsUnderWay bool
+	// Changes is what this run has written in the target.
+	Changes Changes
+}
+
+// Run does what is left of the transfer.
+func (t *Transfer) Run(ctx context.Context) (err error) {
+	if t.Saved, err = snapshot.Read(t.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if t.Saved != nil && t.Saved.Namespaces[0].Name != t.Top {
+		return t.misfiled(fmt.Errorf("it holds the subtree of %s", t.Saved.Namespaces[0].Name))
+	}
+	t.Source.report.Step("Checking the source and the target")
+	live, err := t.update(ctx)
+	if err != nil {
+		return err
+	}
+	if len(live.Namespaces) == 0 {
+		return t.finish(ctx, live)
+	}
+	p, err := t.check(ctx, live)
+	if err != nil {
+		return err
+	}
+	if t.DryRun {
+		return t.Target.preview(ctx, p, &t.Changes)
+	}
+	p, err = t.Target.prepare(ctx, p, live.remade, t.Options, &t.Changes)
+	if err != nil {
+		return err
+	}
+	if err := t.protectTarget(ctx, p, live); err != nil {
+		return err
+	}
+	// Before anything is let go: the disk may be full, and an object may vanish when it is migrated.
+	if err := t.Saved.Write(t.File); err != nil {
+		return err
+	}
+	t.IsUnderWay = true
+	if err := t.migrate(ctx, live, p.places[0].live.UID); err != nil {
+		return err
+	}
+	if err := t.save(ctx); err != nil {
+		return err
+	}
+	if err := t.restore(ctx); err != nil || !t.DeleteSource {
+		return err
+	}
+	return t.removeSource(ctx)
+}
+
+func (t *Transfer) misfiled(why error) error {
+	return fmt.Errorf("%s is from another transfer: %w; move the file away, or name another with --snapshot", t.File, why)
+}
+
+// update reads the source, and merges that into what was saved.
+func (t *Transfer) update(ctx context.Context) (*survey, error) {
+	live, err := t.Source.survey(ctx, t.Top, t.Saved != nil && t.Saved.RemovingSource, t.Options)
+	if err != nil {
+		return nil, err
+	}
+	merged, err := snapshot.Merge(t.Saved, &live.Snapshot)
+	if err != nil {
+		return nil, t.misfiled(err)
+	}
+	for _, namespace := range merged.Namespaces {
+		if !merged.RemovingSource && live.Namespace(namespace.Name) == nil {
+			t.Source.report.Warn(fmt.Sprintf("the subtree no longer has namespace %s, so it is taken from %s", namespace.Name, t.File))
+		}
+	}
+	for _, extension := range merged.Extensions() {
+		if !merged.RemovingSource && live.Find(snapshot.KeyOf(extension)) == nil {
+			t.Source.report.Warn(fmt.Sprintf("the source no longer has %s, so it is taken from %s", objects.Name(extension), t.File))
+		}
+	}
+	t.Saved = merged
+	return live, nil
+}
+
+func (t *Transfer) check(ctx context.Context, live *survey) (*plan, error) {
+	// Asked first: in the same cluster every other complaint would mislead.
+	if top, err := t.Target.kube.CoreV1().Namespaces().Get(ctx, t.Top, metav1.GetOptions{}); err == nil && top.UID == live.Namespaces[0].UID {
+		return nil, errors.New("the source and the target are the same cluster; check --to-context, or use kubectl copse set-parent")
+	}
+	p, err := t.Target.locate(ctx, t.Saved, t.Options)
+	if err != nil {
+		return nil, err
+	}
+	var found problems
+	t.Target.check(ctx, &found, p, live.remade, t.Options)
+
+	needed := rights{}
+	for _, extension := range live.extensions {
+		client, err := t.Source.kinds.For(ctx, extension)
+		if err != nil {
+			return nil, err
+		}
+		if needed.need(client.GroupResource, extension.GetNamespace(), "patch", "watch"); t.DeleteSource {
+			needed.need(client.GroupResource, extension.GetNamespace(), "delete")
+		}
+		found.add(t.checkOneOwner(ctx, extension, p))
+	}
+	t.checkAllManaged(&found, live)
+	if t.DeleteSource {
+		needed.toRemove(live.Namespaces)
+	}
+	t.Source.checkRights(ctx, &found, "source", needed)
+	return p, found.err("the subtree cannot be transferred")
+}
+
+// protectTarget puts the policies and quotas in force before any controller in the source lets go.
+// If one of them cannot be, or refuses an object, the source's external resources still have their owner.
+func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) error {
+	if len(live.extensions) == 0 {
+		return nil
+	}
+	if err := t.Target.findPending(ctx, p); err != nil || len(p.pending) == 0 {
+		return err
+	}
+	t.Changes.add(p)
+	t.Target.report.Step("Putting the policies and quotas in force in the target")
+	if err := t.Target.enforcePolicies(ctx, p); err != nil {
+		return err
+	}
+	// A controller may change data as it lets go. So data must wait, and with it the quotas that it must precede.
+	surplus, err := t.Target.findSurplus(ctx, p)
+	if err != nil || len(surplus) > 0 {
+		return err
+	}
+	if err := t.Target.enforceQuotas(ctx, p, nil); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(p.inStages(stagePolicies, stageTreeQuotas), p.isPending) {
+		return nil
+	}
+	var found problems
+	t.Target.check(ctx, &found, p, live.remade, t.Options)
+	return found.err(unfit + " under its own policies and quotas; those were made, and a second run will use them")
+}
+
+// checkOneOwner refuses an object that both sides have in hand, or that another target was given.
+func (t *Transfer) checkOneOwner(ctx context.Context, extension *unstructured.Unstructured, p *plan) error {
+	if !objects.IsReleased(extension) {
+		if there, err := t.Target.Get(ctx, extension); err == nil && objects.IsFrom(there, extension) && !objects.IsReleased(there) {
+			return fmt.Errorf("%s is in the target already, though the source has not let go of it; migrate and then delete it there", objects.Name(extension))
+		}
+	}
+	var target types.UID
+	if top := p.places[0].live; top != nil {
+		target = top.UID
+	}
+	return checkNotGiven(extension, target)
+}
+
+// checkNotGiven holds before the controller has let go too: the other transfer may be waiting for that.
+func checkNotGiven(extension *unstructured.Unstructured, target types.UID) error {
+	given, isGiven := extension.GetAnnotations()[objects.TransferredAnnotation]
+	if !isGiven || given == string(target) {
+		return nil
+	}
+	return fmt.Errorf("%s was transferred elsewhere, to the namespace with UID %s; once no controller owns it there, remove its annotation %s",
+		objects.Name(extension), given, objects.TransferredAnnotation)
+}
+
+// checkAllManaged includes what an owner will make again: that too is deleted with the source.
+func (t *Transfer) checkAllManaged(found *problems, live *survey) {
+	for _, object := range live.Objects {
+		found.add(t.checkManaged(object.Manifest))
+	}
+	for _, object := range live.remade {
+		found.add(t.checkManaged(object.Unstructured))
+	}
+}
+
+// checkManaged goes by the finalizer, the one sign that a custom resource stands for something outside the cluster.
+func (t *Transfer) checkManaged(saved *unstructured.Unstructured) error {
+	if len(saved.GetFinalizers()) == 0 || scheme.Scheme.IsGroupRegistered(saved.GroupVersionKind().Group) {
+		return nil
+	}
+	text := objects.Name(saved) + " has a finalizer and does not speak the extension protocol, so its controller cannot be asked to let go"
+	if t.DeleteSource {
+		return errors.New(text + ", and might delete what the target needs; leave out --delete-source, and remove the source yourself")
+	}
+	t.Source.report.Warn(text + "; both clusters will manage it")
+	return nil
+}
+
+func (t *Transfer) migrate(ctx context.Context, live *survey, target types.UID) error {
+	t.Source.report.Step("Migrating " + Count(len(live.extensions), "extension object"))
+	var found problems
+	each(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error {
+		if err := t.Source.give(ctx, extension, target); err != nil {
+			return err
+		}
+		return t.Source.Lifecycle.Migrate(ctx, extension)
+	})
+	return found.err("the source has not let go")
+}
+
+// give names an object's target. Of two transfers that race, only one succeeds.
+func (c *Cluster) give(ctx context.Context, extension *unstructured.Unstructured, target types.UID) error {
+	client, err := c.kinds.For(ctx, extension)
+	if err != nil {
+		return err
+	}
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		now, err := client.Get(ctx, extension.GetName(), metav1.GetOptions{})
+		if err == nil {
+			if _, isGiven := now.GetAnnotations()[objects.TransferredAnnotation]; isGiven {
+				return checkNotGiven(now, target)
+			}
+			patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`, now.GetResourceVersion(), objects.TransferredAnnotation, target)
+			_, err = client.Patch(ctx, now.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", objects.Name(extension), err)
+		}
+		return nil
+	})
+}
+
+// save reads the source again, because a controller writes its last state as it lets go.
+func (t *Transfer) save(ctx context.Context) error {
+	t.Source.report.Step(fmt.Sprintf("Saving the subtree in %s, which holds its Secrets (mode 0600)", t.File))
+	live, err := t.update(ctx)
+	if err != nil {
+		return err
+	}
+	var found problems
+	live.checkReleased(&found)
+	each(&found, parallelRequests, t.Saved.Extensions(), func(saved *unstructured.Unstructured) error {
+		if live.Find(snapshot.KeyOf(saved)) != nil || t.Saved.RemovingSource {
+			return nil
+		}
+		left, err := t.Source.Get(ctx, saved)
+		if err == nil && !objects.IsReleased(left) {
+			return fmt.Errorf("%s has left the subtree or is being deleted, and its controller has not let go; to leave it out, delete %s", objects.Name(saved), t.File)
+		} else if apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
+	})
+	if err := found.err(changed); err != nil {
+		return err
+	}
+	return t.Saved.Write(t.File)
+}
+
+const changed = "the source has changed during the transfer"
+
+func (s *survey) checkReleased(found *problems) {
+	for _, extension := range s.extensions {
+		if !objects.IsReleased(extension) {
+			found.add(fmt.Errorf("%s is new, or its controller has taken it back", objects.Name(extension)))
+		}
+	}
+}
+
+func (t *Transfer) restore(ctx context.Context) error {
+	p, err := t.Target.locate(ctx, t.Saved, t.Options)
+	if err != nil {
+		return err
+	}
+	if err := t.Target.makeNamespaces(ctx, p); err != nil { // one may be new
+		return err
+	}
+	if err := t.Target.fill(ctx, p, &t.Changes); err != nil {
+		return err
+	}
+	return t.Target.verify(ctx, t.Saved, t.Wait)
+}
+
+// finish is for a source that is gone. It creates nothing: the target has been in charge since it was verified.
+func (t *Transfer) finish(ctx context.Context, live *survey) error {
+	if err := t.Target.verify(ctx, t.Saved, false); err != nil {
+		return fmt.Errorf("the source is gone, and kubectl copse restore -f %s brings back what it had; %w", t.File, err)
+	}
+	if t.DryRun {
+		return nil
+	}
+	return t.removeNamespaces(ctx, live)
+}

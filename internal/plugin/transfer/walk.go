@@ -1,0 +1,106 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+var (
+	subnamespaceKind = v1alpha1.SchemeGroupVersion.WithKind("Subnamespace")
+	subnamespaces    = v1alpha1.Resource("subnamespaces")
+	namespaces       = corev1.Resource("namespaces")
+)
+
+// walk reads a subtree's namespaces, parents first, less those that are being deleted.
+// While a transfer is removing them, one that can no longer be read is taken for deleted.
+func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found []snapshot.Namespace, err error) {
+	for queue := []string{top}; len(queue) > 0; queue = queue[1:] {
+		name := queue[0]
+		live, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case isRemoving && isHidden(err), name != top && apierrors.IsNotFound(err):
+			continue
+		case err != nil:
+			return nil, fmt.Errorf("reading namespace %s: %w", name, err)
+		case live.DeletionTimestamp != nil && name == top && !isRemoving:
+			return nil, fmt.Errorf("namespace %s is being deleted", name)
+		case live.DeletionTimestamp != nil:
+			continue
+		case slices.ContainsFunc(found, func(seen snapshot.Namespace) bool { return seen.Name == name }):
+			return nil, fmt.Errorf("namespace %s is its own ancestor; move it out of that cycle first", name)
+		}
+		saved, children, err := c.describe(ctx, live)
+		if err != nil {
+			return nil, fmt.Errorf("reading the place of namespace %s: %w", name, err)
+		}
+		found, queue = append(found, saved), append(queue, children...)
+	}
+	return found, nil
+}
+
+func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace) (saved snapshot.Namespace, children []string, err error) {
+	own, asked := tree.Own(tree.NamespaceOf(live))
+	delete(own.Labels, corev1.LabelMetadataName)
+	delete(own.Annotations, objects.OriginAnnotation)
+	delete(own.Annotations, corev1.LastAppliedConfigAnnotation) // it names the old parent
+	saved = snapshot.Namespace{Name: live.Name, UID: live.UID, Labels: own.Labels, Annotations: own.Annotations}
+	parent, inTree := live.Labels[v1alpha1.ParentLabel]
+	if !inTree {
+		return saved, nil, nil
+	}
+	effective, err := c.copse.EffectiveHierarchyConfigs(live.Name).Get(ctx, live.Name, metav1.GetOptions{})
+	if err != nil {
+		return saved, nil, err
+	}
+	saved.Parent, saved.Ready = &parent, meta.IsStatusConditionTrue(effective.Status.Conditions, v1alpha1.ConditionReady)
+	if isOwned(live) {
+		saved.Subnamespace, err = c.ownerOf(ctx, parent, asked)
+	}
+	return saved, effective.Status.Children, err
+}
+
+// isOwned reports whether a Subnamespace in its parent has made or claimed a namespace.
+func isOwned(namespace *corev1.Namespace) bool {
+	owner := namespace.Annotations[v1alpha1.SubnamespaceOfAnnotation]
+	return owner != "" && owner == namespace.Labels[v1alpha1.ParentLabel]
+}
+
+// ownerOf is nil if the Subnamespace has been deleted.
+func (c *Cluster) ownerOf(ctx context.Context, parent string, asked *tree.Namespace) (*unstructured.Unstructured, error) {
+	ref := objects.Ref(subnamespaceKind, parent, asked.Name)
+	owner, err := c.Get(ctx, ref)
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case apierrors.IsForbidden(err): // the top's lies outside the subtree
+		ref.Object["spec"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&v1alpha1.SubnamespaceSpec{Labels: asked.Labels, Annotations: asked.Annotations})
+		return ref, err
+	case err != nil:
+		return nil, err
+	}
+	saved := objects.Portable(owner)
+	objects.DropMoveRequest(saved)
+	return saved, nil
+}
+
+// Get reads an object of any kind.
+func (c *Cluster) Get(ctx context.Context, ref *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	client, err := c.kinds.For(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	return client.Get(ctx, ref.GetName(), metav1.GetOptions{})
+}

@@ -1,0 +1,107 @@
+package admission
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/warning"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// Admit fills in each absent apiGroup. It is stored, so that a CRD that is
+// installed later cannot change what a selector means.
+func (p *Plugin) Admit(_ context.Context, write admission.Attributes, _ admission.ObjectInterfaces) error {
+	if write.GetNamespace() == "" {
+		return nil // there, an absent apiGroup means any
+	}
+	mapper := sync.OnceValue(p.Types.Mapper)
+	selectors, list := selector.InSpec(write.GetObject())
+	for i, entry := range selectors {
+		if entry.APIGroup != nil {
+			continue
+		}
+		for j, name := range entry.Resources {
+			if len(content.IsDNS1123Label(name)) > 0 {
+				continue // validation explains
+			}
+			found, err := mapper().ResourceFor(schema.GroupVersionResource{Resource: name})
+			var cure string
+			switch {
+			case meta.IsNoMatchError(err):
+				cure = "the cluster serves no such type; check the name, or set apiGroup if its CustomResourceDefinition comes later"
+			case meta.IsAmbiguousError(err):
+				cure = "several API groups have this type; set apiGroup"
+			case err != nil:
+				return apierrors.NewServiceUnavailable(fmt.Sprintf("looking up the API group of %s: %v", name, err))
+			case found.Resource != name:
+				cure = fmt.Sprintf("use the plural, %s", found.Resource)
+			case entry.APIGroup != nil && *entry.APIGroup != found.Group:
+				cure = fmt.Sprintf("it is in API group %q and %s is in %q; give each group an entry of its own", found.Group, entry.Resources[0], *entry.APIGroup)
+			}
+			if cure != "" {
+				return invalid(write, field.ErrorList{field.Invalid(field.NewPath("spec", list).Index(i).Child("resources").Index(j), name, cure)})
+			}
+			entry.APIGroup = &found.Group
+		}
+	}
+	return nil
+}
+
+const mustBeNamespaced = true
+
+// checkType refuses a type that can never work. One that is not installed may still come, so it only warns.
+func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, path *field.Path, needsNamespace bool) field.ErrorList {
+	refuse := func(why string) field.ErrorList { return field.ErrorList{field.Invalid(path, resource.Resource, why)} }
+	if resource.Group == v1alpha1.GroupName {
+		return refuse("Copse's own kinds cannot be named; leave it out")
+	}
+	if p.Excluded.Has(resource) {
+		return refuse("this type is excluded by the server's --exclude-resources; leave it out")
+	}
+	if resource.Group == selector.Wildcard || resource.Resource == selector.Wildcard {
+		return p.checkWildcard(ctx, resource, path)
+	}
+	found, err := p.Types.Resolve(ctx, resource)
+	switch {
+	case apierrors.IsNotFound(err):
+		advice := "Copse will pick it up once it does"
+		if meant, err := p.Types.Mapper().ResourceFor(schema.GroupVersionResource{Resource: resource.Resource}); err == nil {
+			advice = fmt.Sprintf("did you mean the resource %s in the group %q?", meant.Resource, meant.Group)
+		}
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s: the cluster does not serve %s; %s", path, resource, advice))
+	case err != nil: // the watch reports a group that stays unavailable
+	case !found.Namespaced && needsNamespace:
+		return refuse(objects.NotNamespaced(resource).Message)
+	case !found.Watchable:
+		return refuse("this type cannot be watched; leave it out")
+	}
+	return nil
+}
+
+// checkWildcard refuses one that covers only what cannot be named, and warns of one that covers nothing.
+func (p *Plugin) checkWildcard(ctx context.Context, wildcard schema.GroupResource, path *field.Path) (errs field.ErrorList) {
+	served, err := p.Types.Served()
+	for resource := range served {
+		if wildcard.Group != selector.Wildcard && wildcard.Group != resource.Group || wildcard.Resource != selector.Wildcard && wildcard.Resource != resource.Resource {
+			continue
+		}
+		if resource.Group != v1alpha1.GroupName && !p.Excluded.Has(resource) {
+			return nil
+		}
+		errs = p.checkType(ctx, resource, path, false)
+	}
+	if errs == nil && err == nil {
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s: the cluster serves nothing that matches %s; Copse will pick it up once it does", path, wildcard))
+	}
+	return errs
+}

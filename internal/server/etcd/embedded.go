@@ -1,0 +1,102 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/client/pkg/v3/logutil"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+	"k8s.io/klog/v2"
+)
+
+// The size is a global, which a running etcd reads.
+var shrinkLogSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
+
+// StartEmbedded runs a one-member etcd. It listens only on a socket in a private
+// folder: whoever could reach it could rewrite the ledger.
+func StartEmbedded(ctx context.Context, dataDir string) (endpoint string, stop func(), err error) {
+	lock, err := lockDataDir(dataDir)
+	if err != nil {
+		return "", nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = lock.Close()
+		}
+	}()
+	logging := logutil.DefaultZapLoggerConfig
+	logging.Level = zap.NewAtomicLevelAt(zap.ErrorLevel)
+	logger, err := logging.Build()
+	if err != nil {
+		return "", nil, fmt.Errorf("making the embedded etcd's logger: %w", err)
+	}
+	// Not in dataDir, whose path may be longer than a socket's can be.
+	socketDir, err := os.MkdirTemp("", "copse-etcd-")
+	if err != nil {
+		return "", nil, fmt.Errorf("making a folder for the embedded etcd's socket: %w", err)
+	}
+	removeSocket := func() {
+		if err := os.RemoveAll(socketDir); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not remove the embedded etcd's socket")
+		}
+	}
+	socket := url.URL{Scheme: "unix", Path: filepath.Join(socketDir, "socket")}
+
+	config := embed.NewConfig()
+	config.Dir = filepath.Join(dataDir, "etcd")
+	config.ListenClientUrls = []url.URL{socket}
+	config.ListenPeerUrls = nil
+	config.EnableGRPCGateway = false
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
+	config.WatchProgressNotifyInterval = 5 * time.Second
+	// The defaults suit a member with peers. Alone, it has nobody to outwait at
+	// its start, nor to keep a log for, which it would hold in memory and read again.
+	config.TickMs, config.ElectionMs = 20, 100
+	config.SnapshotCount, config.SnapshotCatchUpEntries, config.MaxWalFiles = 500, 100, 1
+	shrinkLogSegments()
+
+	etcd, err := embed.StartEtcd(config)
+	if err != nil {
+		removeSocket()
+		return "", nil, fmt.Errorf("starting the embedded etcd in %s: %w", dataDir, err)
+	}
+	stop = func() {
+		logging.Level.SetLevel(zap.FatalLevel) // it reports the closing of its own listeners as errors
+		etcd.Close()
+		_ = lock.Close()
+		removeSocket()
+	}
+	select {
+	case <-etcd.Server.ReadyNotify():
+		return socket.String(), stop, nil
+	case <-etcd.Server.StopNotify():
+		err = errors.New("it stopped; see the log")
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	stop()
+	return "", nil, fmt.Errorf("waiting for the embedded etcd in %s: %w", dataDir, err)
+}
+
+// lockDataDir fails at once where etcd would wait for the other process in silence.
+func lockDataDir(dataDir string) (*fileutil.LockedFile, error) {
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return nil, fmt.Errorf("set --data-dir to a writable folder, or set --etcd-servers: %w", err)
+	}
+	lock, err := fileutil.TryLockFile(filepath.Join(dataDir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return nil, fmt.Errorf("--data-dir %s is in use by another Copse; stop that one, or run several with --etcd-servers", dataDir)
+	} else if err != nil {
+		return nil, fmt.Errorf("locking --data-dir: %w", err)
+	}
+	return lock, nil
+}

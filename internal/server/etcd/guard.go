@@ -1,0 +1,242 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/klog/v2"
+
+	"copse.dev/copse/internal/cluster/work"
+)
+
+const (
+	checkInterval = 2 * time.Second
+	readTimeout   = 3 * time.Second
+	// confirmationLife is how long a replica admits after it last read that its store is the recorded one.
+	confirmationLife = 10 * time.Second
+)
+
+// ErrChanged says that the store, or its standing, is no longer what this process
+// started with. Every cache of it is then wrong, so the process must start again.
+var ErrChanged = errors.New("the store has changed, and Copse is starting again")
+
+// Ledger is the quota ledger.
+type Ledger interface {
+	// Revision is that of the latest write that this replica has seen.
+	Revision() int64
+	// Reset has every quota counted again, as long as a comparison holds.
+	Reset(context.Context, clientv3.Cmp) error
+}
+
+// GuardConfig is what a guard needs.
+type GuardConfig struct {
+	Etcd      clientv3.KV
+	Prefix    string
+	Host      coreclient.ConfigMapsGetter
+	Namespace string
+	Ledger    Ledger
+}
+
+// Guard compares the store with its record in the host cluster. Every replica runs one.
+type Guard struct {
+	GuardConfig
+	records coreclient.ConfigMapInterface
+	job     *work.Single
+	synced  work.Signal
+	changed chan struct{}
+	// Only the job uses these two.
+	vacantSince, lastMark time.Time
+
+	mu sync.Mutex // guards the rest
+	// id and loss are set by the first look, and stay.
+	id   string
+	loss error
+	// seen is the highest revision that this process has met, and edited that of the last change to a spec.
+	seen, edited            int64
+	wasSetBack, isReachable bool
+	confirmed               time.Time
+}
+
+// NewGuard returns a guard that has not looked yet.
+func NewGuard(config GuardConfig) *Guard {
+	g := &Guard{GuardConfig: config, records: config.Host.ConfigMaps(config.Namespace), changed: make(chan struct{})}
+	g.job = work.NewSingle("check the store", 50*time.Millisecond, g.reconcile)
+	return g
+}
+
+// Run works until ctx ends.
+func (g *Guard) Run(ctx context.Context) { g.job.Run(ctx) }
+
+// Changed is closed when ErrChanged comes to hold.
+func (g *Guard) Changed() <-chan struct{} { return g.changed }
+
+// HasSynced reports whether Loss has its answer.
+func (g *Guard) HasSynced() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.id != ""
+}
+
+// IsReachable reports whether etcd answered the latest look.
+func (g *Guard) IsReachable() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.isReachable
+}
+
+// Loss says why the store cannot be trusted, and what to do; it is nil if nothing says so.
+func (g *Guard) Loss() error {
+	select {
+	case <-g.changed:
+		return ErrChanged
+	default:
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.loss
+}
+
+// MayAdmit is Loss, from a record that was read a moment ago. So two stores never both admit.
+func (g *Guard) MayAdmit(ctx context.Context) error {
+	isConfirmed := func() bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return time.Since(g.confirmed) < confirmationLife
+	}
+	if err := g.Loss(); err != nil || isConfirmed() {
+		return err
+	}
+	if _, _, err := g.readRecord(ctx); err != nil || isConfirmed() {
+		return err
+	}
+	return fmt.Errorf("this replica has not confirmed that its store is the one in ConfigMap %s/%s; try again", g.Namespace, RecordName)
+}
+
+// ObserveWrite notes the revision of a write to a stored kind. A change of a spec moves the mark at once.
+func (g *Guard) ObserveWrite(revision int64, isEdit bool) {
+	g.mu.Lock()
+	if g.seen = max(g.seen, revision); isEdit {
+		g.edited = max(g.edited, revision)
+		defer g.job.Trigger()
+	}
+	g.mu.Unlock()
+}
+
+// Confirm returns nil if the store is still what it was at the first look. Call it after
+// listing the store and before acting on that: an empty list may mean a lost store.
+func (g *Guard) Confirm(ctx context.Context) error {
+	if err := g.synced.Until(ctx, g.HasSynced); err != nil {
+		return err
+	}
+	now, err := g.readStamps(ctx)
+	if err == nil && g.differs(now) {
+		g.job.Trigger()
+		return ErrChanged
+	}
+	return err
+}
+
+// stamps is the record, and then the store.
+type stamps struct {
+	// record is nil if there is none.
+	record          *corev1.ConfigMap
+	recorded, found stamp
+	// stampedAt is the revision of found.
+	stampedAt int64
+}
+
+func (g *Guard) key() string { return path.Join("/", g.Prefix, "store") }
+
+func (g *Guard) put(s stamp) clientv3.Op {
+	s.Version = formatVersion
+	data, err := json.Marshal(s)
+	utilruntime.Must(err) // it holds only strings and numbers
+	return clientv3.OpPut(g.key(), string(data))
+}
+
+func (g *Guard) readRecord(ctx context.Context) (*corev1.ConfigMap, stamp, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	asked := time.Now()
+	record, err := g.records.Get(ctx, RecordName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, stamp{}, nil
+	} else if err != nil {
+		return nil, stamp{}, fmt.Errorf("reading ConfigMap %s/%s: %w", g.Namespace, RecordName, err)
+	}
+	recorded, err := stampIn(record)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.id != "" && recorded.ID == g.id && asked.After(g.confirmed) {
+		g.confirmed = asked
+	}
+	return record, recorded, err
+}
+
+func (g *Guard) readStamps(ctx context.Context) (now stamps, err error) {
+	g.ObserveWrite(g.Ledger.Revision(), false)
+	g.mu.Lock()
+	seen := g.seen
+	g.mu.Unlock()
+	if now.record, now.recorded, err = g.readRecord(ctx); err != nil {
+		return now, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	held, err := g.Etcd.Get(ctx, g.key())
+	if err == nil && len(held.Kvs) == 0 {
+		if _, err = g.Etcd.Txn(ctx).If(g.isAt(0)).Then(g.put(stamp{ID: string(uuid.NewUUID())})).Commit(); err == nil {
+			held, err = g.Etcd.Get(ctx, g.key())
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.isReachable = err == nil; err != nil || len(held.Kvs) == 0 {
+		return now, fmt.Errorf("reading the store's identity from etcd: %w", err)
+	}
+	g.wasSetBack = g.wasSetBack || held.Header.Revision < seen
+	g.seen, now.stampedAt = max(g.seen, held.Header.Revision), held.Kvs[0].ModRevision
+	now.found, err = decodeStamp(held.Kvs[0].Value)
+	return now, err
+}
+
+func (g *Guard) isAt(revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(g.key()), "=", revision)
+}
+
+func (g *Guard) differs(now stamps) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	// Accepting gives the store a new ID some time before the record has it.
+	isSameStore := now.found.ID == g.id || g.loss != nil && now.found.Accepted == stamp{ID: g.id}.token()
+	return g.wasSetBack || !isSameStore || now.record != nil && (lossOf(now.found, now.recorded) != "") != (g.loss != nil)
+}
+
+// setVerdict fixes the verdict of this process, the first time.
+func (g *Guard) setVerdict(ctx context.Context, now stamps) {
+	defer g.synced.Fire()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.id != "" {
+		return
+	}
+	g.id = now.found.ID
+	if why := lossOf(now.found, now.recorded); why != "" {
+		g.loss = fmt.Errorf("growth is stopped, because Copse's store cannot be trusted: %s. A cluster admin must bring that store back, "+
+			"or restore what is missing and then run: kubectl annotate configmap %s -n %s --overwrite %s=%s",
+			why, RecordName, g.Namespace, AcceptAnnotation, now.found.token())
+		klog.FromContext(ctx).Error(g.loss, "The store is lost")
+	}
+}

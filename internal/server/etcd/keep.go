@@ -1,0 +1,131 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/klog/v2"
+)
+
+// ledgerMarkInterval is how often the ledger's writes move the mark. Those that it misses are counted again anyway.
+const ledgerMarkInterval = 30 * time.Second
+
+// reconcile takes one look, and does what follows from it.
+func (g *Guard) reconcile(ctx context.Context) error {
+	if errors.Is(g.Loss(), ErrChanged) {
+		return nil
+	}
+	g.job.TriggerAfter(checkInterval)
+	now, err := g.readStamps(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmationLife)
+	defer cancel()
+	if now.record == nil && (!g.HasSynced() || g.Loss() == nil && !g.differs(now)) {
+		return g.createRecord(ctx, now.found)
+	}
+	switch g.setVerdict(ctx, now); {
+	case g.differs(now) || now.record == nil:
+		return g.giveUp(ctx, now)
+	case g.Loss() != nil:
+		return g.accept(ctx, now)
+	}
+	return g.mark(ctx, now)
+}
+
+func (g *Guard) createRecord(ctx context.Context, found stamp) error {
+	_, err := g.records.Create(ctx, &corev1.ConfigMap{
+		// It describes this cluster's store, and would stop the Copse of a cluster that it was restored to.
+		ObjectMeta: metav1.ObjectMeta{Name: RecordName, Labels: map[string]string{"velero.io/exclude-from-backup": "true"}}, Data: found.data(),
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating ConfigMap %s/%s: %w", g.Namespace, RecordName, err)
+	}
+	g.job.TriggerAfter(0)
+	return nil
+}
+
+func (g *Guard) writeRecord(ctx context.Context, record *corev1.ConfigMap, next stamp) error {
+	record.Data = next.data()
+	if _, err := g.records.Update(ctx, record, metav1.UpdateOptions{}); err != nil {
+		return fmt.Errorf("writing ConfigMap %s/%s: %w", g.Namespace, RecordName, err)
+	}
+	return nil
+}
+
+func (g *Guard) giveUp(ctx context.Context, now stamps) error {
+	// Only this process saw the step back, which was too short for the mark to show. The next one must know too.
+	// A store that was accepted while this replica was away is another matter.
+	wasAccepted := now.found.ID != g.id && now.found.Accepted != ""
+	if g.Loss() == nil && now.record != nil && lossOf(now.found, now.recorded) == "" && !wasAccepted {
+		if err := g.writeRecord(ctx, now.record, stamp{ID: noStore}); err != nil {
+			return err
+		}
+	}
+	klog.FromContext(ctx).Info("The store has changed", "id", now.found.ID, "recorded", now.recorded.ID)
+	close(g.changed)
+	return nil
+}
+
+func (g *Guard) mark(ctx context.Context, now stamps) error {
+	g.mu.Lock()
+	edited := g.edited
+	g.mu.Unlock()
+	if edited > now.stampedAt || g.Ledger.Revision() > now.stampedAt && time.Since(g.lastMark) > ledgerMarkInterval {
+		now.found.Mark++
+		written, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(now.found)).Commit()
+		if err != nil {
+			return fmt.Errorf("moving the mark in etcd: %w", err)
+		}
+		if g.lastMark = time.Now(); !written.Succeeded {
+			return nil // another replica has
+		}
+	}
+	if now.found.Mark > now.recorded.Mark {
+		return g.writeRecord(ctx, now.record, now.found)
+	}
+	return nil
+}
+
+// accept takes the next step towards making this the cluster's store, if an admin
+// has asked for that. Any replica may take any step, also after a crash.
+func (g *Guard) accept(ctx context.Context, now stamps) error {
+	token := now.record.Annotations[AcceptAnnotation]
+	switch {
+	case token == now.found.token():
+		if err := g.Ledger.Reset(ctx, g.isAt(now.stampedAt)); err != nil {
+			return err
+		}
+		if _, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(stamp{ID: string(uuid.NewUUID()), Accepted: token})).Commit(); err != nil {
+			return fmt.Errorf("giving the store its new identity: %w", err)
+		}
+	case token == "" || token != now.found.Accepted:
+		g.vacantSince = time.Time{}
+		return nil
+	case now.recorded.ID != noStore:
+		g.vacantSince = time.Time{}
+		if err := g.writeRecord(ctx, now.record, stamp{ID: noStore}); err != nil {
+			return err
+		}
+	case g.vacantSince.IsZero():
+		g.vacantSince = time.Now()
+	// A replica on the former store may admit for this long.
+	case time.Since(g.vacantSince) < confirmationLife:
+		g.job.TriggerAfter(confirmationLife - time.Since(g.vacantSince))
+		return nil
+	default:
+		delete(now.record.Annotations, AcceptAnnotation)
+		if err := g.writeRecord(ctx, now.record, now.found); err != nil {
+			return err
+		}
+	}
+	g.job.TriggerAfter(0)
+	return nil
+}

@@ -1,0 +1,29 @@
+package registry
+
+import (
+	"context"
+
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// memberships is what the registry needs of the membership engine, which explains the methods.
+type memberships interface {
+	CheckCreate(ctx context.Context, sub *v1alpha1.Subnamespace, isDryRun bool) error
+	Provide(ctx context.Context, sub *v1alpha1.Subnamespace) error
+	CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error)
+	Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error)
+	Move(ctx context.Context, name, parent string, dryRun []string) (v1alpha1.NamespaceMoveStatus, error)
+	MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNamespace, error)
+	Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) error
+}
+
+// budgets is what the registry needs of the quota engine.
+type budgets interface {
+	Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error)
+}
+
+// checks is what the registry needs of the readiness engine.
+type checks interface {
+	CatchUp(ctx context.Context, key objects.Key) error
+}
