@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -20,6 +20,7 @@ import (
 	"copse.dev/copse/internal/engine/membership"
 	"copse.dev/copse/internal/engine/propagation"
 	"copse.dev/copse/internal/engine/quota"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/readiness"
 	"copse.dev/copse/internal/server/etcd"
 	"copse.dev/copse/internal/server/webhook"
@@ -32,116 +33,120 @@ import (
 // reservationLife is kube-apiserver's fixed deadline for a write, 34 s, and a margin.
 const reservationLife = 60 * time.Second
 
-type loop = func(context.Context)
-
-// engines is everything that runs behind the API.
+// engines is everything that runs behind the API. events.go says which part hears of what.
 type engines struct {
 	host      *host
-	informers informers.SharedInformerFactory
 	store     *etcd.Store
+	informers informers.SharedInformerFactory
+	kinds     storedKinds
 	views     view.Stores
-	copies    *propagation.Engine
+	inputs    inputs
 	isLeader  atomic.Bool
-	quota     *quota.Engine
-	members   *membership.Engine
-	verdicts  *readiness.Engine
-	// configure gives the forest the current HierarchyConfig.
-	configure func()
 
-	inputs     inputs
-	everywhere []loop
-	onLeader   []loop
+	webhooks    *webhook.Registrar
+	propagation *propagation.Engine
+	quota       *quota.Engine
+	membership  *membership.Engine
+	readiness   *readiness.Engine
+	binding     *binding.Engine
+	// These queues copy the conditions of views to the stored kinds.
+	quotaStatus, checkStatus, policyStatus, clusterPolicyStatus *work.Queue[objects.Key]
+
+	configuring sync.Mutex // is held while the forest is given the HierarchyConfig
 }
 
-// newEngines wires the engines. loopback reaches this server itself, not through the
+// storedKinds has an informer for each kind in Copse's store.
+type storedKinds struct {
+	configs         watches.Stored[*v1alpha1.HierarchyConfig]
+	subnamespaces   watches.Stored[*v1alpha1.Subnamespace]
+	quotas          watches.Stored[*v1alpha1.TreeQuota]
+	checks          watches.Stored[*v1alpha1.ReadinessCheck]
+	policies        watches.Stored[*v1alpha1.BindingPolicy]
+	clusterPolicies watches.Stored[*v1alpha1.ClusterBindingPolicy]
+}
+
+// build makes the engines. loopback reaches this server itself, not through the
 // aggregation layer, so Copse starts while its APIService is unavailable.
-func newEngines(o *Options, h *host, loopback *rest.Config, store *etcd.Store) (*engines, error) {
-	records, guard := store.Ledger, store.Guard
+func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.Store) error {
 	own, ownErr := versioned.NewForConfig(loopback)
-	confirmed, err := versioned.NewForConfig(confirmingConfig(loopback, guard))
+	confirmed, err := versioned.NewForConfig(confirmingConfig(loopback, store.Guard))
 	if err := errors.Join(ownErr, err); err != nil {
-		return nil, fmt.Errorf("making the loopback client: %w", err)
+		return fmt.Errorf("making the loopback client: %w", err)
 	}
-	e := &engines{host: h, informers: informers.NewSharedInformerFactory(confirmed, 0), store: store, views: view.NewStores(time.Now())}
-	kinds, client := e.informers.Tenancy().V1alpha1(), own.TenancyV1alpha1()
-	configs := watches.Stored[*v1alpha1.HierarchyConfig]{Informer: kinds.HierarchyConfigs().Informer()}
-	subnamespaces := watches.Stored[*v1alpha1.Subnamespace]{Informer: kinds.Subnamespaces().Informer()}
-	quotas := watches.Stored[*v1alpha1.TreeQuota]{Informer: kinds.TreeQuotas().Informer()}
-	checks := watches.Stored[*v1alpha1.ReadinessCheck]{Informer: kinds.ReadinessChecks().Informer()}
-	policies := watches.Stored[*v1alpha1.BindingPolicy]{Informer: kinds.BindingPolicies().Informer()}
-	clusterPolicies := watches.Stored[*v1alpha1.ClusterBindingPolicy]{Informer: kinds.ClusterBindingPolicies().Informer()}
-	for _, informer := range []cache.SharedIndexInformer{configs.Informer, subnamespaces.Informer, quotas.Informer, checks.Informer, policies.Informer, clusterPolicies.Informer} {
-		tellOfWrites(guard, informer)
-	}
-	e.inputs = newInputs(map[string]func() bool{
-		"store-identity":         guard.HasSynced,
-		"namespaces":             h.forest.Listed,
-		"quota-ledger":           records.Loaded,
-		"hierarchyconfigs":       configs.Informer.HasSynced,
-		"subnamespaces":          subnamespaces.Informer.HasSynced,
-		"treequotas":             quotas.Informer.HasSynced,
-		"readinesschecks":        checks.Informer.HasSynced,
-		"bindingpolicies":        policies.Informer.HasSynced,
-		"clusterbindingpolicies": clusterPolicies.Informer.HasSynced,
+	e.host, e.store, e.informers, e.views = h, store, informers.NewSharedInformerFactory(confirmed, 0), view.NewStores(time.Now())
+	e.watchStoredKinds()
+	client, kinds := own.TenancyV1alpha1(), e.kinds
+
+	e.quotaStatus = view.MirrorStatus("treequotas", e.views.Quota, kinds.quotas, client.TreeQuotas, nil)
+	e.checkStatus = view.MirrorStatus("readinesschecks", e.views.Readiness, kinds.checks, client.ReadinessChecks, nil)
+	e.policyStatus = view.MirrorStatus("bindingpolicies", e.views.Binding, kinds.policies, client.BindingPolicies,
+		func(r *v1alpha1.BindingResolution, p *v1alpha1.BindingPolicy) {
+			binding.NoteSources(r.Status, &p.Status)
+		})
+	e.clusterPolicyStatus = view.MirrorStatus("clusterbindingpolicies", e.views.ClusterBinding, kinds.clusterPolicies,
+		func(string) tenancyclient.ClusterBindingPolicyInterface { return client.ClusterBindingPolicies() },
+		func(r *v1alpha1.ClusterBindingResolution, p *v1alpha1.ClusterBindingPolicy) {
+			binding.NoteSources(r.Status, &p.Status)
+		})
+
+	e.webhooks = webhook.NewRegistrar(webhook.RegistrarConfig{
+		Host: h.typed, Watches: h.watches, Forest: h.forest, Configs: kinds.configs, Namespace: o.namespace, User: h.user, VerdictChanged: e.interceptionChanged,
 	})
-
-	var configuring sync.Mutex
-	e.configure = func() {
-		configuring.Lock()
-		defer configuring.Unlock()
-		config, _ := configs.Get(objects.Key{Name: v1alpha1.HierarchyConfigName})
-		h.forest.Configure(cmp.Or(config, &v1alpha1.HierarchyConfig{}).Spec)
-	}
-	configs.OnChange(func(objects.Key) { e.configure() })
-
-	registrar := webhook.NewRegistrar(h.typed, h.watches, h.forest, configs, o.namespace, h.user)
-	e.copies = propagation.New(propagation.Config{
-		Forest: h.forest, Watches: h.watches, Configs: configs, Views: e.views.Hierarchy,
+	e.propagation = propagation.New(propagation.Config{
+		Forest: h.forest, Watches: h.watches, Configs: kinds.configs, Views: e.views.Hierarchy, Published: e.effectiveConfigPublished,
 		ConfigClient: client.HierarchyConfigs(), Host: h.dynamic, Namespaces: h.typed.CoreV1().Namespaces(), Events: h.events,
 	})
 	e.quota = quota.New(quota.Config{
-		Forest: h.forest, Watches: h.watches, Quotas: quotas, Views: e.views.Quota,
-		Ledger: records, Reader: reader{h.dynamic, client}, Rights: h.rights, Interception: registrar, ReservationLife: reservationLife,
+		Forest: h.forest, Watches: counter.ClusterWatches{Manager: h.watches}, Quotas: kinds.quotas, Views: e.views.Quota, Published: e.usagePublished,
+		Ledger: store.Ledger, Reader: reader{h.watches, h.dynamic, client}, Rights: h.rights, Interception: e.webhooks, ReservationLife: reservationLife,
 	})
-	e.members = membership.New(membership.Config{
-		Forest: h.forest, Watches: h.watches, Subnamespaces: subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
-		Host: h.typed, Own: client, Rights: h.rights, Intents: store.Intents, Copies: e.copies, Budgets: e.quota,
-		StoreLoss: guard.Loss,
+	e.membership = membership.New(membership.Config{
+		Forest: h.forest, Watches: h.watches, Subnamespaces: kinds.subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
+		Host: h.typed, Own: client, Rights: h.rights, Intents: store.Intents, Copies: e.propagation, Budgets: e.quota, StoreLoss: store.Guard.Loss,
 	})
-	e.verdicts = readiness.New(readiness.Config{Forest: h.forest, Watches: h.watches, Checks: checks, Client: client, Views: e.views.Readiness})
-	resolutions := binding.New(binding.Config{
-		Forest: h.forest, Watches: h.watches, Policies: policies, ClusterPolicies: clusterPolicies,
-		Views: e.views.Binding, ClusterViews: e.views.ClusterBinding, Host: h.metadata, LabelledTypes: store.SingletonTypes,
-		Inventory: o.inventory, InventoryNamespace: o.inventoryNamespace, Excluded: o.excluded(),
+	e.readiness = readiness.New(readiness.Config{
+		Forest: h.forest, Watches: h.watches, Checks: kinds.checks, Client: client, Views: e.views.Readiness, Published: e.reportPublished,
 	})
-
-	e.everywhere = []loop{registrar.Run, e.copies.Run, e.members.Run, e.quota.Run, e.verdicts.Run, resolutions.Run}
-	e.onLeader = []loop{
-		registrar.Lead, e.copies.Lead, e.members.Lead, e.verdicts.Lead, resolutions.Lead,
-		view.MirrorStatus(e.views.Quota, quotas, client.TreeQuotas, nil),
-		view.MirrorStatus(e.views.Readiness, checks, client.ReadinessChecks, nil),
-		view.MirrorStatus(e.views.Binding, policies, client.BindingPolicies,
-			func(r *v1alpha1.BindingResolution, p *v1alpha1.BindingPolicy) {
-				binding.NoteSources(r.Status, &p.Status)
-			}),
-		view.MirrorStatus(e.views.ClusterBinding, clusterPolicies, func(string) tenancyclient.ClusterBindingPolicyInterface { return client.ClusterBindingPolicies() },
-			func(r *v1alpha1.ClusterBindingResolution, p *v1alpha1.ClusterBindingPolicy) {
-				binding.NoteSources(r.Status, &p.Status)
-			}),
-	}
-	return e, nil
+	e.binding = binding.New(binding.Config{
+		Forest: h.forest, Watches: h.watches, Policies: kinds.policies, ClusterPolicies: kinds.clusterPolicies,
+		Views: e.views.Binding, ClusterViews: e.views.ClusterBinding, Published: e.resolutionPublished,
+		Host: h.metadata, LabelledTypes: store.SingletonTypes, Inventory: o.inventory, InventoryNamespace: o.inventoryNamespace, Excluded: o.excluded(),
+	})
+	e.routeStoredKinds()
+	return nil
 }
 
-// run works until ctx ends. Start it once the server is listening.
+// watchStoredKinds makes the informers, and lists what must be read before the engines start.
+func (e *engines) watchStoredKinds() {
+	isRead := map[string]func() bool{"store-identity": e.store.Guard.HasSynced, "namespaces": e.host.forest.Listed, "quota-ledger": e.store.Ledger.Loaded}
+	watch := func(resource string) cache.SharedIndexInformer {
+		generic, err := e.informers.ForResource(v1alpha1.SchemeGroupVersion.WithResource(resource))
+		utilruntime.Must(err) // it fails only for a resource that is not generated
+		tellOfWrites(e.store.Guard, generic.Informer())
+		isRead[resource] = generic.Informer().HasSynced
+		return generic.Informer()
+	}
+	e.kinds.configs.Informer = watch("hierarchyconfigs")
+	e.kinds.subnamespaces.Informer = watch("subnamespaces")
+	e.kinds.quotas.Informer = watch("treequotas")
+	e.kinds.checks.Informer = watch("readinesschecks")
+	e.kinds.policies.Informer = watch("bindingpolicies")
+	e.kinds.clusterPolicies.Informer = watch("clusterbindingpolicies")
+	e.inputs = newInputs(isRead)
+}
+
+// run works until ctx ends, and returns once every worker has. Start it once the server is listening.
 func (e *engines) run(ctx context.Context, namespace, identity string) {
-	e.host.forest.Follow(e.host.watches)
+	defer e.host.forest.Follow(e.host.watches)()
 	e.informers.Start(ctx.Done())
+	defer e.informers.Shutdown()
 	work.Together(ctx, e.store.Run, func(ctx context.Context) {
 		if e.inputs.await(ctx) != nil {
 			return
 		}
-		e.configure() // the informer's handler may not have run yet
-		work.Together(ctx, append(e.everywhere, func(ctx context.Context) { e.campaign(ctx, namespace, identity) })...)
+		e.configureForest(objects.Key{}) // the informer's handler may not have run yet
+		work.Together(ctx, e.webhooks.Run, e.propagation.Run, e.membership.Run, e.quota.Run, e.readiness.Run, e.binding.Run,
+			func(ctx context.Context) { e.campaign(ctx, namespace, identity) })
 	})
 }
 
@@ -152,10 +157,11 @@ func (e *engines) campaign(ctx context.Context, namespace, identity string) {
 	}
 	ctx, stop := until(ctx, e.store.Guard.Changed())
 	defer stop()
-	e.host.campaign(ctx, namespace, identity, func(ctx context.Context) {
+	campaign(ctx, e.host.typed.CoordinationV1(), namespace, identity, func(ctx context.Context) {
 		e.isLeader.Store(true)
 		defer e.isLeader.Store(false)
-		work.Together(ctx, e.onLeader...)
+		work.Together(ctx, e.webhooks.Lead, e.propagation.Lead, e.membership.Lead, e.readiness.Lead, e.binding.Lead,
+			e.quotaStatus.Run, e.checkStatus.Run, e.policyStatus.Run, e.clusterPolicyStatus.Run)
 	})
 }
 

@@ -13,7 +13,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
 )
 
 func TestReplicaWithoutNamespacesIsUnreadyOnlyWhileAnotherLeads(t *testing.T) {
@@ -35,10 +37,10 @@ func TestReplicaWithoutNamespacesIsUnreadyOnlyWhileAnotherLeads(t *testing.T) {
 			responsewriters.WriteRawJSON(c.status, coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{HolderIdentity: &c.holder, RenewTime: &renewed}}, w)
 		}))
 		t.Cleanup(host.Close)
-		forest := forest.New(defaultNamespace)
+		forest := forest.New(defaultNamespace, func(forest.Change) {})
 		forest.Fail(objects.WatchProblem{Message: "no namespaces"})
 		if !c.isDown {
-			forest.Replace(objects.Type{}, nil, 1)
+			forest.Replace(watches.List[*tree.Namespace]{Revision: 1})
 		}
 		leases := kubernetes.NewForConfigOrDie(&rest.Config{Host: host.URL}).CoordinationV1().Leases(defaultNamespace)
 		err := forestCheck(forest, leases, "self").Check(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/readyz", nil))

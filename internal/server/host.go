@@ -40,7 +40,7 @@ type host struct {
 }
 
 // connect returns the host. Its watches end with ctx.
-func connect(ctx context.Context, kubeconfig, ownNamespace string) (*host, error) {
+func connect(ctx context.Context, kubeconfig, ownNamespace string, forestChanged func(forest.Change)) (*host, error) {
 	config, err := rest.InClusterConfig()
 	if kubeconfig != "" {
 		config, err = clientcmd.BuildConfigFromFlags("", kubeconfig)
@@ -49,7 +49,7 @@ func connect(ctx context.Context, kubeconfig, ownNamespace string) (*host, error
 		return nil, fmt.Errorf("finding the cluster (outside a pod, set --kubeconfig): %w", err)
 	}
 	config.QPS = -1 // the number of workers bounds the load, and the host's priority and fairness shares it out
-	h := &host{forest: forest.New(ownNamespace)}
+	h := &host{forest: forest.New(ownNamespace, forestChanged)}
 	if h.typed, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("making the client: %w", err)
 	}
@@ -95,6 +95,7 @@ func (h *host) treeNamespace(ctx context.Context, name string) (metav1.Object, e
 
 // reader makes the quota engine's consistent reads.
 type reader struct {
+	*watches.Manager
 	host dynamic.Interface
 	own  tenancyclient.TreeQuotasGetter
 }

@@ -37,7 +37,8 @@ func Run(ctx context.Context, o *Options) error {
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopBackground()
 	go tuneCollector(background)
-	h, err := connect(background, o.generic.CoreAPI.CoreAPIKubeconfigPath, o.namespace)
+	engines := &engines{} // no event comes before it runs
+	h, err := connect(background, o.generic.CoreAPI.CoreAPIKubeconfigPath, o.namespace, engines.forestChanged)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func Run(ctx context.Context, o *Options) error {
 		defer stop()
 		storage.Transport.ServerList = []string{endpoint}
 	}
-	store, err := etcd.Open(storage, h.typed.CoreV1(), o.namespace)
+	store, err := etcd.Open(storage, h.typed.CoreV1(), o.namespace, engines.recordChanged)
 	if err != nil {
 		return err
 	}
@@ -77,8 +78,7 @@ func Run(ctx context.Context, o *Options) error {
 	if err != nil {
 		return err
 	}
-	engines, err := newEngines(o, h, config.LoopbackClientConfig, store)
-	if err != nil {
+	if err := engines.build(o, h, config.LoopbackClientConfig, store); err != nil {
 		return err
 	}
 	metrics.Register(engines.gauges(config.SecureServing.Cert)...)
@@ -141,7 +141,7 @@ func (o *Options) genericConfig(ctx context.Context, h *host) (*genericapiserver
 func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *engines) (*genericapiserver.GenericAPIServer, error) {
 	config.AddReadyzChecks(engines.inputs.checks()...)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
-		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.members, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
+		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
 		api = withReviews(whileStoreIsLost(withQuantityPaths(api, config.MaxRequestBodyBytes), engines.store.Guard, h.rights), reviews)
 		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Guard.Changed(), api), config)
 		return onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig)
@@ -151,7 +151,7 @@ func newServer(config *genericapiserver.RecommendedConfig, h *host, engines *eng
 		return nil, fmt.Errorf("making the API server: %w", err)
 	}
 	group, err := registry.NewAPIGroup(registry.Backends{
-		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.members, Budgets: engines.quota, Checks: engines.verdicts, StoreLoss: engines.store.Guard.Loss, TreeNamespace: h.treeNamespace,
+		Etcd: config.RESTOptionsGetter, Views: engines.views, Members: engines.membership, Budgets: engines.quota, Checks: engines.readiness, StoreLoss: engines.store.Guard.Loss, TreeNamespace: h.treeNamespace,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up storage: %w", err)

@@ -4,8 +4,10 @@ package access
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -49,4 +51,9 @@ func (r Reviewer) Allows(ctx context.Context, who user.Info, right Right) (bool,
 		return false, fmt.Errorf("asking whether %q may %s: %w", who.GetName(), right, err)
 	}
 	return review.Status.Allowed, nil
+}
+
+// IsDenied tells the authorizer's refusal from admission's. Both are a 403 with the same reason and details, so only the wording differs.
+func IsDenied(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
 }

@@ -24,10 +24,7 @@ type Change struct {
 	Moved bool
 }
 
-// OnChange adds a listener, which must not block. Call it before Follow.
-func (f *Forest) OnChange(listener func(Change)) { f.listeners = append(f.listeners, listener) }
-
-// Hold keeps the forest as its listeners last heard of it, until release is called. A listener must not call it.
+// Hold keeps the forest as its listener last heard of it, until release is called. The listener must not call it.
 func (f *Forest) Hold() (release func()) {
 	f.announcing.RLock()
 	return f.announcing.RUnlock
@@ -97,12 +94,12 @@ func (f *Forest) AwaitChange(ctx context.Context, name string, revision uint64) 
 }
 
 // Replace implements watches.Sink.
-func (f *Forest) Replace(_ objects.Type, items map[objects.Key]*tree.Namespace, revision uint64) {
+func (f *Forest) Replace(list watches.List[*tree.Namespace]) {
 	f.announcing.Lock()
 	defer f.announcing.Unlock()
 	f.mu.Lock()
-	change := f.rebuild(slices.Collect(maps.Values(items)))
-	f.listed, f.revision, f.problem = true, revision, nil
+	change := f.rebuild(slices.Collect(maps.Values(list.Items)))
+	f.listed, f.revision, f.problem = true, list.Revision, nil
 	f.mu.Unlock()
 	f.notify(change)
 }
@@ -161,7 +158,7 @@ func (f *Forest) Advance(revision uint64) {
 	f.changed.Fire()
 }
 
-// Fail implements watches.Sink. The forest stays as it was last seen, and the listeners get a change that names no namespace.
+// Fail implements watches.Sink. The forest stays as it was last seen, and the listener gets a change that names no namespace.
 func (f *Forest) Fail(problem objects.WatchProblem) {
 	f.announcing.Lock()
 	defer f.announcing.Unlock()
@@ -192,7 +189,5 @@ func (f *Forest) put(name string, namespace *tree.Namespace) {
 
 func (f *Forest) notify(change Change) {
 	f.changed.Fire()
-	for _, listener := range f.listeners {
-		listener(change)
-	}
+	f.listener(change)
 }

@@ -19,9 +19,9 @@ import (
 
 // Forest is the current state of all namespaces. It is safe for concurrent use.
 type Forest struct {
-	listeners []func(Change)
-	changed   work.Signal
-	// announcing is held from a change until the listeners have heard of it.
+	listener func(Change)
+	changed  work.Signal
+	// announcing is held from a change until the listener has heard of it.
 	announcing sync.RWMutex
 
 	mu         sync.RWMutex // guards the rest
@@ -34,9 +34,10 @@ type Forest struct {
 	subtrees   map[string]*tree.Subtree    // those that were asked for since they last changed
 }
 
-// New returns an empty forest, under the rules of an empty config.
-func New(ownNamespace string) *Forest {
+// New returns an empty forest, under the rules of an empty config. It calls listener after each change; that must not block.
+func New(ownNamespace string, listener func(Change)) *Forest {
 	return &Forest{
+		listener:   listener,
 		rules:      tree.NewRules(ownNamespace, v1alpha1.HierarchyConfigSpec{}),
 		namespaces: map[string]*tree.Namespace{},
 		children:   map[string]sets.Set[string]{},

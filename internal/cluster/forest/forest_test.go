@@ -15,7 +15,7 @@ func put(forest *Forest, name, parent string) {
 }
 
 func TestDepthIsCapped(t *testing.T) {
-	forest := New(ownNamespace)
+	forest := New(ownNamespace, func(Change) {})
 	put(forest, "0", "")
 	for depth := 1; depth <= tree.MaxDepth+1; depth++ {
 		put(forest, fmt.Sprint(depth), fmt.Sprint(depth-1))
@@ -29,13 +29,12 @@ func TestDepthIsCapped(t *testing.T) {
 }
 
 func TestEventTouchesNoMoreThanItMust(t *testing.T) {
-	forest := New(ownNamespace)
+	var change Change
+	forest := New(ownNamespace, func(c Change) { change = c })
 	put(forest, "acme", "")
 	put(forest, "shop", "acme")
 	put(forest, "other", "")
 	subtree, _ := forest.Subtree("acme")
-	var change Change
-	forest.OnChange(func(c Change) { change = c })
 
 	put(forest, "elsewhere", "other")
 	put(forest, "acme", "")

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -89,11 +90,10 @@ func drawNamespace(t *rapid.T, name string) *tree.Namespace {
 
 func TestForestAgreesWithItsModel(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		forest, now, before := New(ownNamespace), model{}, model{}
 		var change Change
+		forest, now, before := New(ownNamespace, func(c Change) { change = c }), model{}, model{}
 		var revision uint64
 		digests := map[string]string{}
-		forest.OnChange(func(c Change) { change = c })
 		set := func(t *rapid.T) {
 			name := proptest.OneOf(t, "name", names...)
 			now[name] = drawNamespace(t, name)
@@ -115,7 +115,7 @@ func TestForestAgreesWithItsModel(t *testing.T) {
 				for name, namespace := range now {
 					items[objects.Key{Name: name}] = namespace
 				}
-				forest.Replace(objects.Type{}, items, revision)
+				forest.Replace(watches.List[*tree.Namespace]{Items: items, Revision: revision})
 			},
 			"": func(t *rapid.T) {
 				for _, name := range names {

@@ -52,15 +52,21 @@ type Object[Facts any] struct {
 	Facts Facts
 }
 
-// Watch feeds a sink with one type until stop is called. fields are those of the clauses that cover it.
-type Watch[Facts any] func(resource schema.GroupResource, fields []string, sink watches.Sink[*Object[Facts]]) (stop func())
+// Subscribe starts to feed a sink with one type. fields are those that the clauses which cover it read.
+type Subscribe[Facts any] func(resource schema.GroupResource, fields sets.Set[string], sink watches.Sink[*Object[Facts]]) Subscription
+
+// Subscription is a *watches.Subscription.
+type Subscription interface {
+	SetFields(sets.Set[string])
+	Stop()
+}
 
 // Index watches the types that its selections cover, and keeps each selection up to date.
 // An object's event meets only the selections that could match it.
 type Index[Facts any] struct {
-	forest   *forest.Forest
-	watch    Watch[Facts]
-	advanced work.Signal
+	forest    *forest.Forest
+	subscribe Subscribe[Facts]
+	advanced  work.Signal
 
 	mu    sync.Mutex // guards the rest, and every selection and watched type
 	types map[schema.GroupResource]*watchedType[Facts]
@@ -73,18 +79,16 @@ type Index[Facts any] struct {
 	events uint64
 }
 
-// New returns an empty index. Call it before the forest is fed.
-func New[Facts any](forest *forest.Forest, watch Watch[Facts]) *Index[Facts] {
-	x := &Index[Facts]{
-		forest: forest, watch: watch, types: map[schema.GroupResource]*watchedType[Facts]{},
+// New returns an empty index. Its owner must pass each change of the forest to ForestChanged.
+func New[Facts any](forest *forest.Forest, subscribe Subscribe[Facts]) *Index[Facts] {
+	return &Index[Facts]{
+		forest: forest, subscribe: subscribe, types: map[schema.GroupResource]*watchedType[Facts]{},
 		treeBound: map[string]sets.Set[*Selection[Facts]]{}, wildcards: sets.New[*Selection[Facts]](),
 	}
-	forest.OnChange(x.treeChanged)
-	return x
 }
 
 // Select follows what the clauses select in a namespace's subtree or, for "", in the whole
-// cluster. touch is called, with the index locked, when there is something new to drain.
+// cluster. enqueue is called, with the index locked, when there is something new to drain.
 func (x *Index[Facts]) Select(scope string, clauses []selector.Clause, enqueue func()) *Selection[Facts] {
 	s := &Selection[Facts]{
 		index: x, scope: scope, clauses: clauses, enqueue: enqueue, traits: map[schema.GroupResource][]selector.Trait{},
@@ -157,7 +161,7 @@ func (x *Index[Facts]) cover(s *Selection[Facts], resources sets.Set[schema.Grou
 			watched.routes.Remove(s, s.scope, traits)
 			delete(s.traits, resource)
 			if watched.selections.Delete(s).Len() == 0 {
-				watched.stop()
+				watched.subscription.Stop()
 				delete(x.types, resource)
 			}
 		}
@@ -182,13 +186,14 @@ func (x *Index[Facts]) cover(s *Selection[Facts], resources sets.Set[schema.Grou
 		if len(watched.objects) > 0 {
 			s.dirtyTypes.Insert(resource)
 		}
-		if watched.feed == nil || !watched.feed.fields.HasAll(s.fieldsOf(resource)...) {
-			x.widen(watched)
+		if watched.subscription == nil || !watched.wantedFields.HasAll(s.fieldsOf(resource)...) {
+			watched.subscribe()
 		}
 	}
 }
 
-func (x *Index[Facts]) treeChanged(change forest.Change) {
+// ForestChanged has the selections test again the objects in the namespaces that a change may have moved in or out.
+func (x *Index[Facts]) ForestChanged(change forest.Change) {
 	if len(change.Above) == 0 {
 		return
 	}

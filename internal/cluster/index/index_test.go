@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/watches"
@@ -24,15 +25,20 @@ var pods = objects.Type{GroupVersionResource: schema.GroupVersionResource{Versio
 
 type rig struct {
 	*Index[int]
-	sinks  map[string]watches.Sink[*Object[int]]
-	fields []string
+	sinks map[string]watches.Sink[*Object[int]]
+	// fields are those that were last asked for.
+	fields sets.Set[string]
 }
 
+func (r *rig) SetFields(fields sets.Set[string]) { r.fields = fields }
+func (r *rig) Stop()                             {}
+
 func newRig(namespaces ...string) *rig {
-	r, forest := &rig{sinks: map[string]watches.Sink[*Object[int]]{}}, forest.New("copse-system")
-	r.Index = New(forest, func(of schema.GroupResource, fields []string, sink watches.Sink[*Object[int]]) func() {
+	r := &rig{sinks: map[string]watches.Sink[*Object[int]]{}}
+	forest := forest.New("copse-system", func(change forest.Change) { r.ForestChanged(change) })
+	r.Index = New(forest, func(of schema.GroupResource, fields sets.Set[string], sink watches.Sink[*Object[int]]) Subscription {
 		r.sinks[of.Resource], r.fields = sink, fields
-		return func() {}
+		return r
 	})
 	for _, name := range namespaces {
 		forest.Set(objects.Key{Name: name}, &tree.Namespace{Name: name, Labels: map[string]string{"team": name}}, 1)
@@ -40,11 +46,11 @@ func newRig(namespaces ...string) *rig {
 	return r
 }
 
-func clauses(tb testing.TB, labelSelector v1alpha1.ObjectSelector, fields ...string) []selector.Clause {
-	if labelSelector.APIGroup = new(""); labelSelector.Resources == nil {
-		labelSelector.Resources = []string{"pods"}
+func clauses(tb testing.TB, spec v1alpha1.ObjectSelector, fields ...string) []selector.Clause {
+	if spec.APIGroup = new(""); spec.Resources == nil {
+		spec.Resources = []string{"pods"}
 	}
-	clause, err := selector.Parse(labelSelector)
+	clause, err := selector.Parse(spec)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -92,7 +98,7 @@ func TestAnEventMeetsOnlyTheSelectionsThatCouldMatch(t *testing.T) {
 func TestUnusableTypesAreProblemsAndNotWaitedFor(t *testing.T) {
 	r := newRig("a")
 	selection := r.Select("a", clauses(t, v1alpha1.ObjectSelector{Resources: []string{"secrets", "nodes"}}), func() {})
-	r.sinks["nodes"].Replace(objects.Type{}, nil, 0)
+	r.sinks["nodes"].Replace(watches.List[*Object[int]]{})
 	if _, _, isComplete := selection.Drain(); isComplete {
 		t.Fatal("it is complete while a type loads")
 	}
@@ -108,45 +114,18 @@ func TestUnusableTypesAreProblemsAndNotWaitedFor(t *testing.T) {
 func TestANewFieldTakesANewListAndHoldsUpNoOther(t *testing.T) {
 	r, web := newRig("a"), objects.Key{Namespace: "a", Name: "web"}
 	first := r.Select("a", clauses(t, v1alpha1.ObjectSelector{}, "status.phase"), func() {})
-	former := r.sinks["pods"]
-	former.Replace(pods, map[objects.Key]*Object[int]{web: {ResourceVersion: "1", Facts: 1}}, 1)
+	sink := r.sinks["pods"]
+	sink.Replace(watches.List[*Object[int]]{Type: pods, Items: map[objects.Key]*Object[int]{web: {ResourceVersion: "1", Facts: 1}}, Fields: r.fields, IsFirst: true})
 	second := r.Select("a", clauses(t, v1alpha1.ObjectSelector{}, "spec.paused"), func() {})
-	former.Set(web, &Object[int]{ResourceVersion: "2", Facts: 3}, 2)
+	sink.Set(web, &Object[int]{ResourceVersion: "2", Facts: 3}, 2)
 	changes, _, _ := first.Drain()
 	firstIsComplete := len(changes) == 1 && changes[0].Object.Facts == 3
-	if _, _, isComplete := second.Drain(); isComplete || !firstIsComplete || !slices.Equal(r.fields, []string{"spec.paused", "status.phase"}) {
+	if _, _, isComplete := second.Drain(); isComplete || !firstIsComplete || !r.fields.Equal(sets.New("spec.paused", "status.phase")) {
 		t.Fatalf("got complete %t and %t, with the fields %v", firstIsComplete, isComplete, r.fields)
 	}
-	r.sinks["pods"].Replace(pods, map[objects.Key]*Object[int]{web: {ResourceVersion: "2", Facts: 2}}, 2)
-	former.Delete(web, nil, 2)
+	sink.Replace(watches.List[*Object[int]]{Type: pods, Items: map[objects.Key]*Object[int]{web: {ResourceVersion: "2", Facts: 2}}, Fields: r.fields, IsFirst: true})
 	if changes, _, _ := second.Drain(); len(changes) != 1 || changes[0].Object.Facts != 2 {
 		t.Errorf("got %+v, want the object with its new facts", changes)
-	}
-}
-
-func TestAnOlderListForANewFieldIsNotShown(t *testing.T) {
-	r, job := newRig("a"), objects.Key{Namespace: "a", Name: "job"}
-	var wakes int
-	selection := r.Select("a", clauses(t, v1alpha1.ObjectSelector{}), func() { wakes++ })
-	first := r.sinks["pods"]
-	first.Replace(pods, map[objects.Key]*Object[int]{job: {ResourceVersion: "10", Facts: 10}}, 10)
-	first.Set(job, &Object[int]{ResourceVersion: "20", Facts: 20}, 20)
-	first.Set(objects.Key{Namespace: "other", Name: "job"}, &Object[int]{ResourceVersion: "21"}, 21)
-	selection.Drain()
-
-	wider := clauses(t, v1alpha1.ObjectSelector{})
-	wider[0].Fields = []string{"status"}
-	r.Select("a", wider, func() {})
-	second := r.sinks["pods"]
-	second.Replace(pods, map[objects.Key]*Object[int]{job: {ResourceVersion: "10", Facts: 10}}, 15)
-	second.Set(job, &Object[int]{ResourceVersion: "20", Facts: 20}, 20)
-	if changes, _, isComplete := selection.Drain(); isComplete {
-		t.Errorf("while the new watch is behind, got %v", changes)
-	}
-	wakes = 0
-	second.Set(objects.Key{Namespace: "other", Name: "job"}, &Object[int]{ResourceVersion: "21"}, 21)
-	if changes, _, _ := selection.Drain(); wakes != 1 || len(changes) != 1 || changes[0].Object.Facts != 20 {
-		t.Errorf("once it has caught up, got %d wakes and %v", wakes, changes)
 	}
 }
 
@@ -176,7 +155,7 @@ func TestDeparturesCarryTheLastVersion(t *testing.T) {
 			t.Errorf("after %s: got %q, want %q", after, got, want)
 		}
 	}
-	sink.Replace(pods, map[objects.Key]*Object[int]{job: version(1, "shop")}, 1)
+	sink.Replace(watches.List[*Object[int]]{Type: pods, Items: map[objects.Key]*Object[int]{job: version(1, "shop")}, Revision: 1})
 	drains("a list", "is 1")
 	sink.Delete(job, version(2, "shop"), 2)
 	sink.Set(job, version(3, "shop"), 3)
@@ -188,7 +167,7 @@ func TestDeparturesCarryTheLastVersion(t *testing.T) {
 	drains("a passing object", "left as 6 [0]")
 	sink.Set(job, version(7, "shop"), 7)
 	drains("a creation", "is 7")
-	sink.Replace(pods, nil, 8)
+	sink.Replace(watches.List[*Object[int]]{Type: pods, Revision: 8})
 	drains("a gap in the watch", "lost")
 
 	for range 2 * maxPassingObjects {
@@ -211,7 +190,7 @@ func TestCatchUpWaitsForEarlierEditsAndDeletes(t *testing.T) {
 		r, web, db := newRig("a"), objects.Key{Namespace: "a", Name: "web"}, objects.Key{Namespace: "a", Name: "db"}
 		r.Select("a", clauses(t, v1alpha1.ObjectSelector{}), func() {})
 		sink := r.sinks["pods"]
-		sink.Replace(pods, map[objects.Key]*Object[int]{web: {}, db: {}}, 1)
+		sink.Replace(watches.List[*Object[int]]{Type: pods, Items: map[objects.Key]*Object[int]{web: {}, db: {}}, Revision: 1})
 		done := make(chan error, 1)
 		go func() {
 			revision, err := r.CatchUp(t.Context(), census{Revision: 9, Newest: 5, Count: 1}, pods, "a")

@@ -115,7 +115,7 @@ func (s *Selection[Facts]) types() (types []TypeState, isComplete bool) {
 	for _, resource := range slices.SortedFunc(maps.Keys(s.traits), objects.CompareResources) {
 		watched := s.index.types[resource]
 		state := watched.state
-		if state.Loading() || watched.isRewound() || state.Problem == nil && !watched.source.fields.HasAll(s.fieldsOf(resource)...) {
+		if state.Loading() || state.Problem == nil && !watched.fields.HasAll(s.fieldsOf(resource)...) {
 			return nil, false
 		}
 		if state.Problem == nil && !state.Type.Namespaced && s.scope != "" {

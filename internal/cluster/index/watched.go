@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/selector"
 )
@@ -17,18 +18,12 @@ type watchedType[Facts any] struct {
 	selections sets.Set[*Selection[Facts]]
 	routes     selector.Routes[*Selection[Facts]]
 
-	// feed serves until next, which has more fields, has answered. source is the one that the objects came from.
-	feed, next, source *feed[Facts]
-	state              objects.WatchState
-	revision           uint64
-	objects            map[string]map[string]*entry[Facts]
-	// lastChange is the revision of the latest event. A new feed's list can be older than that.
-	lastChange uint64
-}
-
-// isRewound reports whether the objects are older than some that selections have been given already.
-func (w *watchedType[Facts]) isRewound() bool {
-	return w.revision < w.lastChange && w.state.Problem == nil
+	subscription Subscription
+	// wantedFields are those that the subscription was last asked for, and fields those that the objects have.
+	wantedFields, fields sets.Set[string]
+	state                objects.WatchState
+	revision             uint64
+	objects              map[string]map[string]*entry[Facts]
 }
 
 func (w *watchedType[Facts]) enqueueAll() {
@@ -44,67 +39,36 @@ func (w *watchedType[Facts]) get(key objects.Key) *entry[Facts] {
 	return w.objects[key.Namespace][key.Name]
 }
 
-// feed is one subscription to a type, for some fields.
-type feed[Facts any] struct {
-	of     *watchedType[Facts]
-	fields sets.Set[string]
-	stop   func()
-}
-
-// widen takes a new list if the objects in hand lack some field. One at a time, so that each comes to its end.
-func (x *Index[Facts]) widen(watched *watchedType[Facts]) {
-	if watched.next != nil {
-		return
+// subscribe starts the type's subscription, or asks it for the fields that the selections now read.
+func (w *watchedType[Facts]) subscribe() {
+	w.wantedFields = sets.New[string]()
+	for s := range w.selections {
+		w.wantedFields.Insert(s.fieldsOf(w.resource)...)
 	}
-	next := &feed[Facts]{of: watched, fields: sets.New[string]()}
-	for s := range watched.selections {
-		next.fields.Insert(s.fieldsOf(watched.resource)...)
-	}
-	if watched.feed == nil || !watched.feed.fields.IsSuperset(next.fields) {
-		watched.next, next.stop = next, x.watch(watched.resource, sets.List(next.fields), next)
+	if w.subscription == nil {
+		w.subscription = w.index.subscribe(w.resource, w.wantedFields, w)
+	} else {
+		w.subscription.SetFields(w.wantedFields)
 	}
 }
 
-func (w *watchedType[Facts]) stop() {
-	for _, f := range []*feed[Facts]{w.feed, w.next} {
-		if f != nil {
-			f.stop()
-		}
+// lock takes the index's mutex for one event of the watch. Unlocking wakes those who wait for the index to catch up.
+func (w *watchedType[Facts]) lock() (unlock func()) {
+	w.index.mu.Lock()
+	return func() {
+		w.index.mu.Unlock()
+		w.index.advanced.Fire()
 	}
-	w.feed, w.next = nil, nil
 }
 
-func (f *feed[Facts]) locked(change func(*watchedType[Facts])) {
-	f.of.index.mu.Lock()
-	if w := f.of; w.next == f {
-		w.next = nil
-		w.stop()
-		w.feed = f
-		f.of.index.widen(w)
-	}
-	if f.of.feed == f { // a stopped feed may still be delivering
-		wasRewound := f.of.isRewound()
-		change(f.of)
-		if wasRewound && !f.of.isRewound() {
-			f.of.enqueueAll()
-		}
-	}
-	f.of.index.mu.Unlock()
-	f.of.index.advanced.Fire()
+// Replace implements watches.Sink, as do Set, Delete, Advance and Fail.
+func (w *watchedType[Facts]) Replace(list watches.List[*Object[Facts]]) {
+	defer w.lock()()
+	w.replace(list.Items, !list.IsFirst && w.state.Type == list.Type)
+	w.fields, w.state, w.revision = list.Fields, objects.WatchState{Type: list.Type, Listed: true}, list.Revision
 }
 
-func (f *feed[Facts]) Replace(of objects.Type, items map[objects.Key]*Object[Facts], revision uint64) {
-	f.locked(func(w *watchedType[Facts]) {
-		f.replace(items, w.source == f && w.state.Type == of)
-		if w.source == f {
-			w.lastChange = 0 // one feed goes back in time only if the cluster did
-		}
-		w.source, w.state, w.revision = f, objects.WatchState{Type: of, Listed: true}, revision
-	})
-}
-
-func (f *feed[Facts]) replace(items map[objects.Key]*Object[Facts], isSameForm bool) {
-	w := f.of
+func (w *watchedType[Facts]) replace(items map[objects.Key]*Object[Facts], isSameForm bool) {
 	for _, entries := range w.objects {
 		for _, e := range entries {
 			if items[e.key] == nil {
@@ -122,7 +86,7 @@ func (f *feed[Facts]) replace(items map[objects.Key]*Object[Facts], isSameForm b
 		*group = append(*group, &entry[Facts]{of: w, key: key, object: item})
 	}
 	for namespace, group := range listed {
-		at, entries := locate(f.of.index.forest, namespace), w.entriesIn(namespace, len(*group))
+		at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(*group))
 		for _, next := range *group {
 			if held := entries[next.key.Name]; held == nil {
 				entries[next.key.Name] = next
@@ -136,31 +100,30 @@ func (f *feed[Facts]) replace(items map[objects.Key]*Object[Facts], isSameForm b
 	w.enqueueAll()
 }
 
-func (f *feed[Facts]) Set(key objects.Key, item *Object[Facts], revision uint64) {
-	f.locked(func(w *watchedType[Facts]) {
-		w.put(key, item, locate(f.of.index.forest, key.Namespace))
-		w.revision, w.lastChange = revision, max(w.lastChange, revision)
-	})
+func (w *watchedType[Facts]) Set(key objects.Key, item *Object[Facts], revision uint64) {
+	defer w.lock()()
+	w.put(key, item, locate(w.index.forest, key.Namespace))
+	w.revision = revision
 }
 
-func (f *feed[Facts]) Delete(key objects.Key, last *Object[Facts], revision uint64) {
-	f.locked(func(w *watchedType[Facts]) {
-		w.remove(key, last)
-		w.revision, w.lastChange = revision, max(w.lastChange, revision)
-	})
+func (w *watchedType[Facts]) Delete(key objects.Key, last *Object[Facts], revision uint64) {
+	defer w.lock()()
+	w.remove(key, last)
+	w.revision = revision
 }
 
-func (f *feed[Facts]) Advance(revision uint64) {
-	f.locked(func(w *watchedType[Facts]) { w.revision = revision })
+func (w *watchedType[Facts]) Advance(revision uint64) {
+	defer w.lock()()
+	w.revision = revision
 }
 
-func (f *feed[Facts]) Fail(problem objects.WatchProblem) {
-	f.locked(func(w *watchedType[Facts]) {
-		if w.state.Problem = &problem; problem.Reason == objects.ReasonTypeNotFound {
-			f.replace(nil, false)
-		}
-		w.enqueueAll()
-	})
+func (w *watchedType[Facts]) Fail(problem objects.WatchProblem) {
+	defer w.lock()()
+	w.state.Problem = &problem
+	if problem.Reason == objects.ReasonTypeNotFound {
+		w.replace(nil, false)
+	}
+	w.enqueueAll()
 }
 
 func (w *watchedType[Facts]) entriesIn(namespace string, expected int) map[string]*entry[Facts] {

@@ -23,7 +23,7 @@ const publishDelay = 5 * time.Millisecond
 var (
 	// ErrGone says that a key has no view.
 	ErrGone = errors.New("no twin")
-	// ErrNotYet says that something is still loading. The engine touches the key again when it has.
+	// ErrNotYet says that something is still loading. The engine enqueues the key again when it has.
 	ErrNotYet = errors.New("still loading")
 	// ErrPartial comes with a view that must not be served. Its conditions say why.
 	ErrPartial = errors.New("incomplete")
@@ -34,9 +34,10 @@ type Compute[T any] func(objects.Key) (view T, twin metav1.Object, err error)
 
 // Publisher keeps a store in step with an engine.
 type Publisher[T conditions.Object] struct {
-	store   *Store[T]
-	compute Compute[T]
-	queue   work.Queue[objects.Key]
+	store     *Store[T]
+	compute   Compute[T]
+	published func(objects.Key)
+	queue     work.Queue[objects.Key]
 	// unpublished are the keys from the start that have no answer yet. Only the one worker uses it.
 	unpublished sets.Set[objects.Key]
 
@@ -45,10 +46,11 @@ type Publisher[T conditions.Object] struct {
 	refreshes map[objects.Key][]chan struct{}
 }
 
-// NewPublisher returns a publisher. The store is synced once each of keys has an answer.
-func NewPublisher[T conditions.Object](store *Store[T], keys func() []objects.Key, compute Compute[T]) *Publisher[T] {
-	p := &Publisher[T]{store: store, compute: compute, refreshes: map[objects.Key][]chan struct{}{}}
-	p.queue = work.Queue[objects.Key]{Name: "publish view", Delay: publishDelay, Job: p.publish, Keys: func() []objects.Key {
+// NewPublisher returns a publisher, whose queue has the name of the views' resource. The store is synced
+// once each of keys has an answer. published is called after each view that is stored, even if it has not changed.
+func NewPublisher[T conditions.Object](resource string, store *Store[T], keys func() []objects.Key, compute Compute[T], published func(objects.Key)) *Publisher[T] {
+	p := &Publisher[T]{store: store, compute: compute, published: published, refreshes: map[objects.Key][]chan struct{}{}}
+	p.queue = work.Queue[objects.Key]{Name: resource, Delay: publishDelay, Job: p.publish, Keys: func() []objects.Key {
 		p.unpublished = sets.New(keys()...)
 		p.markIfSynced()
 		return p.unpublished.UnsortedList()
@@ -59,7 +61,7 @@ func NewPublisher[T conditions.Object](store *Store[T], keys func() []objects.Ke
 // Enqueue asks for views to be computed again.
 func (p *Publisher[T]) Enqueue(keys ...objects.Key) { p.queue.Add(keys...) }
 
-// EnqueueAfter is Touch with a longer delay.
+// EnqueueAfter is Enqueue with a longer delay.
 func (p *Publisher[T]) EnqueueAfter(key objects.Key, delay time.Duration) {
 	p.queue.AddAfter(key, max(delay, publishDelay))
 }
@@ -111,11 +113,13 @@ func (p *Publisher[T]) publish(_ context.Context, key objects.Key) error {
 	case errors.Is(err, ErrPartial):
 		p.describe(view, key, twin)
 		p.store.withhold(view)
+		p.published(key)
 	case err != nil:
 		return err
 	default:
 		p.describe(view, key, twin)
 		p.store.Set(view, objects.Revision(twin.GetResourceVersion()))
+		p.published(key)
 	}
 	for _, done := range refreshes {
 		if p.dropRefresh(key, done) {

@@ -33,12 +33,12 @@ type fakeEngine struct {
 
 func startEngine(t *testing.T, keys ...objects.Key) *fakeEngine {
 	e := &fakeEngine{}
-	e.Publisher = NewPublisher(NewStores(started).Quota, func() []objects.Key { return keys },
+	e.Publisher = NewPublisher("quotausages", NewStores(started).Quota, func() []objects.Key { return keys },
 		func(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, error) {
 			held, _ := e.answers.LoadOrStore(key, answer{err: ErrNotYet})
 			a := held.(answer)
 			return &v1alpha1.QuotaUsage{Status: v1alpha1.QuotaUsageStatus{Progress: a.verdict.At(1)}}, a.twin, a.err
-		})
+		}, func(objects.Key) {})
 	go e.Run(t.Context())
 	elapse()
 	return e

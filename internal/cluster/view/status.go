@@ -23,12 +23,24 @@ type StatusClient[T any] interface {
 	UpdateStatus(context.Context, T, metav1.UpdateOptions) (T, error)
 }
 
-// MirrorStatus returns a loop, for the leader, that copies each view's conditions to its stored twin.
+// WriteStatus stores the status of updated, which is a changed copy of stored, unless nothing has changed. It dates the conditions.
+func WriteStatus[T conditions.Object](ctx context.Context, client StatusClient[T], stored, updated T) error {
+	conditions.Stamp(updated.GetProgress(), stored.GetProgress().Conditions, metav1.Now())
+	if equality.Semantic.DeepEqual(updated, stored) {
+		return nil
+	}
+	if _, err := client.UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("updating the status of %T: %w", stored, err)
+	}
+	return nil
+}
+
+// MirrorStatus returns a queue, for the leader to run, that copies a view's conditions to its twin, of the given resource.
 // also, if not nil, adds to the twin's status from a view that is served.
 func MirrorStatus[View, Twin conditions.Object, Client StatusClient[Twin]](
-	views *Store[View], twins watches.Stored[Twin], clientIn func(namespace string) Client, also func(View, Twin),
-) func(context.Context) {
-	queue := &work.Queue[objects.Key]{Name: "write status", Delay: statusDelay, Workers: 4, Keys: twins.Keys}
+	resource string, views *Store[View], twins watches.Stored[Twin], clientIn func(namespace string) Client, also func(View, Twin),
+) *work.Queue[objects.Key] {
+	queue := &work.Queue[objects.Key]{Name: resource + "_status", Delay: statusDelay, Workers: 4, Keys: twins.Keys}
 	queue.Job = func(ctx context.Context, key objects.Key) error {
 		twin, found := twins.Get(key)
 		if !found {
@@ -38,21 +50,12 @@ func MirrorStatus[View, Twin conditions.Object, Client StatusClient[Twin]](
 		if !found || view.GetUID() != UIDOf(twin) || view.GetGeneration() != twin.GetGeneration() {
 			return nil
 		}
-		next := view.GetProgress().DeepCopy()
-		conditions.Stamp(next, twin.GetProgress().Conditions, metav1.Now())
 		updated := twin.DeepCopyObject().(Twin)
-		*updated.GetProgress() = *next
+		view.GetProgress().DeepCopyInto(updated.GetProgress())
 		if also != nil && !isWithheld {
 			also(view, updated)
 		}
-		if equality.Semantic.DeepEqual(updated, twin) {
-			return nil
-		}
-		if _, err := clientIn(key.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("updating the status of %T: %w", twin, err)
-		}
-		return nil
+		return WriteStatus(ctx, clientIn(key.Namespace), twin, updated)
 	}
-	views.OnSet(func(key objects.Key) { queue.Add(key) })
-	return queue.Run
+	return queue
 }

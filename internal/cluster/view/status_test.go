@@ -31,7 +31,8 @@ func TestMirrorStatus(t *testing.T) {
 				informer := externalversions.NewSharedInformerFactory(client, 0).Tenancy().V1alpha1().TreeQuotas().Informer()
 				twins, views := watches.Stored[*v1alpha1.TreeQuota]{Informer: informer}, NewStores(started).Quota
 				go informer.RunWithContext(t.Context())
-				go MirrorStatus(views, twins, client.TenancyV1alpha1().TreeQuotas, nil)(t.Context())
+				queue := MirrorStatus("treequotas", views, twins, client.TenancyV1alpha1().TreeQuotas, nil)
+				go queue.Run(t.Context())
 				elapse()
 
 				for range 2 {
@@ -39,6 +40,7 @@ func TestMirrorStatus(t *testing.T) {
 						ObjectMeta: metav1.ObjectMeta{Namespace: shop.Namespace, Name: shop.Name, UID: UIDOf(twinWith(c.viewOf)), Generation: c.generation},
 						Status:     v1alpha1.QuotaUsageStatus{Progress: conditions.Ready("Fine", "").At(c.generation)},
 					}, 0)
+					queue.Add(shop)
 					elapse()
 				}
 				writes := 0

@@ -31,10 +31,9 @@ type Store[T conditions.Object] struct {
 	empty     T
 	ownFields func(T) fields.Set
 	// weigh may be nil. It gives how many more transitions one of a large view counts as.
-	weigh     func(T) int
-	history   int
-	listeners []func(objects.Key)
-	changed   work.Signal
+	weigh   func(T) int
+	history int
+	changed work.Signal
 
 	mu          sync.RWMutex // guards the rest
 	synced      bool
@@ -96,9 +95,6 @@ func (s *Store[T]) Fields(view T) fields.Set {
 	return set
 }
 
-// OnSet adds a listener for every Set, even one that changes nothing. Call it before the first Set.
-func (s *Store[T]) OnSet(listener func(objects.Key)) { s.listeners = append(s.listeners, listener) }
-
 // MarkSynced says that the store is complete. Lists and watches get 503 until then.
 func (s *Store[T]) MarkSynced() {
 	defer s.changed.Fire()
@@ -120,18 +116,7 @@ func (s *Store[T]) AwaitSynced(ctx context.Context) {
 
 // Set takes over a view that was computed from its twin at twinRevision.
 func (s *Store[T]) Set(view T, twinRevision uint64) {
-	s.set(view, twinRevision)
-	s.announce(view)
-}
-
-func (s *Store[T]) announce(view T) {
-	s.changed.Fire()
-	for _, listener := range s.listeners {
-		listener(objects.KeyOf(view))
-	}
-}
-
-func (s *Store[T]) set(view T, twinRevision uint64) {
+	defer s.changed.Fire()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := objects.KeyOf(view)

@@ -15,7 +15,7 @@ func (s *Store[T]) withhold(view T) {
 	s.mu.Lock()
 	s.withheld[objects.KeyOf(view)] = view
 	s.mu.Unlock()
-	s.announce(view)
+	s.changed.Fire()
 }
 
 // Withheld returns the answer for a view that is withheld, or nil.

@@ -68,10 +68,10 @@ func (c *Cache[T]) Each(visit func(objects.Key, *T)) {
 }
 
 // Replace implements Sink.
-func (c *Cache[T]) Replace(of objects.Type, items map[objects.Key]*T, _ uint64) {
+func (c *Cache[T]) Replace(list List[*T]) {
 	c.mu.Lock()
-	c.state, c.items = objects.WatchState{Type: of, Listed: true}, map[string]map[string]*T{}
-	for key, item := range items {
+	c.state, c.items = objects.WatchState{Type: list.Type, Listed: true}, map[string]map[string]*T{}
+	for key, item := range list.Items {
 		c.put(key, item)
 	}
 	c.mu.Unlock()

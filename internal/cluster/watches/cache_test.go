@@ -22,7 +22,7 @@ func TestCacheReportsEachChangeAfterMakingIt(t *testing.T) {
 		}
 	}, func() { got = append(got, "reset") })
 
-	cache.Replace(objects.Type{}, map[objects.Key]*int{web: new(1)}, 0)
+	cache.Replace(List[*int]{Items: map[objects.Key]*int{web: new(1)}})
 	snapshot, _ := cache.In("shop")
 	cache.Set(web, new(2), 0)
 	cache.Set(db, new(3), 0)
@@ -44,12 +44,12 @@ func TestCacheKeepsObjectsThroughAnOutageUnlessTheTypeIsGone(t *testing.T) {
 	for reason, keeps := range map[string]bool{objects.ReasonUnavailable: true, objects.ReasonForbidden: true, objects.ReasonTypeNotFound: false} {
 		t.Run(reason, func(t *testing.T) {
 			cache := NewCache[int](nil, func() {})
-			cache.Replace(objects.Type{}, map[objects.Key]*int{web: new(1)}, 0)
+			cache.Replace(List[*int]{Items: map[objects.Key]*int{web: new(1)}})
 			cache.Fail(objects.WatchProblem{Reason: reason})
 			if kept := cache.Get(web) != nil; kept != keeps || cache.State().Problem == nil {
 				t.Errorf("while down: kept %t, in state %+v", kept, cache.State())
 			}
-			cache.Replace(objects.Type{}, map[objects.Key]*int{db: new(2)}, 0)
+			cache.Replace(List[*int]{Items: map[objects.Key]*int{db: new(2)}})
 			if cache.Get(web) != nil || cache.Get(db) == nil || cache.State() != (objects.WatchState{Listed: true}) {
 				t.Errorf("after recovery: holds %v, in state %+v", cache.items, cache.State())
 			}

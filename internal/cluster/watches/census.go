@@ -21,10 +21,11 @@ type Census struct {
 // Census lists a type in one namespace, or in all, and sums up the objects in those that counts accepts.
 func (m *Manager) Census(ctx context.Context, of objects.Type, namespace string, counts func(namespace string) bool) (census Census, err error) {
 	for options := (metav1.ListOptions{Limit: censusPage}); ; {
-		page, err := m.metadata.Resource(of.GroupVersionResource).Namespace(namespace).List(ctx, options)
+		listed, err := m.source(of, Target{Namespace: namespace}, asMetadata).ListWithContext(ctx, options)
 		if err != nil {
 			return Census{}, fmt.Errorf("listing %s: %w", of.GroupResource(), err)
 		}
+		page := listed.(*metav1.PartialObjectMetadataList)
 		for _, object := range page.Items {
 			if counts(object.Namespace) {
 				census.Newest, census.Count = max(census.Newest, objects.Revision(object.ResourceVersion)), census.Count+1

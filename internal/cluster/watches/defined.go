@@ -1,12 +1,14 @@
 package watches
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"copse.dev/copse/internal/core/objects"
@@ -35,22 +37,19 @@ func NewDefinitionWatch[D comparable](m *Manager, read func(*unstructured.Unstru
 	return &DefinitionWatch[D]{manager: m, read: read, listeners: map[*definitionListener[D]]string{}}
 }
 
-// SubscribeByDefinition is for a subscriber whose projection depends on the type's CustomResourceDefinition.
-// It calls subscribe with the definition's projection, and again whenever that changes. A type that has
-// no definition gets the zero D. While the definition cannot be watched, neither can the type.
+// SubscribeByDefinition is SubscribeToFields for a projection that also depends on the type's CustomResourceDefinition.
+// A type that has no definition gets the zero D. While the definition cannot be watched, neither can the type.
 func SubscribeByDefinition[D comparable, T any](
-	definitions *DefinitionWatch[D], resource schema.GroupResource, subscribe func(D, Sink[T]) (stop func()), sink Sink[T],
-) (stop func()) {
+	definitions *DefinitionWatch[D], resource schema.GroupResource, project func(D, sets.Set[string]) Projection[T], fields sets.Set[string], sink Sink[T],
+) *Subscription[T] {
+	s := &Subscription[T]{manager: definitions.manager, target: Target{GroupResource: resource}, sink: sink, fields: fields}
+	follower := &definitionFollower[D, T]{subscription: s, project: project}
 	if !strings.Contains(resource.Group, ".") || scheme.Scheme.IsGroupRegistered(resource.Group) {
-		var none D
-		return subscribe(none, sink)
+		follower.follow(*new(D))
+	} else {
+		s.stopDefinition = definitions.listen(resource.String(), follower.refresh)
 	}
-	follower := &definitionFollower[D, T]{resource: resource, subscribe: subscribe, sink: sink}
-	stopListening := definitions.listen(resource.String(), follower.refresh)
-	return func() {
-		stopListening()
-		follower.stop()
-	}
+	return s
 }
 
 // listen calls listener at the start, and whenever the named definition may have changed. It does not block.
@@ -93,121 +92,39 @@ func (w *DefinitionWatch[D]) notify(name string) {
 	}
 }
 
-// definitionFollower follows one definition. It keeps one subscription to that type's objects.
+// definitionFollower gives a subscription the projection for its type's present definition.
 type definitionFollower[D comparable, T any] struct {
-	resource  schema.GroupResource
-	subscribe func(D, Sink[T]) (stop func())
-	sink      Sink[T]
+	subscription *Subscription[T]
+	project      func(D, sets.Set[string]) Projection[T]
 
-	// refreshing is held from reading the definition to acting on it, so that an older reading never comes last.
-	refreshing sync.Mutex
-
-	// delivering is held while sink is called. It guards the next three fields.
-	delivering sync.Mutex
-	definition D
-	// isSubscribed is false until the definition has been read, and while its watch is down.
-	isSubscribed bool
-	// epoch numbers the subscriptions. One that has been stopped may still be delivering, and is ignored.
-	epoch int
-
-	// stopping guards the rest. It is apart from delivering, because a sink may hold its own lock when it stops.
-	stopping    sync.Mutex
-	stopObjects func()
-	isStopped   bool
+	// mu guards definition. It is held from reading the definition to acting on it, so that an older reading never comes last.
+	mu sync.Mutex
+	// definition is nil until it has been read, and while its watch is down.
+	definition *D
 }
 
-// refresh brings the follower up to what is known of its definition.
 func (f *definitionFollower[D, T]) refresh(definitions *Cache[D]) {
-	f.refreshing.Lock()
-	defer f.refreshing.Unlock()
-	state := definitions.State()
-	var definition D
-	if found := definitions.Get(objects.Key{Name: f.resource.String()}); found != nil {
-		definition = *found
-	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	name, state := f.subscription.target.GroupResource.String(), definitions.State()
+	definition := *cmp.Or(definitions.Get(objects.Key{Name: name}), new(D))
 	switch {
 	case state.Problem != nil:
-		f.fail(*state.Problem)
-	case state.Listed:
+		f.definition = nil
+		f.subscription.suspend(*state.Problem)
+	case !state.Listed:
+	case f.definition == nil:
+		f.follow(definition)
+	case *f.definition != definition:
+		// Until the new list has come, the sink holds projections that no longer apply.
+		f.subscription.suspend(objects.WatchProblem{
+			Reason: objects.ReasonUnavailable, Message: fmt.Sprintf("the CustomResourceDefinition %s has changed, and Copse is reading its objects again", name),
+		})
 		f.follow(definition)
 	}
 }
 
-func (f *definitionFollower[D, T]) fail(problem objects.WatchProblem) {
-	f.delivering.Lock()
-	defer f.delivering.Unlock()
-	f.isSubscribed = false
-	f.epoch++
-	f.replaceSubscription(nil)
-	f.sink.Fail(problem)
-}
-
 func (f *definitionFollower[D, T]) follow(definition D) {
-	f.delivering.Lock()
-	defer f.delivering.Unlock()
-	if f.isSubscribed && definition == f.definition {
-		return
-	}
-	// Until the new list has come, the sink holds projections that no longer apply.
-	if f.isSubscribed {
-		f.sink.Fail(objects.WatchProblem{Reason: objects.ReasonUnavailable, Message: fmt.Sprintf("the CustomResourceDefinition %s has changed, and Copse is reading its objects again", f.resource)})
-	}
-	f.definition, f.isSubscribed = definition, true
-	f.epoch++
-	f.replaceSubscription(f.subscribe(definition, epochSink[D, T]{f, f.epoch}))
-}
-
-// replaceSubscription stops the present subscription, and takes the stop function of the next one, or nil.
-func (f *definitionFollower[D, T]) replaceSubscription(stopNext func()) {
-	f.stopping.Lock()
-	defer f.stopping.Unlock()
-	if f.stopObjects != nil {
-		f.stopObjects()
-	}
-	f.stopObjects = stopNext
-	if f.isStopped && stopNext != nil {
-		stopNext()
-	}
-}
-
-func (f *definitionFollower[D, T]) stop() {
-	f.stopping.Lock()
-	f.isStopped = true
-	f.stopping.Unlock()
-	f.replaceSubscription(nil)
-}
-
-// epochSink passes on the objects of one subscription, for as long as that is the latest.
-type epochSink[D comparable, T any] struct {
-	follower *definitionFollower[D, T]
-	epoch    int
-}
-
-func (s epochSink[D, T]) deliver(to func(Sink[T])) {
-	s.follower.delivering.Lock()
-	defer s.follower.delivering.Unlock()
-	if s.follower.epoch == s.epoch {
-		to(s.follower.sink)
-	}
-}
-
-func (s epochSink[D, T]) Replace(of objects.Type, items map[objects.Key]T, revision uint64) {
-	of.DefinitionEpoch = s.epoch
-	s.deliver(func(sink Sink[T]) { sink.Replace(of, items, revision) })
-}
-
-func (s epochSink[D, T]) Set(key objects.Key, item T, revision uint64) {
-	s.deliver(func(sink Sink[T]) { sink.Set(key, item, revision) })
-}
-
-func (s epochSink[D, T]) Delete(key objects.Key, last T, revision uint64) {
-	s.deliver(func(sink Sink[T]) { sink.Delete(key, last, revision) })
-}
-
-func (s epochSink[D, T]) Advance(revision uint64) {
-	s.deliver(func(sink Sink[T]) { sink.Advance(revision) })
-}
-
-func (s epochSink[D, T]) Fail(problem objects.WatchProblem) {
-	s.deliver(func(sink Sink[T]) { sink.Fail(problem) })
+	f.definition = &definition
+	f.subscription.resume(func(fields sets.Set[string]) Projection[T] { return f.project(definition, fields) })
 }

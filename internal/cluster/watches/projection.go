@@ -16,8 +16,17 @@ const (
 	asUnstructured
 )
 
+func formFor(subscribers []subscriber) (needed form) {
+	for _, s := range subscribers {
+		needed = max(needed, s.needs())
+	}
+	return needed
+}
+
 // Projection reduces an object to what one subscriber keeps. It must not change the object.
 type Projection[T any] struct {
+	// IsSlow keeps a projection that can take long on a watch apart, where it holds up no quick one.
+	IsSlow  bool
 	form    form
 	project func(objects.Type, metav1.Object) T
 }

@@ -30,7 +30,7 @@ func (s Stored[T]) KeysIn(namespaces ...string) []objects.Key {
 	return s.indexed(cache.NamespaceIndex, namespaces)
 }
 
-// IndexByName prepares for KeysNamed. Call it before the informer starts.
+// IndexByName prepares for KeysNamed.
 func (s Stored[T]) IndexByName() {
 	utilruntime.Must(s.Informer.AddIndexers(cache.Indexers{metav1.ObjectNameField: func(item any) ([]string, error) {
 		return []string{item.(T).GetName()}, nil
@@ -52,12 +52,14 @@ func (s Stored[T]) indexed(index string, values []string) []objects.Key {
 	return keys
 }
 
-// OnChange calls changed after an object is added, updated or deleted. Call it before the informer starts.
-func (s Stored[T]) OnChange(changed func(objects.Key)) {
+// SendTo calls each handler in turn for every object that exists, and then whenever one is added, updated or deleted.
+func (s Stored[T]) SendTo(handlers ...func(objects.Key)) {
 	notify := func(item any) {
 		name, err := cache.DeletionHandlingObjectToName(item)
 		utilruntime.Must(err)
-		changed(name.AsNamespacedName())
+		for _, handle := range handlers {
+			handle(name.AsNamespacedName())
+		}
 	}
 	_, err := s.Informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    notify,

@@ -21,7 +21,7 @@ const (
 // It can run many times, as a replica gains and loses the lead. Keys that are
 // added between runs are dropped, because each run starts from all keys.
 type Queue[K comparable] struct {
-	// Name appears in logs.
+	// Name appears in logs, and as the label name of the workqueue metrics. No two queues share one.
 	Name string
 	// Delay gathers a burst of changes to one key into one call.
 	Delay time.Duration
@@ -49,9 +49,10 @@ func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	}
 }
 
-// Run works until ctx ends.
+// Run works until ctx ends, and returns once every job has.
 func (q *Queue[K]) Run(ctx context.Context) {
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry))
+	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name})
 	q.running.Store(&queue)
 	defer q.running.Store(nil)
 	context.AfterFunc(ctx, queue.ShutDown)
@@ -71,10 +72,13 @@ func (q *Queue[K]) Run(ctx context.Context) {
 
 func (q *Queue[K]) next(ctx context.Context, queue workqueue.TypedRateLimitingInterface[K]) bool {
 	key, stopped := queue.Get()
-	if stopped || ctx.Err() != nil {
+	if stopped {
 		return false
 	}
 	defer queue.Done(key)
+	if ctx.Err() != nil {
+		return true // the keys that are left are taken off, so that the queue's depth reads zero
+	}
 
 	err := q.Job(ctx, key)
 	if err == nil {

@@ -141,3 +141,13 @@ func emptyOf(resource schema.GroupResource) metav1.Object {
 	}
 	return nil
 }
+
+// Expressions lists the expressions of a quota's measures on one type.
+func Expressions(spec v1alpha1.TreeQuotaSpec, resource schema.GroupResource) (expressions []string) {
+	for _, measure := range spec.Measures {
+		if TypeOf(measure) == resource {
+			expressions = append(expressions, measure.Expression)
+		}
+	}
+	return expressions
+}

@@ -26,9 +26,6 @@ type Type struct {
 	Namespaced bool
 	HasStatus  bool
 	Watchable  bool
-	// DefinitionEpoch changes when SubscribeByDefinition projects the objects anew, so that
-	// a sink does not take an object for unchanged because its resourceVersion is.
-	DefinitionEpoch int
 }
 
 // The reasons why a type cannot be watched.

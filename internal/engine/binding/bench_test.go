@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/index"
@@ -59,10 +60,10 @@ type resolvedFleet struct {
 func (f fleet) resolve(b *testing.B) *resolvedFleet {
 	b.StopTimer() // the baseline's selectors are parsed beforehand too
 	result := &resolvedFleet{}
-	forest := forest.New("copse-system")
-	index := index.New(forest, func(_ schema.GroupResource, _ []string, sink watches.Sink[*object]) func() {
+	forest := forest.New("copse-system", func(forest.Change) {})
+	index := index.New(forest, func(_ schema.GroupResource, _ sets.Set[string], sink watches.Sink[*object]) index.Subscription {
 		result.sink = sink
-		return func() {}
+		return subscription(func() {})
 	})
 	for i := range len(f.objects) / objectsPerPolicy {
 		name := fmt.Sprint("team-", i)
@@ -80,7 +81,7 @@ func (f fleet) resolve(b *testing.B) *resolvedFleet {
 		next := &followed{resolver: r}
 		next.selection = index.Select("", r.clauses, func() { result.touched = append(result.touched, next) })
 	}
-	result.sink.Replace(objects.Type{GroupVersionResource: pods.WithVersion("v1"), Namespaced: true}, f.objects, 1)
+	result.sink.Replace(watches.List[*object]{Type: objects.Type{GroupVersionResource: pods.WithVersion("v1"), Namespaced: true}, Items: f.objects, Revision: 1})
 	result.publish(b)
 	return result
 }

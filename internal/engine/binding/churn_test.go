@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -33,7 +34,7 @@ func TestChurnAmong20000ObjectsHoldsNoMemory(t *testing.T) {
 	}
 	selection := w.index.Select("a", r.clauses, func() {})
 	sink, nth := w.sinks[pods], func(i int) objects.Key { return objects.Key{Namespace: "b", Name: fmt.Sprint("web-", i)} }
-	sink.Replace(objects.Type{Namespaced: true}, nil, 0)
+	sink.Replace(watches.List[*object]{Type: objects.Type{Namespaced: true}})
 	// It never reads, as a client that has stalled.
 	watcher, err := views.Watch(t.Context(), view.WatchOptions{})
 	if err != nil {

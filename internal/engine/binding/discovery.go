@@ -32,7 +32,7 @@ type discovery struct {
 
 func newDiscovery(e *Engine) *discovery {
 	d := &discovery{Engine: e}
-	d.job = work.NewSingle("discover types", 100*time.Millisecond, d.discover)
+	d.job = work.NewSingle("discovery", 100*time.Millisecond, d.discover)
 	return d
 }
 

@@ -38,6 +38,8 @@ type Config struct {
 	ClusterViews    *view.Store[*v1alpha1.ClusterBindingResolution]
 	Host            metadata.Interface
 	LabelledTypes   TypeRecord
+	// Published is called after a resolution of either kind has been computed.
+	Published func(objects.Key)
 
 	Inventory          Inventory
 	InventoryNamespace string
@@ -65,27 +67,29 @@ type followed struct {
 	pause     atomic.Int64
 }
 
-// New returns an engine. Call it before the informers start.
+// New returns an engine.
 func New(config Config) *Engine {
 	e := &Engine{Config: config, followed: map[objects.Key]*followed{}}
-	e.publisher = view.NewPublisher(e.Views, e.Policies.Keys, e.resolution)
-	e.clusterPublisher = view.NewPublisher(e.ClusterViews, e.ClusterPolicies.Keys, func(key objects.Key) (*v1alpha1.ClusterBindingResolution, metav1.Object, error) {
-		resolution, policy, err := e.resolution(key)
-		return (*v1alpha1.ClusterBindingResolution)(resolution), policy, err
-	})
-	e.index = index.New(e.Forest, func(resource schema.GroupResource, _ []string, sink watches.Sink[*object]) func() {
-		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, watches.FromMetadata(project), sink)
+	e.publisher = view.NewPublisher("bindingresolutions", e.Views, e.Policies.Keys, e.resolution, e.Published)
+	e.clusterPublisher = view.NewPublisher("clusterbindingresolutions", e.ClusterViews, e.ClusterPolicies.Keys, e.clusterResolution, e.Published)
+	e.index = index.New(e.Forest, func(resource schema.GroupResource, _ sets.Set[string], sink watches.Sink[*object]) index.Subscription {
+		metadataOnly := func(sets.Set[string]) watches.Projection[*object] { return watches.FromMetadata(project) }
+		return watches.SubscribeToFields(e.Watches, watches.Target{GroupResource: resource}, metadataOnly, nil, sink)
 	})
 	e.discovery, e.labeller = newDiscovery(e), newLabeller(e)
-
-	changed := func(key objects.Key) {
-		e.followAll(key) // at once, so that the labeller never acts on half of two changes that came together
-		e.enqueue(key)
-	}
-	e.Policies.OnChange(changed)
-	e.ClusterPolicies.OnChange(changed)
-	e.Forest.OnChange(func(change forest.Change) { e.enqueue(e.Policies.KeysIn(change.Below...)...) })
 	return e
+}
+
+// PolicyChanged takes a BindingPolicy or a ClusterBindingPolicy that was written or deleted.
+func (e *Engine) PolicyChanged(key objects.Key) {
+	e.followAll(key) // at once, so that the labeller never acts on half of two changes that came together
+	e.enqueue(key)
+}
+
+// ForestChanged takes a change to the namespaces.
+func (e *Engine) ForestChanged(change forest.Change) {
+	e.index.ForestChanged(change)
+	e.enqueue(e.Policies.KeysIn(change.Below...)...)
 }
 
 // Run works until ctx ends. Start it once namespaces and policies have been read.
@@ -215,4 +219,9 @@ func (e *Engine) resolution(key objects.Key) (*v1alpha1.BindingResolution, metav
 		err = view.ErrPartial
 	}
 	return &v1alpha1.BindingResolution{Status: status}, policy, err
+}
+
+func (e *Engine) clusterResolution(key objects.Key) (*v1alpha1.ClusterBindingResolution, metav1.Object, error) {
+	resolution, policy, err := e.resolution(key)
+	return (*v1alpha1.ClusterBindingResolution)(resolution), policy, err
 }

@@ -44,7 +44,7 @@ type labelled struct {
 
 func newLabelled(e *Engine, suspect func(...index.ID)) *labelled {
 	l := &labelled{engine: e, suspect: suspect}
-	l.job = work.NewSingle("follow singleton labels", 20*time.Millisecond, l.follow)
+	l.job = work.NewSingle("singleton_types", 20*time.Millisecond, l.follow)
 	return l
 }
 

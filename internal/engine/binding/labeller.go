@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/index"
 	"copse.dev/copse/internal/cluster/work"
 	"copse.dev/copse/internal/core/objects"
@@ -58,7 +58,7 @@ type failure struct {
 
 func newLabeller(e *Engine) *labeller {
 	l := &labeller{engine: e, failures: map[index.ID]failure{}}
-	l.objects = work.Queue[index.ID]{Name: "write singleton label", Workers: 8, Keys: l.suspects, Job: l.label}
+	l.objects = work.Queue[index.ID]{Name: "singleton_labels", Workers: 8, Keys: l.suspects, Job: l.label}
 	l.labelled = newLabelled(e, l.objects.Add)
 	return l
 }
@@ -122,7 +122,7 @@ func (l *labeller) label(ctx context.Context, id index.ID) error {
 		l.note(wholeType, "")
 		return nil
 	case apierrors.IsConflict(err) || errors.Is(err, context.Canceled):
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot patch resource"):
+	case access.IsDenied(err):
 		l.note(wholeType, fmt.Sprintf("Copse may not label %s; %s", id.Resource, objects.GrantAdvice(id.Resource, "patch")))
 	default:
 		l.note(id, fmt.Sprintf("labelling %s: %v", id, err))

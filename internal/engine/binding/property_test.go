@@ -50,28 +50,35 @@ type world struct {
 	digests map[string]string
 }
 
+// subscription stands in for a watch. It is the function that stops it.
+type subscription func()
+
+func (subscription) SetFields(sets.Set[string]) {}
+func (s subscription) Stop()                    { s() }
+
 func newWorld() *world {
 	w := &world{
-		forest: forest.New("copse-system"), objects: map[index.ID]*object{}, served: map[schema.GroupResource]bool{nodes: false, pods: true, jobs: true},
+		objects: map[index.ID]*object{}, served: map[schema.GroupResource]bool{nodes: false, pods: true, jobs: true},
 		sinks: map[schema.GroupResource]watches.Sink[*object]{}, loading: sets.New[schema.GroupResource](), clusters: &[]cluster{},
 		policies: map[objects.Key]*followed{}, touched: sets.New[objects.Key](), resolved: map[objects.Key]v1alpha1.BindingResolutionStatus{}, digests: map[string]string{},
 	}
-	w.index = index.New(w.forest, func(of schema.GroupResource, _ []string, sink watches.Sink[*object]) func() {
-		w.sinks[of] = sink
-		w.loading.Insert(of)
-		return func() {
-			delete(w.sinks, of)
-			w.loading.Delete(of)
-		}
-	})
-	w.index.SetServed(w.served)
-	w.forest.OnChange(func(change forest.Change) {
+	w.forest = forest.New("copse-system", func(change forest.Change) {
+		w.index.ForestChanged(change)
 		for key := range w.policies {
 			if slices.Contains(change.Below, key.Namespace) {
 				w.touched.Insert(key)
 			}
 		}
 	})
+	w.index = index.New(w.forest, func(of schema.GroupResource, _ sets.Set[string], sink watches.Sink[*object]) index.Subscription {
+		w.sinks[of] = sink
+		w.loading.Insert(of)
+		return subscription(func() {
+			delete(w.sinks, of)
+			w.loading.Delete(of)
+		})
+	})
+	w.index.SetServed(w.served)
 	for i, parent := range []string{"", "a", "b"} {
 		w.forest.Set(objects.Key{Name: namespaces[i]}, &tree.Namespace{Name: namespaces[i], Labels: map[string]string{v1alpha1.ParentLabel: parent}}, 1)
 	}
@@ -215,7 +222,7 @@ func (w *world) check(t *rapid.T) {
 				items[id.Key] = item
 			}
 		}
-		w.sinks[of].Replace(objects.Type{GroupVersionResource: of.WithVersion("v1"), Namespaced: of != nodes}, items, 0)
+		w.sinks[of].Replace(watches.List[*object]{Type: objects.Type{GroupVersionResource: of.WithVersion("v1"), Namespaced: of != nodes}, Items: items})
 	}
 	w.resolveTouched()
 

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,25 +10,21 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// move is a change of an existing namespace's place: by its label, by a NamespaceMove or by a claim.
-type move struct {
-	from, to tree.Position
-}
-
-// reportMove works out which keys a move changes and which quotas it leaves. It notes them
-// in the status and in warnings, which are all that someone who edits the label gets to see.
-func (r *review) reportMove() {
-	from, to := r.move.from, r.move.to
+// describeEffects works out which keys a move changes and which quotas it leaves. The warnings
+// say the same as the status, and are all that someone who edits the label gets to see.
+func (r *reader) describeEffects(d decision) (status v1alpha1.NamespaceMoveStatus, warnings []string, err error) {
+	from, to := d.from, d.to
+	status.Quotas = append([]v1alpha1.QuotaReference{}, d.quotas...)
 	positions := []tree.Position{to} // the namespaces below one that leaves its tree keep their keys
 	if to.InTree {
-		positions = r.subtreeAt(to.Namespace)
+		positions, err = r.subtreeAt(to.Namespace)
 	}
 	var changes []string
 	namespacesWith := map[string][]string{}
 	for _, position := range positions {
 		name := position.Namespace.Name
 		for _, change := range tree.KeyChanges(position.Namespace, position.Desired()) {
-			r.status.Keys = append(r.status.Keys, v1alpha1.MovedKey{KeyChange: change, Namespace: name})
+			status.Keys = append(status.Keys, v1alpha1.MovedKey{KeyChange: change, Namespace: name})
 			text := tree.DescribeChange(change)
 			if namespacesWith[text] == nil {
 				changes = append(changes, text)
@@ -36,15 +33,39 @@ func (r *review) reportMove() {
 		}
 	}
 
-	r.status.QuotasLeft, r.status.QuotasUnbound = r.Budgets.Leaving(from, to)
-	for _, quota := range r.status.QuotasUnbound {
-		r.warnings = append(r.warnings, fmt.Sprintf("the move stops the TreeQuota %s/%s from binding anything; write it again above its target's new place", quota.Namespace, quota.Name))
+	status.QuotasLeft, status.QuotasUnbound = r.Budgets.Leaving(from, to)
+	for _, quota := range status.QuotasUnbound {
+		warnings = append(warnings, fmt.Sprintf("the move stops the TreeQuota %s/%s from binding anything; write it again above its target's new place", quota.Namespace, quota.Name))
 	}
-	for _, quota := range r.status.QuotasLeft {
-		r.warnings = append(r.warnings, fmt.Sprintf("the move takes %s out of the TreeQuota %s/%s", to.Namespace.Name, quota.Namespace, quota.Name))
+	for _, quota := range status.QuotasLeft {
+		warnings = append(warnings, fmt.Sprintf("the move takes %s out of the TreeQuota %s/%s", to.Namespace.Name, quota.Namespace, quota.Name))
 	}
 	slices.Sort(changes)
 	for _, text := range changes {
-		r.warnings = append(r.warnings, fmt.Sprintf("the move %s in %s", text, conditions.FirstFew(namespacesWith[text])))
+		warnings = append(warnings, fmt.Sprintf("the move %s in %s", text, conditions.FirstFew(namespacesWith[text])))
 	}
+	return status, warnings, err
+}
+
+// subtreeAt gives the positions, by name, that a namespace and those below it would have if it were as given.
+func (r *reader) subtreeAt(top *tree.Namespace) (positions []tree.Position, err error) {
+	err = readError(r.Forest.Await(r.ctx, tree.RevisionOf(top)), "catching up with namespace "+top.Name)
+	subtree, _ := r.Forest.Subtree(top.Name)
+	for _, member := range subtree.Members {
+		position := r.rules.Locate(member, func(name string) *tree.Namespace {
+			switch {
+			case name == top.Name:
+				return top
+			case subtree.Has(name):
+				return r.Forest.Namespace(name)
+			}
+			found, readErr := r.namespace(name)
+			err = cmp.Or(err, readErr)
+			return found
+		})
+		if position.InTree && position.Namespace.DeletionTimestamp == nil {
+			positions = append(positions, position)
+		}
+	}
+	return positions, err
 }

@@ -87,19 +87,27 @@ type Engine struct {
 	reconciling work.Queue[objects.Key]
 }
 
-// New returns an engine. Call it before the informers start.
+// New returns an engine.
 func New(config Config) *Engine {
 	e := &Engine{Config: config, grants: newGrants()}
-	e.reconciling = work.Queue[objects.Key]{Name: "reconcile Subnamespace", Workers: 4, Keys: e.Subnamespaces.Keys, Job: e.reconcile}
+	e.reconciling = work.Queue[objects.Key]{Name: "subnamespaces", Workers: 4, Keys: e.Subnamespaces.Keys, Job: e.reconcile}
 	e.Subnamespaces.IndexByName()
-	e.Subnamespaces.OnChange(func(key objects.Key) { e.reconciling.Add(key) })
-	e.Effective.OnSet(func(changed objects.Key) {
-		for _, key := range e.Subnamespaces.KeysNamed(changed.Name) {
-			e.reconciling.AddAfter(key, statusDelay)
-		}
-	})
-	e.Forest.OnChange(func(change forest.Change) { e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...) })
 	return e
+}
+
+// SubnamespaceChanged takes a Subnamespace that was written or deleted.
+func (e *Engine) SubnamespaceChanged(key objects.Key) { e.reconciling.Add(key) }
+
+// ForestChanged takes a change to the namespaces.
+func (e *Engine) ForestChanged(change forest.Change) {
+	e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...)
+}
+
+// EffectiveConfigChanged takes an EffectiveHierarchyConfig that was computed anew.
+func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
+	for _, key := range e.Subnamespaces.KeysNamed(changed.Name) {
+		e.reconciling.AddAfter(key, statusDelay)
+	}
 }
 
 // Run follows the cluster's bindings until ctx ends.

@@ -13,6 +13,7 @@ import (
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
@@ -37,7 +38,7 @@ func TestTheWaitForAMoveEndsWithWhatOvertakesIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				e := &Engine{Config: Config{Forest: forest.New("copse-system"), Effective: view.NewStores(time.Now()).Hierarchy}}
+				e := &Engine{Config: Config{Forest: forest.New("copse-system", func(forest.Change) {}), Effective: view.NewStores(time.Now()).Hierarchy}}
 				e.StoreLoss = func() error { return nil }
 				under := func(name, parent string) *tree.Namespace {
 					return &tree.Namespace{Name: name, ResourceVersion: strconv.FormatUint(c.revision, 10), Labels: map[string]string{v1alpha1.ParentLabel: parent}}
@@ -46,7 +47,7 @@ func TestTheWaitForAMoveEndsWithWhatOvertakesIt(t *testing.T) {
 				if c.isTerminating {
 					shop.DeletionTimestamp = new(metav1.Now())
 				}
-				e.Forest.Replace(objects.Type{}, map[objects.Key]*tree.Namespace{{Name: c.parent}: under(c.parent, ""), {Name: "shop"}: shop}, c.revision)
+				e.Forest.Replace(watches.List[*tree.Namespace]{Items: map[objects.Key]*tree.Namespace{{Name: c.parent}: under(c.parent, ""), {Name: "shop"}: shop}, Revision: c.revision})
 				e.Effective.Set(&v1alpha1.EffectiveHierarchyConfig{
 					ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "shop"},
 					Status:     v1alpha1.EffectiveHierarchyConfigStatus{Progress: c.verdict.At(0), Ancestors: []string{c.parent}},
@@ -66,7 +67,7 @@ func TestTheWaitForAMoveEndsWithWhatOvertakesIt(t *testing.T) {
 // A restore would otherwise take 10 s for each Subnamespace.
 func TestNothingIsAwaitedWhileTheStoreIsLost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e := &Engine{Config: Config{Forest: forest.New("copse-system"), Effective: view.NewStores(time.Now()).Hierarchy}}
+		e := &Engine{Config: Config{Forest: forest.New("copse-system", func(forest.Change) {}), Effective: view.NewStores(time.Now()).Hierarchy}}
 		e.StoreLoss = func() error { return errors.New("lost") }
 		ctx, cancel := context.WithTimeout(t.Context(), inForceTimeout)
 		defer cancel()

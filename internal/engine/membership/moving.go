@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"copse.dev/copse/internal/core/tree"
@@ -26,8 +25,8 @@ const concurrentMarks = 8
 // kube-apiserver chooses the writes to send to Copse by depth labels, and those name the old tree until the leader
 // rewrites them. The mark has it send them anyway. The leader takes the mark off as it writes the new depth labels.
 // If quotas go along with the subtree, the mark also has the new tree intercepted for them, and the move waits for that.
-func (r *review) markMoving() error {
-	from, to := r.move.from, r.move.to
+func (r *reader) markMoving(d decision, kind writeKind) error {
+	from, to := d.from, d.to
 	if !to.InTree || to.Fault != nil {
 		return nil
 	}
@@ -39,19 +38,19 @@ func (r *review) markMoving() error {
 	if subtree, _ := r.Forest.Subtree(top.Name); from.InTree {
 		holders = slices.DeleteFunc(slices.Clone(subtree.Members), func(name string) bool { return !r.Budgets.HoldsQuota(name) })
 	}
-	if len(r.status.Quotas) == 0 && len(holders) == 0 {
+	if len(d.quotas) == 0 && len(holders) == 0 {
 		return nil
 	}
-	subtree := r.descendants(top.Name)
-	if r.err != nil {
-		return undecided(r.err)
+	subtree, err := descendants(r, top.Name)
+	if err != nil {
+		return err
 	}
-	if r.isOthersWrite && needsMark(top, root) && from.Namespace.Labels[tree.MovingToLabel] == root {
+	if kind == byAPIServer && needsMark(top, root) && from.Namespace.Labels[tree.MovingToLabel] == root {
 		return apierrors.NewConflict(namespaces, top.Name, errors.New("its labels have changed; read it again, and repeat the move"))
 	}
 	// When Copse makes the write itself, that gives the top of the subtree its new depth labels. Marking
 	// the top makes the move's own write meet a conflict. Copse then repeats it, and so does kube-apiserver for a patch.
-	if r.isOthersWrite || slices.Contains(holders, top.Name) {
+	if kind == byAPIServer || slices.Contains(holders, top.Name) {
 		subtree = append(subtree, top)
 	}
 	var names []string
@@ -88,23 +87,6 @@ func needsMark(namespace *tree.Namespace, root string) bool {
 		}
 	}
 	return false
-}
-
-// descendants lists all the namespaces below one, parents first, from consistent reads.
-func (r *review) descendants(name string) []*tree.Namespace {
-	var found []*tree.Namespace
-	seen := sets.New(name)
-	for parents := []string{name}; len(parents) > 0; {
-		children := r.children(parents...)
-		parents = nil
-		for _, child := range children {
-			if !seen.Has(child.Name) {
-				seen.Insert(child.Name)
-				found, parents = append(found, child), append(parents, child.Name)
-			}
-		}
-	}
-	return found
 }
 
 // unmarkUnlessMoved takes the marks off again if the move is not made in time, as when another webhook refuses it.

@@ -1,13 +1,11 @@
 package membership
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/cluster/view"
@@ -50,13 +48,7 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 	}
 
 	updated.Status.Progress = verdict.At(sub.Generation)
-	conditions.Stamp(&updated.Status.Progress, sub.Status.Conditions, metav1.Now())
-	if !equality.Semantic.DeepEqual(updated.Status, sub.Status) {
-		if _, err := e.Own.Subnamespaces(key.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("updating the status: %w", err)
-		}
-	}
-	return writeErr
+	return cmp.Or(view.WriteStatus(ctx, e.Own.Subnamespaces(key.Namespace), sub, updated), writeErr)
 }
 
 func (e *Engine) ownedVerdict(rules *tree.Rules, sub *v1alpha1.Subnamespace, position tree.Position, writeErr error) (verdict conditions.Verdict, known bool) {

@@ -9,63 +9,56 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
-	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // Release deletes the namespace of a Subnamespace that the user in ctx is deleting, if it owns one and neither
 // its policy nor the request asks to keep it. The caller calls done once the record's delete has landed or failed.
 func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error) {
-	isDryRun := len(dryRun) > 0
+	r, err := e.newReader(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if sub.Spec.DeletionPolicy != v1alpha1.DeletionPolicyDelete {
-		return func() {}, e.newReview(ctx).recordDeletedAncestors(sub, dryRun)
+		return func() {}, r.recordDeletedAncestors(sub, dryRun)
 	}
-	if asksToOrphan {
-		r := e.newReview(ctx)
-		done, err = r.keep(sub, isDryRun)
-		if err == nil {
-			if err = r.recordDeletedAncestors(sub, dryRun); err != nil {
-				done()
-			}
-		}
-		if !errors.Is(err, errMustGo) {
-			return done, err
-		}
+	if !asksToOrphan {
+		return func() {}, r.deleteNamespace(sub, dryRun)
 	}
-	return func() {}, e.newReview(ctx).deleteNamespace(sub, dryRun)
+	done, err = r.keep(sub, len(dryRun) > 0)
+	if errors.Is(err, errMustGo) {
+		return func() {}, r.deleteNamespace(sub, dryRun)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.recordDeletedAncestors(sub, dryRun); err != nil {
+		done()
+		return nil, err
+	}
+	return done, nil
 }
-
-var errMustGo = errors.New("an ancestor is being deleted; to keep the namespace, move it")
 
 // keep takes a turn for a write that lets a namespace outlive its Subnamespace.
-// Together with an ancestor's deletion, that would cut the namespace off from its tree.
-func (r *review) keep(sub *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error) {
-	r.writesRecord = true
-	return r.inTurn(sub.Name, isDryRun, func() error {
-		r.reshapes = true
-		if fault := r.placeOf(sub).Fault; fault != nil && fault.Reason == tree.ReasonAncestorTerminating && !r.isClusterAdmin() {
-			return errMustGo
-		}
-		return nil
-	})
+func (r *reader) keep(sub *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error) {
+	t, err := r.takeTurn(write{sub.Name, toSubnamespace, isDryRun}, func(r *reader) (decision, error) { return r.decider().decideKeep(sub) })
+	return t.done, err
 }
 
-func (r *review) deleteNamespace(sub *v1alpha1.Subnamespace, dryRun []string) error {
+func (r *reader) deleteNamespace(sub *v1alpha1.Subnamespace, dryRun []string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		done, err := r.inTurn(sub.Name, len(dryRun) > 0, func() error {
-			if err := r.checkRelease(sub); err != nil {
-				return apierrors.NewForbidden(subnamespaces, sub.Name, err)
-			}
-			return nil
+		t, err := r.takeTurn(write{sub.Name, byCopse, len(dryRun) > 0}, func(r *reader) (decision, error) {
+			result, err := r.decider().decideRelease(sub)
+			return result, forbidden(subnamespaces, sub.Name, err)
 		})
 		if err != nil {
 			return err
 		}
-		defer done()
-		if !r.reshapes {
+		defer t.done()
+		if !t.reshapes {
 			return nil
 		}
-		owned := r.namespace(sub.Name)
+		owned := t.reader.read[sub.Name]
 		err = r.Host.CoreV1().Namespaces().Delete(r.ctx, sub.Name, metav1.DeleteOptions{
 			DryRun: dryRun, Preconditions: &metav1.Preconditions{UID: &owned.UID, ResourceVersion: &owned.ResourceVersion},
 		})
@@ -74,28 +67,6 @@ func (r *review) deleteNamespace(sub *v1alpha1.Subnamespace, dryRun []string) er
 		}
 		return err
 	})
-}
-
-// checkRelease sets reshapes if there is a namespace to delete.
-func (r *review) checkRelease(sub *v1alpha1.Subnamespace) error {
-	namespace := r.namespace(sub.Name)
-	if !owns(r.rules, sub, namespace) || namespace.DeletionTimestamp != nil {
-		return nil
-	}
-	// The parent's own deletion was checked, and must be able to finish.
-	if parent := r.namespace(sub.Namespace); parent != nil && parent.DeletionTimestamp != nil {
-		r.reshapes = true
-		return nil
-	}
-	const howToCascade = "set spec.allowCascadingDeletion"
-	if err := r.checkDelete(namespace, sub.Spec.AllowCascadingDeletion, howToCascade); err != nil || sub.Spec.AllowCascadingDeletion {
-		return err
-	}
-	claims, err := r.Host.CoreV1().PersistentVolumeClaims(sub.Name).List(r.ctx, metav1.ListOptions{Limit: 1})
-	if r.found(err, "listing PersistentVolumeClaims") && len(claims.Items) > 0 {
-		return fmt.Errorf("it holds the PersistentVolumeClaim %s; delete the claims first or, to delete them and their data too, %s", claims.Items[0].Name, howToCascade)
-	}
-	return nil
 }
 
 // deleteWithParent deletes a Subnamespace whose parent is being deleted. Kubernetes would too, but only once the parent's

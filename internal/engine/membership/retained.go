@@ -20,30 +20,31 @@ import (
 // reportedSurvivors bounds the reads of one delete. kube-apiserver would cut further warnings short in any case.
 const reportedSurvivors = 10
 
-// reportSurvivors warns of each namespace that a delete retains, and says who will still have access there.
-func (r *review) reportSurvivors() {
-	reported := r.survivors[:min(len(r.survivors), reportedSurvivors)]
+// describeSurvivors gives a warning for each namespace that a delete retains, and says who will still have access there.
+func (r *reader) describeSurvivors(d decision) (warnings []string, err error) {
+	reported := d.survivors[:min(len(d.survivors), reportedSurvivors)]
 	for _, name := range reported {
 		bindings, err := r.Host.RbacV1().RoleBindings(name).List(r.ctx, metav1.ListOptions{})
-		if !r.found(err, "listing the RoleBindings in "+name) {
-			return
+		if err != nil {
+			return warnings, readError(err, "listing the RoleBindings in "+name)
 		}
 		var kept, withdrawn []string
 		for _, binding := range bindings.Items {
-			if slices.Contains(r.deleted, binding.Labels[v1alpha1.InheritedFromLabel]) {
+			if slices.Contains(d.deleted, binding.Labels[v1alpha1.InheritedFromLabel]) {
 				withdrawn = append(withdrawn, describeBinding(binding))
 			} else {
 				kept = append(kept, describeBinding(binding))
 			}
 		}
-		r.warnings = append(r.warnings, fmt.Sprintf("namespace %s is retained, cut off from its tree until it is moved; the RoleBindings that still give access there: %s", name, listOrNone(kept)))
+		warnings = append(warnings, fmt.Sprintf("namespace %s is retained, cut off from its tree until it is moved; the RoleBindings that still give access there: %s", name, listOrNone(kept)))
 		if len(withdrawn) > 0 {
-			r.warnings = append(r.warnings, fmt.Sprintf("namespace %s loses the RoleBindings of the deleted namespaces: %s", name, listOrNone(withdrawn)))
+			warnings = append(warnings, fmt.Sprintf("namespace %s loses the RoleBindings of the deleted namespaces: %s", name, listOrNone(withdrawn)))
 		}
 	}
-	if rest := r.survivors[len(reported):]; len(rest) > 0 {
-		r.warnings = append(r.warnings, "these namespaces are retained too, with their own RoleBindings: "+conditions.FirstFew(rest))
+	if rest := d.survivors[len(reported):]; len(rest) > 0 {
+		warnings = append(warnings, "these namespaces are retained too, with their own RoleBindings: "+conditions.FirstFew(rest))
 	}
+	return warnings, nil
 }
 
 func describeBinding(binding rbacv1.RoleBinding) string {
@@ -64,31 +65,35 @@ func listOrNone(items []string) string {
 // recordDeletedAncestors notes, on a namespace that outlives its Subnamespace, which ancestors are being deleted.
 // The parent cannot finish going before this record has, so the note is there whenever the leader next looks.
 // Without it, a parent that is gone would look like one that a restore has yet to bring, and its access would stay.
-func (r *review) recordDeletedAncestors(sub *v1alpha1.Subnamespace, dryRun []string) error {
+func (r *reader) recordDeletedAncestors(sub *v1alpha1.Subnamespace, dryRun []string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		r.startPass()
-		parent := r.namespace(sub.Namespace)
-		if parent == nil || parent.DeletionTimestamp == nil {
-			return r.verdict(nil)
+		r := r.again(false)
+		parent, err := r.namespace(sub.Namespace)
+		if err != nil || parent == nil || parent.DeletionTimestamp == nil {
+			return err
 		}
-		kept := r.namespace(sub.Name)
-		if !owns(r.rules, sub, kept) {
-			return r.verdict(nil)
+		kept, err := r.namespace(sub.Name)
+		if err != nil || !owns(r.rules, sub, kept) {
+			return err
 		}
-		position := r.locate(kept)
+		position, err := r.decider().locate(kept)
+		if err != nil {
+			return err
+		}
 		deleted := sets.New(position.DeletedAncestors()...).Delete(kept.Name)
 		// An ancestor that took the parent with it may be gone already. The depth labels still name it.
 		for _, name := range position.LabelledPath() {
-			if r.namespace(name) == nil {
+			ancestor, err := r.namespace(name)
+			if err != nil {
+				return err
+			}
+			if ancestor == nil {
 				deleted.Insert(name)
 			}
 		}
-		if r.err != nil {
-			return undecided(r.err)
-		}
 		noted := *kept
 		noted.Annotations = labels.Merge(kept.Annotations, labels.Set{tree.DeletedAncestorsAnnotation: strings.Join(sets.List(deleted), ",")})
-		_, err := client.WriteNamespaceKeys(r.ctx, r.Host.CoreV1().Namespaces(), kept, &noted, dryRun)
+		_, err = client.WriteNamespaceKeys(r.ctx, r.Host.CoreV1().Namespaces(), kept, &noted, dryRun)
 		return err
 	})
 }

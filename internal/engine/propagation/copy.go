@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/klog/v2"
 
+	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -44,7 +44,7 @@ func (e *Engine) apply(ctx context.Context, namespace string, s copies.Step) err
 	case err == nil:
 		klog.FromContext(ctx).V(2).Info("Wrote a copy", "action", action, "namespace", namespace, "from", s.From)
 		return nil
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "): // RBAC's wording; admission also answers 403
+	case access.IsDenied(err):
 		return fmt.Errorf("%s: %w; if Copse lacks the right, %s", action, err,
 			objects.GrantAdvice(s.Type.GroupResource(), "get, create, update, patch, delete"))
 	}

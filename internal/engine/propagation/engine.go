@@ -53,6 +53,8 @@ type Config struct {
 	Namespaces   coreclient.NamespaceInterface
 	Events       record.EventRecorder
 	Views        *view.Store[*v1alpha1.EffectiveHierarchyConfig]
+	// Published is called after an EffectiveHierarchyConfig has been computed.
+	Published func(objects.Key)
 }
 
 // Engine computes views on every replica, and writes on the leader.
@@ -87,7 +89,7 @@ type watchedType struct {
 	stop   func()
 }
 
-// New returns an engine. Call it before the informers start.
+// New returns an engine.
 func New(config Config) *Engine {
 	e := &Engine{
 		Config: config, contents: lru.New(cachedSources), recreated: lru.New(rememberedRecreations), helping: semaphore.NewWeighted(helpers),
@@ -96,20 +98,23 @@ func New(config Config) *Engine {
 	e.watch = func(resource schema.GroupResource, sink watches.Sink[*copies.Object]) func() {
 		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, watches.FromObject(copies.ObjectOf), sink)
 	}
-	e.publisher = view.NewPublisher(e.Views, func() []objects.Key { return viewKeys(e.Forest.Names()) }, e.effective)
-	e.configuring = work.NewSingle("follow HierarchyConfig", 0, func(context.Context) error { e.configure(); return nil })
-	e.writing = work.Queue[string]{Name: "write copies", Workers: writers, Keys: e.Forest.Names, Job: e.reconcile}
-	e.reporting = work.NewSingle("write HierarchyConfig", countDelay, e.report)
-
-	e.Configs.OnChange(func(objects.Key) { e.configuring.Trigger() })
-	e.Forest.OnChange(func(change forest.Change) {
-		e.enqueue(change.Below...)
-		if change.Moved {
-			e.enqueue(e.cutOff.withAccessFrom(change.Below...)...)
-			e.publisher.Enqueue(viewKeys(change.Above)...)
-		}
-	})
+	e.publisher = view.NewPublisher("effectivehierarchyconfigs", e.Views, func() []objects.Key { return viewKeys(e.Forest.Names()) }, e.effective, e.Published)
+	e.configuring = work.NewSingle("propagated_types", 0, func(context.Context) error { e.configure(); return nil })
+	e.writing = work.Queue[string]{Name: "copies", Workers: writers, Keys: e.Forest.Names, Job: e.reconcile}
+	e.reporting = work.NewSingle("hierarchyconfigs_status", countDelay, e.report)
 	return e
+}
+
+// ConfigChanged says that the HierarchyConfig was written or deleted.
+func (e *Engine) ConfigChanged(objects.Key) { e.configuring.Trigger() }
+
+// ForestChanged takes a change to the namespaces.
+func (e *Engine) ForestChanged(change forest.Change) {
+	e.enqueue(change.Below...)
+	if change.Moved {
+		e.enqueue(e.cutOff.withAccessFrom(change.Below...)...)
+		e.publisher.Enqueue(viewKeys(change.Above)...)
+	}
 }
 
 // Run computes views until ctx ends. Start it once namespaces and the config have been read.

@@ -56,6 +56,10 @@ func text(fields map[string]any, path ...string) string {
 	return value
 }
 
+func objectWith(metadata map[string]any) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: map[string]any{"kind": "Any", "metadata": metadata}}
+}
+
 func typeOf(resource schema.GroupResource) objects.Type {
 	return objects.Type{GroupVersionResource: resource.WithVersion("v1"), Namespaced: true}
 }
@@ -96,7 +100,7 @@ func (h *host) watch(resource schema.GroupResource, sink watches.Sink[*copies.Ob
 		}
 	}
 	h.sinks[resource] = sink
-	sink.Replace(typeOf(resource), items, h.revision)
+	sink.Replace(watches.List[*copies.Object]{Type: typeOf(resource), Items: items, Revision: h.revision})
 	return func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()

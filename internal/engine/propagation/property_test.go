@@ -71,10 +71,11 @@ func TestCopiesAgreeWithAModelThatStartsFromNothing(t *testing.T) {
 }
 
 func newWorld() *world {
-	w := &world{host: &host{
-		forest: forest.New("copse-system"), namespaces: map[string]*corev1.Namespace{},
+	w := &world{}
+	w.host = &host{
+		forest: forest.New("copse-system", func(change forest.Change) { w.engine.ForestChanged(change) }), namespaces: map[string]*corev1.Namespace{},
 		objects: map[objectKey]*unstructured.Unstructured{}, sinks: map[schema.GroupResource]watches.Sink[*copies.Object]{},
-	}}
+	}
 	w.model = model{
 		parents: map[string]string{"a": "", "b": "a", "c": "b", "d": "c", "e": "a"}, colours: map[string]string{},
 		own: map[objectKey]*unstructured.Unstructured{},
@@ -85,7 +86,7 @@ func newWorld() *world {
 	informer := cache.NewSharedIndexInformer(&cache.ListWatch{}, &v1alpha1.HierarchyConfig{}, 0, cache.Indexers{})
 	w.engine = New(Config{
 		Forest: w.forest, Configs: watches.Stored[*v1alpha1.HierarchyConfig]{Informer: informer},
-		Host: w.host, Namespaces: w.host, Events: &record.FakeRecorder{}, Views: view.NewStores(time.Now()).Hierarchy,
+		Host: w.host, Namespaces: w.host, Events: &record.FakeRecorder{}, Views: view.NewStores(time.Now()).Hierarchy, Published: func(objects.Key) {},
 	})
 	w.engine.watch, w.configs, w.written = w.watch, informer.GetIndexer(), w.checkWrite
 	for name, parent := range w.model.parents {

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -14,7 +13,8 @@ import (
 // A webhook that changes an immutable field of each new copy must not have Copse recreate that for ever.
 func TestACopyIsRecreatedOnceForOneSource(t *testing.T) {
 	w := newWorld()
-	source := &unstructured.Unstructured{Object: map[string]any{"kind": "Any", "metadata": map[string]any{"name": "x"}, "body": "wanted"}}
+	source := objectWith(map[string]any{"name": "x"})
+	source.Object["body"] = "wanted"
 	stale := source.DeepCopy()
 	stale.Object["body"] = "old"
 	stale.SetLabels(map[string]string{v1alpha1.InheritedFromLabel: "a"})

@@ -1,15 +1,16 @@
 package propagation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
@@ -30,14 +31,7 @@ func (e *Engine) report(ctx context.Context) error {
 	upgrading, upgradeErr := e.upgrade(ctx, namespaces, byType)
 	updated.Status = statusOf(config, byType, upgradeErr)
 	updated.Status.FormatVersion, updated.Status.Upgrading = formatVersion, upgrading
-	conditions.Stamp(&updated.Status.Progress, config.Status.Conditions, metav1.Now())
-	if equality.Semantic.DeepEqual(updated.Status, config.Status) {
-		return upgradeErr
-	}
-	if _, err := e.ConfigClient.UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("updating the status: %w", err)
-	}
-	return upgradeErr
+	return cmp.Or(view.WriteStatus(ctx, e.ConfigClient, config, updated), upgradeErr)
 }
 
 func (e *Engine) createDefault(ctx context.Context) error {

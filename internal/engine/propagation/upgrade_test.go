@@ -6,7 +6,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/generated/clientset/versioned/fake"
@@ -23,11 +22,11 @@ func TestAnUpgradeSpreadsNothingThatStayedHome(t *testing.T) {
 		return objectKey{configMaps, objects.Key{Namespace: namespace, Name: name}}
 	}
 	source := func(name string) {
-		w.put(in("a", name), copies.Parse(t, `{kind: Any, metadata: {name: `+name+`, finalizers: [example.com/hold]}}`))
+		w.put(in("a", name), objectWith(map[string]any{"name": name, "finalizers": []any{"example.com/hold"}}))
 	}
 	source("home")
 	source("copied") // its finalizer came while Copse was restarting
-	w.put(in("b", "copied"), copies.Parse(t, `{kind: Any, metadata: {name: copied, labels: {copse.dev/inherited-from: a}}}`))
+	w.put(in("b", "copied"), objectWith(map[string]any{"name": "copied", "labels": map[string]any{v1alpha1.InheritedFromLabel: "a"}}))
 	// round lets the engine see the config, write b and report. It returns what b then holds.
 	round := func() (names []string) {
 		stored, err := w.engine.ConfigClient.Get(t.Context(), "config", metav1.GetOptions{})

@@ -130,7 +130,7 @@ func (o *outcome) record(position tree.Position, s copies.Step, err error) {
 	case err == nil && s.Source == nil && s.Why != "":
 		o.warnings = append(o.warnings, copies.WithdrawalWarning(position.Namespace.Name, s))
 	case err != nil && s.Source != nil && !isBehind(err):
-		o.warnings = append(o.warnings, copies.Warning{copies.ReferenceTo(s.Type, s.From, s.Name, s.Source), "WriteFailed", err.Error()})
+		o.warnings = append(o.warnings, copies.Warning{About: copies.ReferenceTo(s.Type, s.From, s.Name, s.Source), Reason: "WriteFailed", Message: err.Error()})
 	}
 }
 
@@ -141,7 +141,7 @@ func overriddenKeys(position tree.Position) []copies.Warning {
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Namespace", Namespace: namespace.Name, Name: namespace.Name, UID: namespace.UID}
 	var warnings []copies.Warning
 	for _, change := range position.Overridden() {
-		warnings = append(warnings, copies.Warning{about, "KeyOverridden", fmt.Sprintf(
+		warnings = append(warnings, copies.Warning{About: about, Reason: "KeyOverridden", Message: fmt.Sprintf(
 			"what the namespace inherits %s; to keep the own value, a cluster admin can name the key in the annotation %s", tree.DescribeChange(change), v1alpha1.KeepOwnKeysAnnotation)})
 	}
 	return warnings

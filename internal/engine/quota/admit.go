@@ -17,6 +17,7 @@ import (
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
@@ -44,11 +45,20 @@ type Write struct {
 	IsLenient bool
 }
 
+// admitter answers admission requests. It works out what a write costs, and submits it until there is a verdict.
+type admitter struct {
+	*Config
+	counters *counter.Set
+	batcher  *batcher
+	// withdraw frees the room of a request that was not admitted.
+	withdraw func(*waiter)
+}
+
 // Admit reserves room for a write under every quota above it, or under none. The
 // error is an API status: 403 if it does not fit, 429 if ctx ended with no verdict.
-func (e *Engine) Admit(ctx context.Context, write Write) error {
+func (a *admitter) Admit(ctx context.Context, write Write) error {
 	if write.Subresource == "scale" {
-		if err := e.expandScale(ctx, &write); err != nil || write.Object == nil {
+		if err := a.expandScale(ctx, &write); err != nil || write.Object == nil {
 			return err
 		}
 	}
@@ -60,41 +70,47 @@ func (e *Engine) Admit(ctx context.Context, write Write) error {
 	}
 	if write.Old != nil {
 		w.attempt.Base, w.old = objects.Revision(write.Old.GetResourceVersion()), write.Old.Object
-	} else if e.isTaken(ctx, write) {
+	} else if a.isTaken(ctx, write) {
 		return apierrors.NewAlreadyExists(w.resource, w.key.Name)
 	}
-	return e.admit(ctx, w)
+	return a.admit(ctx, w)
 }
 
 // isTaken reports whether a create is bound to fail as a duplicate. Admitted, it
 // would hold a reservation, and with it the room of the original once that is deleted.
-func (e *Engine) isTaken(ctx context.Context, write Write) bool {
+func (a *admitter) isTaken(ctx context.Context, write Write) bool {
 	key, resource := objects.KeyOf(write.Object), write.Resource.GroupResource()
 	isReserved := func(record *ledger.Record) bool {
 		account := record.Accounts[resource.String()]
 		return account != nil && len(account.Reservations[key.String()].Attempts) > 0
 	}
-	if !slices.ContainsFunc(e.Ledger.RecordsOn(e.Forest.Position(key.Namespace).Path()).Records, isReserved) && !e.counterOf(resource).has(key) {
+	if !slices.ContainsFunc(a.Ledger.RecordsOn(a.Forest.Position(key.Namespace).Path()).Records, isReserved) && !a.counters.Has(resource, key) {
 		return false
 	}
-	_, err := e.Reader.Object(ctx, write.Resource, key)
+	_, err := a.Reader.Object(ctx, write.Resource, key)
 	return err == nil
 }
 
-func (e *Engine) admit(ctx context.Context, w *waiter) error {
-	err := e.awaitVerdict(ctx, w)
+func (a *admitter) admit(ctx context.Context, w *waiter) error {
+	err := a.awaitVerdict(ctx, w)
 	if err != nil && w.mayHoldRoom {
-		e.withdraw(w)
+		a.withdraw(w)
 	}
 	return err
 }
 
-func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
-	for start, last := time.Now(), (outcome{}); ; {
-		if down := e.Forest.Problem(); down != nil {
-			return w.withoutForest(ctx, down)
+func (a *admitter) awaitVerdict(ctx context.Context, w *waiter) error {
+	var lastDelay error
+	for start := time.Now(); ; {
+		// It does not wait for the namespaces, since the client's next try may reach a replica that has them.
+		if down := a.Forest.Problem(); down != nil {
+			if w.isLenient {
+				warnUnchecked(ctx, down.Message)
+				return nil
+			}
+			return undecided(errors.New(down.Message))
 		}
-		position, err := e.locate(ctx, w.key.Namespace) // each time, as it may move
+		position, err := a.locate(ctx, w.key.Namespace) // each time, as it may move
 		if err != nil {
 			return undecided(err)
 		}
@@ -102,37 +118,29 @@ func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 			return nil
 		}
 		path := position.Path()
-		records := w.recordsAmong(e.Ledger.RecordsOn(path).Records, path)
-		if err := e.prepare(ctx, w, records, path); err != nil {
+		records := w.recordsAmong(a.Ledger.RecordsOn(path).Records, path)
+		if err := a.prepare(ctx, w, records, path); err != nil {
 			return err
 		}
-		result := e.judgeOnce(ctx, w, records, path)
-		if ctx.Err() != nil && result.delay != nil && last.delay != nil {
-			result.delay = last.delay // it says more than that the time is up
-		}
-		var problem *objects.WatchProblem
-		if result.delay != nil {
-			problem = e.watchProblem(w, records)
-		}
-		isDown := result.isOutage || ctx.Err() != nil && e.etcdIsDown.Load() || problem != nil
+
+		result := a.judgeOnce(ctx, w, records, path)
 		switch {
-		case result.delay == nil && result.refusal == nil:
+		case result.delay != nil:
+			if ctx.Err() != nil && lastDelay != nil {
+				result.delay = lastDelay // it says more than that the time is up
+			}
+			if isFinal, err := a.answerDelayed(ctx, w, records, path, result); isFinal {
+				return err
+			}
+		case result.refusal == nil:
 			for _, text := range result.warnings {
 				warning.AddWarning(ctx, "", text)
 			}
 			return nil
-		case result.delay == nil && (!errors.Is(result.refusal, ledger.ErrExceeded) || time.Since(start) >= releaseGrace):
+		case !errors.Is(result.refusal, ledger.ErrExceeded) || time.Since(start) >= releaseGrace:
 			return apierrors.NewForbidden(w.resource, w.key.Name, result.refusal)
-		case result.delay == nil:
-		case (isDown || ctx.Err() != nil) && e.Ledger.Loaded() && w.mayGoUnchecked(records, path, isDown):
-			warning.AddWarning(ctx, "", fmt.Sprintf("Copse could not check the quota: %v", result.delay))
-			return nil
-		case errors.Is(result.delay, ledger.ErrUncounted) && problem != nil && problem.Reason == objects.ReasonForbidden:
-			return apierrors.NewForbidden(w.resource, w.key.Name, fmt.Errorf("%w: %s", result.delay, problem.Message))
-		case ctx.Err() != nil:
-			return undecided(result.delay)
 		}
-		last = result
+		lastDelay = result.delay
 		select {
 		case <-time.After(retryPause):
 		case <-ctx.Done():
@@ -140,8 +148,49 @@ func (e *Engine) awaitVerdict(ctx context.Context, w *waiter) error {
 	}
 }
 
+// answerDelayed answers a request that got no verdict, if there is no use in trying again.
+func (a *admitter) answerDelayed(ctx context.Context, w *waiter, records []*ledger.Record, path []string, result outcome) (isFinal bool, err error) {
+	problem, isLate, why := a.watchProblem(w, records), ctx.Err() != nil, timedOut
+	if result.isOutage || problem != nil || isLate && a.batcher.writer.etcdIsDown.Load() {
+		why = outage
+	}
+	switch {
+	case (why == outage || isLate) && a.Ledger.Loaded() && w.mayGoUnchecked(records, path, why):
+		warnUnchecked(ctx, result.delay.Error())
+		return true, nil
+	case errors.Is(result.delay, ledger.ErrUncounted) && problem != nil && problem.Reason == objects.ReasonForbidden:
+		return true, apierrors.NewForbidden(w.resource, w.key.Name, fmt.Errorf("%w: %s", result.delay, problem.Message))
+	}
+	return isLate, undecided(result.delay)
+}
+
+// watchProblem says why a watch that a write's verdict depends on is down, if one is. A type that
+// seems absent is no such problem: the write shows that it has just come, and its watch is about to find it.
+func (a *admitter) watchProblem(w *waiter, records []*ledger.Record) *objects.WatchProblem {
+	states := []objects.WatchState{a.counters.State(w.resource, ledger.Quota{})}
+	for _, record := range records {
+		if request, _, _ := w.requestUnder(record.Quota); w.resource == accounting.ResourceClaims || accounting.HasExtended(request.Attempt.Usage) {
+			states = append(states, a.counters.State(accounting.ResourceClaims, record.Quota))
+		}
+	}
+	for _, state := range states {
+		if state.Problem != nil && !counter.IsAbsent(state) {
+			return state.Problem
+		}
+	}
+	return nil
+}
+
+func warnUnchecked(ctx context.Context, why string) {
+	warning.AddWarning(ctx, "", "Copse could not check the quota: "+why)
+}
+
+func undecided(cause error) error {
+	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse could not check the quota in time, try again: %v", cause), 1)
+}
+
 // prepare works out what a write costs. It counts the quotas first, since each may have measures to run.
-func (e *Engine) prepare(ctx context.Context, w *waiter, records []*ledger.Record, path []string) error {
+func (a *admitter) prepare(ctx context.Context, w *waiter, records []*ledger.Record, path []string) error {
 	if len(records) > ledger.MaxRecordsPerCommit {
 		return apierrors.NewForbidden(w.resource, w.key.Name, errTooManyQuotas)
 	}
@@ -151,16 +200,16 @@ func (e *Engine) prepare(ctx context.Context, w *waiter, records []*ledger.Recor
 	if w.resource != accounting.ResourceClaims {
 		return nil
 	}
-	if err := e.priceWrite(ctx, w); err != nil {
+	if err := a.priceWrite(ctx, w); err != nil {
 		return undecided(err)
 	}
 	return nil
 }
 
 // judgeOnce submits a request. A copy that the quotas it is exempt from would hold up is submitted again without them.
-func (e *Engine) judgeOnce(ctx context.Context, w *waiter, records []*ledger.Record, path []string) outcome {
+func (a *admitter) judgeOnce(ctx context.Context, w *waiter, records []*ledger.Record, path []string) outcome {
 	submit := func(ctx context.Context) outcome {
-		result := e.submit(ctx, lane{root: path[0], resource: w.resource, isForCopies: w.source != ""}, w)
+		result := a.batcher.submit(ctx, lane{root: path[0], resource: w.resource, isForCopies: w.source != ""}, w)
 		w.mayHoldRoom = w.mayHoldRoom || result.isOutage || ctx.Err() != nil
 		return result
 	}
@@ -179,16 +228,16 @@ func (e *Engine) judgeOnce(ctx context.Context, w *waiter, records []*ledger.Rec
 }
 
 // locate finds a namespace that kube-apiserver takes to be in a tree, which may be news to this replica.
-func (e *Engine) locate(ctx context.Context, namespace string) (tree.Position, error) {
-	if position := e.Forest.Position(namespace); position.InTree {
+func (a *admitter) locate(ctx context.Context, namespace string) (tree.Position, error) {
+	if position := a.Forest.Position(namespace); position.InTree {
 		return position, nil
 	}
-	live, err := e.Reader.Object(ctx, namespacesV1, objects.Key{Name: namespace})
+	live, err := a.Reader.Object(ctx, namespacesV1, objects.Key{Name: namespace})
 	if err == nil {
-		err = e.Forest.Await(ctx, objects.Revision(live.GetResourceVersion()))
+		err = a.Forest.Await(ctx, objects.Revision(live.GetResourceVersion()))
 	}
 	if err != nil {
 		return tree.Position{}, fmt.Errorf("finding the tree of namespace %s: %w", namespace, err)
 	}
-	return e.Forest.Position(namespace), nil
+	return a.Forest.Position(namespace), nil
 }

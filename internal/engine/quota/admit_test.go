@@ -7,11 +7,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -19,7 +22,7 @@ import (
 func (w *world) startServing() *replica {
 	r := w.start()
 	r.settleAll()
-	go r.settling.Run(w.t.Context())
+	go r.settler.queue.Run(w.t.Context())
 	synctest.Wait()
 	return r
 }
@@ -39,7 +42,7 @@ func (r *replica) expect(mishaps ...mishap) {
 func (r *replica) admitPod(key string, old *pod, cpu int64) error {
 	ctx, cancel := context.WithTimeout(r.world.t.Context(), webhookDeadline)
 	defer cancel()
-	next := pod{key: parseKey(key), uid: types.UID(key), cpu: cpu}
+	next := pod{key: counter.ParseKey(key), uid: types.UID(key), cpu: cpu}
 	write := Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: next.object()}
 	if old != nil {
 		write.Old = old.object()
@@ -127,7 +130,7 @@ func TestRequestThatWaitsFollowsItsNamespace(t *testing.T) {
 		w := newWorld(t)
 		w.setQuota("acme", load{0, 2}.limits())
 		w.setQuota("guest", load{0, 9}.limits()).Spec.Enforcement = v1alpha1.EnforcementBestEffort
-		w.writePod(pod{key: parseKey("guest/a"), uid: "guest/a", cpu: 1}, false)
+		w.writePod(pod{key: counter.ParseKey("guest/a"), uid: "guest/a", cpu: 1}, false)
 		r := w.start()
 		r.settleAll()
 		// The first judgement ends in a delay, as another replica has counted a namespace that this one has not seen.
@@ -140,7 +143,7 @@ func TestRequestThatWaitsFollowsItsNamespace(t *testing.T) {
 			r.link.nextFate = func() fate { return arrivesLate }
 			return answered
 		})
-		if err := r.admitPod("guest/a", w.pods[parseKey("guest/a")], 5); !apierrors.IsTooManyRequests(err) {
+		if err := r.admitPod("guest/a", w.pods[counter.ParseKey("guest/a")], 5); !apierrors.IsTooManyRequests(err) {
 			t.Errorf("got %v, want 429", err)
 		}
 	})
@@ -150,7 +153,7 @@ func TestRequestThatDoesNotFitWaitsForADeleteOnItsWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
 		w.setQuota("acme", pods(1))
-		old := pod{key: parseKey("blog/old"), uid: "old", cpu: 1}
+		old := pod{key: counter.ParseKey("blog/old"), uid: "old", cpu: 1}
 		w.writePod(old, false)
 		r := w.start()
 		r.settleAll()
@@ -171,7 +174,7 @@ func TestRequestThatDoesNotFitWaitsForADeleteOnItsWay(t *testing.T) {
 func TestEarlierNamespaceOfTheNameEndsNoReservation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t)
-		quota := w.setQuota("acme", namespaces(3))
+		quota := w.setQuota("acme", corev1.ResourceList{accounting.Descendants: resource.MustParse("3")})
 		r := w.start()
 		r.settleAll()
 		admitBlog := func() error {

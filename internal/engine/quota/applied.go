@@ -15,25 +15,25 @@ import (
 
 // Applied lists the quotas that bind a namespace, by name; for "", those of every namespace.
 // It goes by the ledger, so a quota is there from the moment that it is in force.
-func (e *Engine) Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error) {
-	if !e.Forest.Listed() || !e.Ledger.Loaded() {
+func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error) {
+	if !r.Forest.Listed() || !r.Ledger.Loaded() {
 		return nil, view.NotSynced()
 	}
 	namespaces := []string{namespace}
 	if namespace == "" {
-		namespaces = slices.Sorted(slices.Values(e.Forest.TreeNames()))
+		namespaces = slices.Sorted(slices.Values(r.Forest.TreeNames()))
 	}
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	applied := []v1alpha1.AppliedQuota{}
 	for _, name := range namespaces {
-		position := e.Forest.Position(name)
-		for _, record := range e.Ledger.RecordsOn(position.Path()).Records {
+		position := r.Forest.Position(name)
+		for _, record := range r.Ledger.RecordsOn(position.Path()).Records {
 			quota := record.Quota
-			if twin, found := e.Quotas.Get(keyOf(quota)); !position.InTree || !found || twin.UID != quota.UID {
+			if twin, found := r.Quotas.Get(keyOf(quota)); !position.InTree || !found || twin.UID != quota.UID {
 				continue
 			}
-			usage, err := e.Views.Await(ctx, keyOf(quota), 0, func(usage *v1alpha1.QuotaUsage) bool { return usage.Generation >= quota.Generation })
+			usage, err := r.Views.Await(ctx, keyOf(quota), 0, func(usage *v1alpha1.QuotaUsage) bool { return usage.Generation >= quota.Generation })
 			if err != nil {
 				return nil, view.NotSynced()
 			}

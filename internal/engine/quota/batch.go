@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
@@ -24,20 +25,34 @@ type lane struct {
 	isForCopies bool
 }
 
+// batcher decides the requests that wait in each lane together, with one commit.
+type batcher struct {
+	*Config
+	counters *counter.Set
+	writer   *writer
+
+	mu      sync.Mutex         // guards waiting
+	waiting map[lane][]*waiter // a key is present while that lane's batches run
+}
+
+func newBatcher(config *Config, counters *counter.Set, writer *writer) *batcher {
+	return &batcher{Config: config, counters: counters, writer: writer, waiting: map[lane][]*waiter{}}
+}
+
 // submit has a request judged once.
-func (e *Engine) submit(ctx context.Context, in lane, request *waiter) outcome {
+func (b *batcher) submit(ctx context.Context, in lane, request *waiter) outcome {
 	if ctx.Err() != nil {
 		return outcome{delay: ctx.Err()}
 	}
 	w := *request // its own copy, which the batch may still read after the caller has given up
 	w.abandoned, w.judged = ctx.Done(), make(chan outcome, 1)
 
-	e.mu.Lock()
-	queue, running := e.waiting[in]
-	e.waiting[in] = append(queue, &w)
-	e.mu.Unlock()
+	b.mu.Lock()
+	queue, running := b.waiting[in]
+	b.waiting[in] = append(queue, &w)
+	b.mu.Unlock()
 	if !running {
-		go e.drain(context.WithoutCancel(ctx), in)
+		go b.drain(context.WithoutCancel(ctx), in)
 	}
 	select {
 	case result := <-w.judged:
@@ -48,22 +63,22 @@ func (e *Engine) submit(ctx context.Context, in lane, request *waiter) outcome {
 }
 
 // drain decides a lane's requests, a batch at a time, until none is left.
-func (e *Engine) drain(ctx context.Context, in lane) {
+func (b *batcher) drain(ctx context.Context, in lane) {
 	var batch []*waiter
 	var rests gathering
 	for {
-		e.mu.Lock()
-		batch = slices.DeleteFunc(append(batch, e.waiting[in]...), (*waiter).isAbandoned)
-		e.waiting[in] = nil
+		b.mu.Lock()
+		batch = slices.DeleteFunc(append(batch, b.waiting[in]...), (*waiter).isAbandoned)
+		b.waiting[in] = nil
 		if len(batch) == 0 {
-			delete(e.waiting, in)
-			e.mu.Unlock()
+			delete(b.waiting, in)
+			b.mu.Unlock()
 			return
 		}
-		e.mu.Unlock()
+		b.mu.Unlock()
 
 		began := time.Now()
-		decided := e.decide(ctx, in, batch)
+		decided := b.decide(ctx, in, batch)
 		if batch = batch[decided:]; decided == 0 || len(batch) == 0 {
 			time.Sleep(rests.after(decided, time.Since(began)))
 		}
@@ -81,12 +96,12 @@ func (w *waiter) isAbandoned() bool {
 
 // decide judges a start of the batch from one snapshot, and gives out the outcomes only once etcd
 // has confirmed that snapshot. After a conflict it gives none, and all are judged again from the start.
-func (e *Engine) decide(ctx context.Context, in lane, batch []*waiter) (decided int) {
-	defer e.trees.take(in.root)()
-	outcomes, err := e.judgeAndCommit(ctx, in, batch)
+func (b *batcher) decide(ctx context.Context, in lane, batch []*waiter) (decided int) {
+	defer b.writer.lockTree(in.root)()
+	outcomes, err := b.judgeAndCommit(ctx, in, batch)
 	for isTooMuchForACommit(err) && len(batch) > 1 {
 		batch = batch[:len(batch)/2]
-		outcomes, err = e.judgeAndCommit(ctx, in, batch)
+		outcomes, err = b.judgeAndCommit(ctx, in, batch)
 	}
 	if errors.Is(err, ledger.ErrConflict) {
 		return 0
@@ -108,13 +123,13 @@ func isTooMuchForACommit(err error) bool {
 	return errors.Is(err, errTooManyQuotas) || errors.Is(err, ledger.ErrTooLarge)
 }
 
-func (e *Engine) judgeAndCommit(ctx context.Context, in lane, batch []*waiter) ([]outcome, error) {
+func (b *batcher) judgeAndCommit(ctx context.Context, in lane, batch []*waiter) ([]outcome, error) {
 	positions, paths := make([]tree.Position, len(batch)), make([][]string, len(batch))
 	for i, w := range batch {
-		positions[i] = e.Forest.Position(w.key.Namespace)
+		positions[i] = b.Forest.Position(w.key.Namespace)
 		paths[i] = positions[i].Path()
 	}
-	snapshot := e.Ledger.RecordsOn(paths...)
+	snapshot := b.Ledger.RecordsOn(paths...)
 	if in.isForCopies {
 		snapshot = narrowForCopies(snapshot, batch, paths)
 	}
@@ -123,31 +138,12 @@ func (e *Engine) judgeAndCommit(ctx context.Context, in lane, batch []*waiter) (
 	}
 	outcomes := make([]outcome, len(batch))
 	var changed []*ledger.Record
-	e.holdRound(in.resource, snapshot.Records, func(round *round) {
+	b.counters.Hold(in.resource, func(counts counter.Counts) {
+		round := newRound(snapshot.Records, counts)
 		for i, position := range positions {
 			outcomes[i] = round.judge(batch[i], position)
 		}
 		changed = round.charged.UnsortedList()
 	})
-	return outcomes, e.commit(ctx, snapshot, changed)
-}
-
-// holdRound calls use with a round whose counts do not change until use returns.
-func (e *Engine) holdRound(resource schema.GroupResource, records []*ledger.Record, use func(*round)) {
-	if resource == accounting.Pods || resource == accounting.ResourceClaims {
-		e.devices().holdRound(resource, records, use)
-		return
-	}
-	e.tallyOf(resource).hold(func(count func(ledger.Quota) ledger.Count) { use(newRound(records, count)) })
-}
-
-// commit also notes whether etcd answers. The time starts here, so that a slow batch does not pass for an outage.
-func (e *Engine) commit(ctx context.Context, read *ledger.Snapshot, records []*ledger.Record) error {
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
-	err := e.Ledger.Commit(ctx, read, records)
-	if !errors.Is(err, ledger.ErrTooLarge) {
-		e.etcdIsDown.Store(err != nil && !errors.Is(err, ledger.ErrConflict))
-	}
-	return err
+	return outcomes, b.writer.commit(ctx, snapshot, changed)
 }

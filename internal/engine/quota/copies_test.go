@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -46,7 +47,7 @@ func bulky(_ int, quota *ledger.Quota) {
 func (r *replica) admitCopy(source, key string) error {
 	ctx, cancel := context.WithTimeout(r.world.t.Context(), webhookDeadline)
 	defer cancel()
-	copied := pod{key: parseKey(key), uid: types.UID(key), cpu: 1}
+	copied := pod{key: counter.ParseKey(key), uid: types.UID(key), cpu: 1}
 	return r.Admit(ctx, Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: copied.object(), Source: source})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -22,7 +23,7 @@ func TestBestEffortGoesUncheckedOnlyWhileAPartOfCopseIsDown(t *testing.T) {
 	watchFails := func(reason string) func(*replica) {
 		return func(r *replica) {
 			busy(r)
-			r.counters[accounting.Pods].Fail(objects.WatchProblem{Reason: reason})
+			r.pods.Fail(objects.WatchProblem{Reason: reason})
 		}
 	}
 	for name, c := range map[string]struct {
@@ -77,7 +78,7 @@ func TestReplicaThatCannotWatchNamespacesDecidesNothing(t *testing.T) {
 		if err := r.admitPod("shop/a", nil, 1); !apierrors.IsTooManyRequests(err) || !strings.Contains(err.Error(), "no namespaces") {
 			t.Errorf("got %v, want 429", err)
 		}
-		next := pod{key: parseKey("shop/b"), uid: "b", cpu: 1}
+		next := pod{key: counter.ParseKey("shop/b"), uid: "b", cpu: 1}
 		if err := r.Admit(t.Context(), Write{Resource: accounting.Pods.WithVersion("v1"), Object: next.object(), IsLenient: true}); err != nil {
 			t.Errorf("in a tree with no Strict quota got %v", err)
 		}

@@ -8,111 +8,29 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/core/accounting"
-	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 var errNewMeasure = errors.New("a quota has a new measure")
 
-// waiter is one request.
-type waiter struct {
-	resource    schema.GroupResource
-	key         objects.Key
-	attempt     ledger.Attempt
-	object, old map[string]any
-	isDryRun    bool
-	// isLenient says that kube-apiserver knows of no Strict quota on the type in this tree.
-	isLenient bool
-
-	// source is set for a copy. leavesOutExempt is set once charging the quotas that it is exempt from has failed.
-	source          string
-	leavesOutExempt bool
-
-	// isPriced is set once a resource claim's facts hold its extended resources.
-	isPriced bool
-
-	// read sets these.
-	expressions   sets.Set[string]
-	after, before *accounting.Facts
-
-	// mayHoldRoom is set once a commit may have charged it unbeknown: the reply was lost, or came too late.
-	mayHoldRoom bool
-
-	abandoned <-chan struct{}
-	judged    chan outcome
-}
-
-// outcome is one judgement of a request. With neither a refusal nor a delay, it is admitted.
-type outcome struct {
-	refusal error
-	// delay says why there is no verdict yet.
-	delay    error
-	isOutage bool
-	warnings []string
-}
-
-// read works out the facts that the records ask for. It runs CEL, so it is done outside the batch.
-func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
-	expressions, exempt := sets.New[string](), []string{}
-	for _, record := range records {
-		if w.isExemptFrom(record.Quota, path) {
-			exempt = append(exempt, expressionsOf(record.Quota, w.resource)...)
-		} else {
-			expressions.Insert(expressionsOf(record.Quota, w.resource)...)
-		}
-	}
-	expressions.Insert(exempt[:min(len(exempt), maxExemptMeasures)]...)
-	if w.after != nil && w.expressions.IsSuperset(expressions) {
-		return nil
-	}
-	w.expressions, w.isPriced = expressions, false
-	if w.after, err = accounting.Read(w.resource, w.object, expressions.UnsortedList()); err == nil && w.old != nil {
-		w.before, err = accounting.Read(w.resource, w.old, expressions.UnsortedList())
-	}
-	return err
-}
-
-// requestUnder gives what the write asks of one quota. An object that enters a scope pays in full.
-func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows bool, err error) {
-	request = ledger.Request{Key: w.key.String(), Attempt: w.attempt}
-	var earlier error
-	request.Before, earlier = w.before.Under(&quota.TreeQuotaSpec)
-	if request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec); err == nil && w.old == nil {
-		err = w.after.CheckStated(&quota.TreeQuotaSpec)
-	}
-	if w.resource == accounting.ResourceClaims && !w.isPriced && accounting.LimitsExtended(&quota.TreeQuotaSpec) {
-		err = fmt.Errorf("the DeviceClasses are not yet read: %w", ledger.ErrUncounted)
-	}
-	if err != nil && earlier != nil && err.Error() == earlier.Error() {
-		err = nil // it counted as zero and still does, so the edit is not about that
-	} else if err != nil {
-		err = fmt.Errorf("failed quota: %s: %w", quota, err)
-	}
-	return request, !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(request.Attempt.Usage, request.Before)), err
-}
-
 // round judges one batch against one snapshot, in memory.
 type round struct {
 	records []*ledger.Record
-	count   func(ledger.Quota) ledger.Count
+	counts  counter.Counts
 	drafts  map[types.UID]*ledger.Draft
-	// partner is the other of pods and resource claims, which share the limits on extended resources.
-	partner      schema.GroupResource
-	countPartner func(ledger.Quota) ledger.Count
 	// partnerUncounted has the error of each quota whose partner type has no count.
 	partnerUncounted map[types.UID]error
 	// charged are the records to write.
 	charged sets.Set[*ledger.Record]
 }
 
-func newRound(records []*ledger.Record, count func(ledger.Quota) ledger.Count) *round {
+func newRound(records []*ledger.Record, counts counter.Counts) *round {
 	return &round{
-		records: records, count: count,
+		records: records, counts: counts,
 		drafts: map[types.UID]*ledger.Draft{}, partnerUncounted: map[types.UID]error{}, charged: sets.New[*ledger.Record](),
 	}
 }
@@ -132,18 +50,16 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 			r.exempt(w, record, reserves)
 			continue
 		}
-		if !w.expressions.HasAll(expressionsOf(record.Quota, w.resource)...) {
+		if !w.expressions.HasAll(accounting.Expressions(record.Quota.TreeQuotaSpec, w.resource)...) {
 			return outcome{delay: errNewMeasure}
 		}
-		switch err := r.check(w, record, reserves); {
-		case err == nil:
-		case record.Quota.Enforcement == v1alpha1.EnforcementWarn:
-			if !errors.Is(err, ledger.ErrBusy) { // it fits, and nothing waits for this quota
-				result.warnings = append(result.warnings, err.Error())
-			}
-		case errors.Is(err, ledger.ErrBusy), errors.Is(err, ledger.ErrUncounted):
+		err := r.check(w, record, reserves)
+		switch verdictFor(causeOf(err), record.Quota.Enforcement) {
+		case admitWithWarning:
+			result.warnings = append(result.warnings, err.Error())
+		case retry:
 			result.delay = cmp.Or(result.delay, err)
-		default:
+		case refuse:
 			return outcome{refusal: err}
 		}
 	}
@@ -194,10 +110,10 @@ func (r *round) draftOf(record *ledger.Record, resource schema.GroupResource) *l
 	if r.drafts[uid] != nil {
 		return r.drafts[uid]
 	}
-	if r.countPartner != nil && accounting.LimitsExtended(&record.Quota.TreeQuotaSpec) {
-		partner := ledger.Open(record, r.partner.String(), r.countPartner(record.Quota))
+	if r.counts.OfPartner != nil && accounting.LimitsExtended(&record.Quota.TreeQuotaSpec) {
+		partner := ledger.Open(record, r.counts.Partner.String(), r.counts.OfPartner(record.Quota))
 		record, r.partnerUncounted[uid] = partner.Record, partner.Uncounted
 	}
-	r.drafts[uid] = ledger.Open(record, resource.String(), r.count(record.Quota))
+	r.drafts[uid] = ledger.Open(record, resource.String(), r.counts.Of(record.Quota))
 	return r.drafts[uid]
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"copse.dev/copse/internal/core/accounting"
@@ -57,20 +56,20 @@ func TestRound(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			counter := newAcmeCounter()
-			place(counter.forest, "orphan", "missing", 4)
+			a := newAcme()
+			place(a.forest, "orphan", "missing", 4)
 			var records []*ledger.Record
 			for _, namespace := range slices.Sorted(maps.Keys(c.hard)) {
 				records = append(records, ledger.New(budget(namespace, c.hard[namespace])))
 			}
-			r := newRound(records, counter.count)
+			r := a.podRound(records...)
 
 			var err error
 			for i, namespace := range c.creates {
 				if err != nil {
 					t.Fatal(err)
 				}
-				err = r.judge(podCreate(t, namespace, fmt.Sprint("pod-", i), c.dryRun), counter.forest.Position(namespace)).refusal
+				err = r.judge(podCreate(t, namespace, fmt.Sprint("pod-", i), c.dryRun), a.forest.Position(namespace)).refusal
 			}
 			if (err == nil) != (c.denial == "") || err != nil && !strings.HasPrefix(err.Error(), c.denial) {
 				t.Errorf("got %v, want %q", err, c.denial)
@@ -100,12 +99,12 @@ func TestEnforcementOfRequestsBeyondTheShareOrTheLimit(t *testing.T) {
 		"Warn, beyond the share":       {v1alpha1.EnforcementWarn, 4, "admitted"},
 		"Warn, beyond the limit":       {v1alpha1.EnforcementWarn, 2, "warning: " + isExceeded},
 	} {
-		counter, quota := newAcmeCounter(), budget("acme", pods(c.hard))
+		a, quota := newAcme(), budget("acme", pods(c.hard))
 		quota.Enforcement = c.enforcement
-		r := newRound([]*ledger.Record{ledger.New(quota)}, counter.count)
+		r := a.podRound(ledger.New(quota))
 		var last outcome
 		for _, pod := range []string{"a", "b", "c"} {
-			last = r.judge(podCreate(t, "shop", pod, false), counter.forest.Position("shop"))
+			last = r.judge(podCreate(t, "shop", pod, false), a.forest.Position("shop"))
 		}
 		got := "admitted"
 		switch {
@@ -142,15 +141,14 @@ func (l *conflictingLedger) Commit(_ context.Context, _ *ledger.Snapshot, record
 
 // Replaying a batch against only the records that conflicted would admit the refused request.
 func TestRefusedRequestStaysRefusedAfterAConflictOnAnotherQuota(t *testing.T) {
-	counted := newAcmeCounter()
+	a := newAcme()
 	store := &conflictingLedger{records: []*ledger.Record{ledger.New(budget("acme", pods(5))), ledger.New(budget("shop", pods(0)))}}
 	in := lane{root: "acme", resource: accounting.Pods}
 	refused, admitted := podCreate(t, "shop", "refused", false), podCreate(t, "blog", "admitted", false)
-	e := &Engine{
-		Config: Config{Forest: counted.forest, Ledger: store}, trees: newTurns(),
-		counters: map[schema.GroupResource]*counter{accounting.Pods: counted}, waiting: map[lane][]*waiter{in: {refused, admitted}},
-	}
-	e.drain(t.Context(), in)
+	config := &Config{Forest: a.forest, Ledger: store}
+	b := newBatcher(config, a.counters, &writer{Config: config})
+	b.waiting[in] = []*waiter{refused, admitted}
+	b.drain(t.Context(), in)
 
 	if got := <-refused.judged; !errors.Is(got.refusal, ledger.ErrExceeded) {
 		t.Errorf("the request under the full quota got %+v", got)

@@ -18,21 +18,21 @@ var definitions = watches.Definitions.WithVersion("v1")
 
 // expandScale turns a write of a Scale into the write of the whole object that it is, so
 // that it cannot get round a measure. It leaves no object if the write can no longer land.
-func (e *Engine) expandScale(ctx context.Context, write *Write) error {
+func (a *admitter) expandScale(ctx context.Context, write *Write) error {
 	replicas, _, _ := unstructured.NestedInt64(write.Object.Object, "spec", "replicas")
 	// A Scale comes at the version that it was sent at, and measures are written for the preferred one.
-	measured, err := e.Watches.Resolve(ctx, write.Resource.GroupResource())
+	measured, err := a.Reader.Resolve(ctx, write.Resource.GroupResource())
 	if err != nil {
 		return undecided(fmt.Errorf("finding the type of what is being scaled: %w", err))
 	}
-	whole, err := e.Reader.Object(ctx, measured.GroupVersionResource, objects.KeyOf(write.Object))
+	whole, err := a.Reader.Object(ctx, measured.GroupVersionResource, objects.KeyOf(write.Object))
 	if apierrors.IsNotFound(err) || err == nil && whole.GetResourceVersion() != write.Old.GetResourceVersion() {
 		write.Object = nil // kube-apiserver will meet the conflict, and ask again
 		return nil
 	}
 	var path []string
 	if err == nil {
-		path, err = e.replicasPath(ctx, measured.GroupVersionResource, write.Resource.Version)
+		path, err = a.replicasPath(ctx, measured.GroupVersionResource, write.Resource.Version)
 	}
 	if err != nil {
 		return undecided(fmt.Errorf("reading what is being scaled: %w", err))
@@ -51,8 +51,8 @@ func (e *Engine) expandScale(ctx context.Context, write *Write) error {
 }
 
 // replicasPath is where a version keeps its replicas or, if it cannot be scaled, where the version that was sent does.
-func (e *Engine) replicasPath(ctx context.Context, resource schema.GroupVersionResource, sentVersion string) ([]string, error) {
-	definition, err := e.Reader.Object(ctx, definitions, objects.Key{Name: resource.GroupResource().String()})
+func (a *admitter) replicasPath(ctx context.Context, resource schema.GroupVersionResource, sentVersion string) ([]string, error) {
+	definition, err := a.Reader.Object(ctx, definitions, objects.Key{Name: resource.GroupResource().String()})
 	if apierrors.IsNotFound(err) {
 		return []string{"spec", "replicas"}, nil // of every built-in type
 	}

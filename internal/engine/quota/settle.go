@@ -1,71 +1,102 @@
 package quota
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"iter"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
+	"copse.dev/copse/internal/cluster/work"
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// settle brings one quota's record in line with its spec and with the objects that exist.
-func (e *Engine) settle(ctx context.Context, key objects.Key) error {
-	quota, exists := e.Quotas.Get(key)
+// settleDelay gathers changes of the tree, and spaces the tries after a conflict.
+const settleDelay = 50 * time.Millisecond
+
+// settler keeps each quota's record in line with its spec and with the objects that exist.
+type settler struct {
+	*Config
+	counters *counter.Set
+	writer   *writer
+	busy     busyTrees
+	queue    work.Queue[objects.Key]
+	ages     ages
+	// withdrawn has the IDs of the attempts that this replica may have written, and then did not admit.
+	withdrawn *utilcache.Expiring
+	// lastCounts has, by quota and type, the revision of the record's count when it was last settled here.
+	lastCounts *utilcache.Expiring
+}
+
+func newSettler(config *Config, counters *counter.Set, writer *writer, busy busyTrees) *settler {
+	s := &settler{Config: config, counters: counters, writer: writer, busy: busy, withdrawn: utilcache.NewExpiring(), lastCounts: utilcache.NewExpiring()}
+	s.queue = work.Queue[objects.Key]{Name: "quota_records", Workers: 8, Keys: s.keys, Job: s.settle}
+	return s
+}
+
+// keys lists every quota, and also the records whose quota is gone.
+func (s *settler) keys() []objects.Key {
+	keys := s.Quotas.Keys()
+	for _, quota := range s.Ledger.Quotas() {
+		keys = append(keys, keyOf(quota))
+	}
+	return keys
+}
+
+// settle brings one quota's record up to date.
+func (s *settler) settle(ctx context.Context, key objects.Key) error {
+	quota, exists := s.Quotas.Get(key)
 	var record *ledger.Record
-	for _, held := range e.Ledger.RecordsNamed(key.String()).Records {
+	for _, held := range s.Ledger.RecordsNamed(key.String()).Records {
 		if exists && held.Quota.UID == quota.UID {
 			record = held
-		} else if err := e.dropIfDeleted(ctx, held.Quota); err != nil {
+		} else if err := s.dropIfDeleted(ctx, held.Quota); err != nil {
 			return err
 		}
 	}
-	overdue, next := e.ages.overdue(key, record, e.ReservationLife, time.Now())
+	overdue, next := s.ages.overdue(key, record, s.ReservationLife, time.Now())
 	if !exists {
 		return nil
 	}
 	if next > 0 {
-		e.settling.AddAfter(key, next)
+		s.queue.AddAfter(key, next)
 	}
 	// An attempt that cannot be checked stays, and must not keep the count from being written.
-	expiries, readErr := e.readOverdue(ctx, overdue)
-	err := e.recount(ctx, quota, append(expiries, e.withdrawnFrom(record)...))
+	expiries, readErr := s.readOverdue(ctx, overdue)
+	err := s.recount(ctx, quota, append(expiries, s.withdrawnFrom(record)...))
 	if errors.Is(err, ledger.ErrConflict) {
-		e.settling.AddAfter(key, max(settleDelay, e.delayAt(key.Namespace)))
+		s.queue.AddAfter(key, max(settleDelay, s.busy.delayAt(s.Forest.Position(key.Namespace).Path())))
 		err = nil
 	}
 	return errors.Join(readErr, err)
 }
 
 // dropIfDeleted removes a record whose quota this replica does not know, unless the replica is just behind.
-func (e *Engine) dropIfDeleted(ctx context.Context, quota ledger.Quota) error {
+func (s *settler) dropIfDeleted(ctx context.Context, quota ledger.Quota) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	live, err := e.Reader.TreeQuota(ctx, keyOf(quota))
+	live, err := s.Reader.TreeQuota(ctx, keyOf(quota))
 	if apierrors.IsNotFound(err) || err == nil && live.GetUID() != quota.UID {
-		return e.Ledger.Delete(ctx, quota.UID)
+		return s.Ledger.Delete(ctx, quota.UID)
 	}
 	return err
 }
 
-func (e *Engine) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expiries []expiry) error {
-	path := e.Forest.Position(quota.Namespace).Path()
+func (s *settler) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expiries []expiry) error {
+	path := s.Forest.Position(quota.Namespace).Path()
 	if path == nil {
-		return nil // the forest is behind, and touches the quota when it catches up
+		return nil // the forest is behind, and enqueues the quota when it catches up
 	}
-	defer e.trees.take(path[0])()
+	defer s.writer.lockTree(path[0])()
 
 	spec := specOf(quota)
-	snapshot := e.Ledger.RecordsNamed(spec.String())
+	snapshot := s.Ledger.RecordsNamed(spec.String())
 	held := recordOf(snapshot, quota)
 	record := ledger.New(spec)
 	if held != nil {
@@ -75,13 +106,13 @@ func (e *Engine) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expirie
 	// The record may be ahead of this replica's informer, so its own spec decides.
 	types, _ := accounting.Types(record.Quota.TreeQuotaSpec)
 	for _, resource := range types {
-		e.tallyOf(resource).hold(func(count func(ledger.Quota) ledger.Count) {
-			draft, err := ledger.Settle(record, resource.String(), count(record.Quota))
+		s.counters.Hold(resource, func(counts counter.Counts) {
+			draft, err := ledger.Settle(record, resource.String(), counts.Of(record.Quota))
 			if err != nil {
-				return // a watch is behind, and touches the quota when it catches up
+				return // a watch is behind, and enqueues the quota when it catches up
 			}
-			if draft.IsRoutine && len(expiries) == 0 && e.pace.isKeptUp(path[0], quota.UID, resource.String(), record.Accounts[resource.String()].Revision) {
-				e.settling.AddAfter(keyOf(spec), busyDelay)
+			if draft.IsRoutine && len(expiries) == 0 && s.isKeptUp(record, resource) && s.busy.delayAt(path) > 0 {
+				s.queue.AddAfter(keyOf(spec), busyDelay)
 				return
 			}
 			for _, overdue := range expiries {
@@ -96,11 +127,19 @@ func (e *Engine) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expirie
 	case held == nil:
 		ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 		defer cancel()
-		return e.Ledger.Create(ctx, record)
+		return s.Ledger.Create(ctx, record)
 	case changed:
-		return e.commit(ctx, snapshot, []*ledger.Record{record})
+		return s.writer.commit(ctx, snapshot, []*ledger.Record{record})
 	}
 	return nil
+}
+
+// isKeptUp reports whether some batch or replica has written a new count of a type since this replica last asked.
+func (s *settler) isKeptUp(record *ledger.Record, resource schema.GroupResource) bool {
+	key, revision := [2]string{string(record.Quota.UID), resource.String()}, record.Accounts[resource.String()].Revision
+	last, found := s.lastCounts.Get(key)
+	s.lastCounts.Set(key, revision, 2*busyDelay)
+	return found && last != revision
 }
 
 func typeNames(quota ledger.Quota) []string {
@@ -119,111 +158,4 @@ func recordOf(snapshot *ledger.Snapshot, quota *v1alpha1.TreeQuota) *ledger.Reco
 		}
 	}
 	return nil
-}
-
-// expiry is an attempt that can no longer land and, if age is the reason, what a consistent read of its key then found.
-type expiry struct {
-	resource, key, id string
-	found             *ledger.Seen
-}
-
-// withdraw frees the room of a request that was not admitted, and so will never be written.
-// The ID is remembered, because the commit that charges it may itself be still on its way.
-func (e *Engine) withdraw(w *waiter) {
-	e.withdrawn.Set(w.attempt.ID, nil, e.ReservationLife)
-	e.touchAbove(e.Forest.Position(w.key.Namespace).Path(), settleDelay)
-}
-
-func (e *Engine) withdrawnFrom(record *ledger.Record) (withdrawn []expiry) {
-	for attempt := range attemptsIn(record) {
-		if _, found := e.withdrawn.Get(attempt.id); found {
-			withdrawn = append(withdrawn, attempt)
-		}
-	}
-	return withdrawn
-}
-
-// attemptsIn takes a nil record for one with no attempts.
-func attemptsIn(record *ledger.Record) iter.Seq[expiry] {
-	return func(yield func(expiry) bool) {
-		if record == nil {
-			return
-		}
-		for resource, account := range record.Accounts {
-			for key, reservation := range account.Reservations {
-				for _, attempt := range reservation.Attempts {
-					if !yield(expiry{resource: resource, key: key, id: attempt.ID}) {
-						return
-					}
-				}
-			}
-		}
-	}
-}
-
-func (e *Engine) readOverdue(ctx context.Context, overdue []expiry) (read []expiry, err error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
-	for _, attempt := range overdue {
-		var readErr error
-		if attempt.found, readErr = e.find(ctx, schema.ParseGroupResource(attempt.resource), parseKey(attempt.key)); readErr == nil || apierrors.IsNotFound(readErr) {
-			read = append(read, attempt)
-		} else {
-			err = fmt.Errorf("checking whether %s %s was written: %w", attempt.resource, attempt.key, readErr)
-		}
-	}
-	return read, err
-}
-
-func (e *Engine) find(ctx context.Context, resource schema.GroupResource, key objects.Key) (*ledger.Seen, error) {
-	if resource == accounting.Namespaces {
-		if _, err := e.Reader.Object(ctx, namespacesV1, objects.Key{Name: key.Name}); err != nil {
-			return nil, err
-		}
-		return seenNamespace(key.Name), nil
-	}
-	// Not the watch's version: a NotFound for one that is no longer served would pass for an absent object.
-	of, err := e.Watches.Resolve(ctx, resource)
-	if err != nil {
-		return nil, err
-	}
-	found, err := e.Reader.Object(ctx, of.GroupVersionResource, key)
-	if err != nil {
-		return nil, err
-	}
-	return &ledger.Seen{UID: found.GetUID(), Revision: objects.Revision(found.GetResourceVersion())}, nil
-}
-
-// ages remembers when this replica first saw each attempt. No time is stored in
-// the ledger, so replicas' clocks need not agree.
-type ages struct {
-	mu        sync.Mutex // guards firstSeen
-	firstSeen map[objects.Key]map[string]time.Time
-}
-
-// overdue lists a record's attempts that are older than life, and says when to look again; zero if there are none at all.
-func (a *ages) overdue(quota objects.Key, record *ledger.Record, life time.Duration, now time.Time) (overdue []expiry, next time.Duration) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	known := a.firstSeen[quota]
-	delete(a.firstSeen, quota)
-	current := map[string]time.Time{}
-	next = life
-	for attempt := range attemptsIn(record) {
-		since := cmp.Or(known[attempt.id], now)
-		current[attempt.id] = since
-		if left := life - now.Sub(since); left > 0 {
-			next = min(next, left)
-		} else {
-			overdue = append(overdue, attempt)
-		}
-	}
-	if len(current) == 0 {
-		return nil, 0
-	}
-	if a.firstSeen == nil {
-		a.firstSeen = map[objects.Key]map[string]time.Time{}
-	}
-	a.firstSeen[quota] = current
-	return overdue, next
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
@@ -35,7 +36,7 @@ func TestAttemptsAgeFromWhenTheyAreFirstSeen(t *testing.T) {
 		{94, recordWith("c"), nil, time.Minute},
 		{95, nil, nil, 0},
 	} {
-		overdue, next := a.overdue(parseKey("acme/budget"), step.record, time.Minute, time.Unix(step.second, 0))
+		overdue, next := a.overdue(counter.ParseKey("acme/budget"), step.record, time.Minute, time.Unix(step.second, 0))
 		if !slices.Equal(overdue, step.overdue) || next != step.next {
 			t.Fatalf("at %d s: got %v and %v, want %v and %v", step.second, overdue, next, step.overdue, step.next)
 		}

@@ -148,6 +148,10 @@ type reads struct {
 	findPod func(objects.Key) *pod
 }
 
+func (reads) Resolve(_ context.Context, resource schema.GroupResource) (objects.Type, error) {
+	return objects.Type{GroupVersionResource: resource.WithVersion("v1")}, nil
+}
+
 func (r reads) Object(_ context.Context, of schema.GroupVersionResource, key objects.Key) (*unstructured.Unstructured, error) {
 	if of.GroupResource() == accounting.Pods {
 		if found := r.findPod(key); found != nil {

@@ -2,8 +2,6 @@ package quota
 
 import (
 	"context"
-	"net/http"
-	"net/http/httptest"
 	"path"
 	"testing"
 	"testing/synctest"
@@ -12,14 +10,16 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -34,9 +34,8 @@ type world struct {
 	etcd    *memoryEtcd
 	records map[types.UID]*ledger.Record // as etcd holds them
 	// onRecord, if set, sees each write to etcd. old is nil for a new record, and next for a deleted one.
-	onRecord  func(old, next *ledger.Record)
-	discovery *watches.Manager
-	facts     map[int64]*accounting.Facts // by cpu
+	onRecord func(old, next *ledger.Record)
+	facts    map[int64]*accounting.Facts // by cpu
 }
 
 // newWorld has the root acme, with blog, team and team's child shop, and the root guest.
@@ -51,9 +50,6 @@ func newWorld(t *testing.T) *world {
 	for _, pair := range [][2]string{{"acme", ""}, {"blog", "acme"}, {"team", "acme"}, {"shop", "team"}, {"guest", ""}} {
 		w.place(pair[0], pair[1])
 	}
-	var err error
-	w.discovery, err = watches.NewManager(t.Context(), &rest.Config{Host: "localhost", QPS: -1, Transport: podDiscovery{}})
-	w.must(err)
 	return w
 }
 
@@ -88,29 +84,24 @@ func (w *world) factsOf(p *pod) *accounting.Facts {
 	return w.facts[p.cpu]
 }
 
-func (w *world) kept(p *pod) *object {
-	return &object{uid: p.uid, revision: p.revision, facts: w.factsOf(p)}
-}
-
-// podDiscovery answers without a connection.
-type podDiscovery struct{}
-
-func (podDiscovery) RoundTrip(*http.Request) (*http.Response, error) {
-	response := httptest.NewRecorder()
-	response.Header().Set("Content-Type", "application/json")
-	response.Body.WriteString(`{"kind": "APIResourceList", "apiVersion": "v1", "resources": [{"name": "pods", "namespaced": true}]}`)
-	return response.Result(), nil
+func (w *world) kept(p *pod) *counter.Object {
+	return &counter.Object{UID: p.uid, Revision: p.revision, Facts: w.factsOf(p)}
 }
 
 type noInterception struct{ Interception }
 
-func (noInterception) OnChange(func()) {}
+func (noInterception) TypesChanged() {}
+
+func (noInterception) Verdict(...Need) (conditions.Verdict, bool) {
+	return conditions.Ready("Enforced", ""), true
+}
 
 // replica is an engine with its forest, counter and mirror. Each of its four watches moves only when told to.
 type replica struct {
 	*Engine
 	world *world
 	link  *etcdLink
+	pods  watches.Sink[*counter.Object]
 	stop  context.CancelFunc
 
 	seenPlacements, seenPodEvents int
@@ -119,20 +110,23 @@ type replica struct {
 // start returns a replica that has read everything but the pods.
 func (w *world) start() *replica {
 	link := &etcdLink{etcd: w.etcd, events: make(chan clientv3.WatchResponse), nextFate: func() fate { return answered }}
-	records := ledger.NewEtcd(&clientv3.Client{KV: link, Watcher: link}, "copse")
-	r := &replica{world: w, link: link, Engine: New(Config{
-		Forest: forest.New("copse-system"), Watches: w.discovery, Views: view.NewStore(&v1alpha1.QuotaUsage{}, nil, time.Now()),
+	r, sources := &replica{world: w, link: link}, newFakeWatches()
+	records := ledger.NewEtcd(&clientv3.Client{KV: link, Watcher: link}, "copse", func(quota ledger.Quota) { r.RecordChanged(quota) })
+	r.Engine = New(Config{
+		Forest:  forest.New("copse-system", func(change forest.Change) { r.ForestChanged(change) }),
+		Watches: sources, Views: view.NewStore(&v1alpha1.QuotaUsage{}, nil, time.Now()),
 		Quotas: watches.Stored[*v1alpha1.TreeQuota]{Informer: cache.NewSharedIndexInformer(
 			&cache.ListWatch{}, &v1alpha1.TreeQuota{}, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})},
 		Ledger: records, Reader: reads{w.cluster, func(key objects.Key) *pod { return w.pods[key] }},
 		Interception: noInterception{}, ReservationLife: time.Minute,
-	})}
-	r.counters[accounting.Pods] = newCounter(r.Forest, accounting.Pods, nil, r.objectsChanged)
+	})
+	r.admitter.counters.Follow([]ledger.Quota{budget("acme", pods(1))})
+	r.pods = sources.sinks[accounting.Pods]
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(w.t.Context())
 	go records.Run(ctx)
 	synctest.Wait()
-	r.Forest.Replace(objects.Type{}, nil, 0)
+	r.Forest.Replace(watches.List[*tree.Namespace]{})
 	r.seeNamespaces(all)
 	r.seeQuotas()
 	return r
@@ -156,24 +150,23 @@ func (r *replica) seeQuotas() {
 
 // listPods skips the events since the last that was seen, and with them their tombstones.
 func (r *replica) listPods() {
-	items := map[objects.Key]*object{}
+	items := map[objects.Key]*counter.Object{}
 	for key, p := range r.world.pods {
 		items[key] = r.world.kept(p)
 	}
-	r.counters[accounting.Pods].Replace(objects.Type{Namespaced: true}, items, r.world.revision)
+	r.pods.Replace(watches.List[*counter.Object]{Type: objects.Type{Namespaced: true}, Items: items, Revision: r.world.revision})
 	r.seenPodEvents = len(r.world.podEvents)
 }
 
 func (r *replica) seePods(most int) {
-	counter := r.counters[accounting.Pods]
-	if !counter.state(ledger.Quota{}).Listed {
+	if !r.admitter.counters.State(accounting.Pods, ledger.Quota{}).Listed {
 		r.listPods()
 	}
 	for ; most > 0 && r.seenPodEvents < len(r.world.podEvents); most-- {
 		if next := r.world.podEvents[r.seenPodEvents]; next.isDeleted {
-			counter.Delete(next.key, r.world.kept(next.pod), next.revision)
+			r.pods.Delete(next.key, r.world.kept(next.pod), next.revision)
 		} else {
-			counter.Set(next.key, r.world.kept(next.pod), next.revision)
+			r.pods.Set(next.key, r.world.kept(next.pod), next.revision)
 		}
 		r.seenPodEvents++
 	}
@@ -190,7 +183,7 @@ func (r *replica) catchUp() {
 func (r *replica) settleAll() {
 	for _, namespace := range r.world.namespaces() {
 		r.catchUp()
-		r.world.must(r.settle(r.world.t.Context(), objects.Key{Namespace: namespace, Name: "budget"}))
+		r.world.must(r.settler.settle(r.world.t.Context(), objects.Key{Namespace: namespace, Name: "budget"}))
 	}
 	r.catchUp()
 }

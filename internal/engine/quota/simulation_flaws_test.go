@@ -9,6 +9,7 @@ import (
 
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
@@ -29,6 +30,8 @@ type flaw struct {
 	keepsRefusals bool
 	// leavesCopiesUncharged admits a copy without reserving under the quotas that it is exempt from.
 	leavesCopiesUncharged bool
+	// failsOpen admits any write that etcd gives no answer for.
+	failsOpen bool
 	// read stands in for the consistent read of an overdue attempt.
 	read func(*replica, objects.Key) *pod
 }
@@ -104,10 +107,12 @@ func TestSimulationCatchesEachSafeguardTakenOut(t *testing.T) {
 		"expiry waits for a write's deadline": {flaw{life: time.Second}, overshoot},
 		"expiry reads the object":             {flaw{read: func(*replica, objects.Key) *pod { return nil }}, overshoot},
 		"expiry's read is consistent": {flaw{read: func(r *replica, key objects.Key) *pod {
-			if cached := r.counters[accounting.Pods].objects[key.Namespace][key.Name]; cached != nil {
-				return &pod{key: key, uid: cached.uid, revision: cached.revision}
+			var cached *ledger.Seen
+			r.admitter.counters.Hold(accounting.Pods, func(counts counter.Counts) { cached, _ = counts.Of(ledger.Quota{}).Find(key.String()) })
+			if cached == nil {
+				return nil
 			}
-			return nil
+			return &pod{key: key, uid: cached.UID, revision: cached.Revision}
 		}}, overshoot},
 		"every quota is charged, or none": {flaw{written: func(records []*ledger.Record) []*ledger.Record {
 			slices.SortFunc(records, func(a, b *ledger.Record) int { return strings.Compare(a.Quota.Namespace, b.Quota.Namespace) })

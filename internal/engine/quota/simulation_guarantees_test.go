@@ -11,6 +11,7 @@ import (
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // guarantee is something that must hold in every history.
@@ -21,6 +22,7 @@ const (
 	growthFits         guarantee = "growth is admitted only if it fits"
 	limitHolds         guarantee = "a limit holds unless the quota changes or a namespace moves in"
 	copiesPass         guarantee = "a quota neither refuses nor delays a copy from above its subtree"
+	warnNeverObjects   guarantee = "a Warn quota neither refuses nor delays a write"
 	refusalsHoldNoRoom guarantee = "a request that is turned away holds no room"
 	reservationsEnd    guarantee = "every reservation ends"
 	countsConverge     guarantee = "each quota ends with one record, and an exact count"
@@ -57,8 +59,12 @@ func (s *simulation) truth(top string, excused func(objects.Key) bool) (total lo
 	return total
 }
 
-// missed reports whether a write was judged before a record limited it, or by a replica that had yet to see its namespace move in.
+// missed reports whether a write was judged before a record limited it, or by a replica that had yet to see its namespace move in,
+// or whether it went unchecked with that record's leave. A Warn quota answers for no write.
 func (s *simulation) missed(w *write, record *ledger.Record) bool {
+	if record.Quota.Enforcement == v1alpha1.EnforcementWarn || w.knownAsStrict != nil && w.knownAsStrict[record.Quota.UID] != record.Quota.Generation {
+		return true
+	}
 	return w.judgedAt < s.limitsSince[record.Quota.UID] || w.forestRevision < s.enteredAt[membership{w.key.Namespace, record.Quota.Top()}]
 }
 
@@ -92,7 +98,7 @@ func (s *simulation) noteWrite(old, next *ledger.Record) {
 		return
 	}
 	s.booked[next.Quota.UID] = booking{loadOf(next.Quota.Hard), loadOf(next.Used()).plus(loadOf(next.Reserved()))}
-	if old == nil || len(quotamath.Difference(quotamath.ResourceNames(next.Quota.Hard), quotamath.ResourceNames(old.Quota.Hard))) > 0 {
+	if old == nil || old.Quota.Enforcement == v1alpha1.EnforcementWarn || len(quotamath.Difference(quotamath.ResourceNames(next.Quota.Hard), quotamath.ResourceNames(old.Quota.Hard))) > 0 {
 		s.limitsSince[next.Quota.UID] = len(s.etcd.log)
 	}
 }
@@ -128,6 +134,18 @@ func (s *simulation) checkThatGrowthFits(w *write) {
 			if hard > 0 && w.next.load()[i] > w.old.load()[i] && truth[i] > hard {
 				s.violate(growthFits, "%s takes %s to %v, and it allows %v", w.attempt.ID, uid, truth, s.booked[uid].hard)
 			}
+		}
+	}
+}
+
+// checkThatWarnNeverObjects goes by etcd's records, which have just confirmed the outcome.
+func (s *simulation) checkThatWarnNeverObjects(w *write, result outcome) {
+	s.seen["warnings"] += len(result.warnings)
+	objection := fmt.Sprint(result.refusal, result.delay)
+	for _, record := range s.records {
+		isSoleRecord := len(w.replica.Ledger.RecordsNamed(record.Quota.String()).Records) == 1
+		if record.Quota.Enforcement == v1alpha1.EnforcementWarn && isSoleRecord && strings.Contains(objection, record.Quota.String()) {
+			s.violate(warnNeverObjects, "%s got %s", w.attempt.ID, objection)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 // step is one kind of event. A seed leaves out each optional kind half of the time, so that
@@ -121,9 +122,9 @@ func (s *simulation) judgeAt(r *replica) {
 	for i, w := range writes {
 		batch[i] = w.waiter
 	}
-	decided := r.decide(s.t.Context(), in, batch)
+	decided := r.batcher.decide(s.t.Context(), in, batch)
 	if decided == 0 && s.random.IntN(3) > 0 {
-		decided = r.decide(s.t.Context(), in, batch)
+		decided = r.batcher.decide(s.t.Context(), in, batch)
 	}
 	for _, w := range writes[:decided] {
 		result := <-w.judged
@@ -132,7 +133,11 @@ func (s *simulation) judgeAt(r *replica) {
 		if !w.mayHoldRoom {
 			w.judgedAt, w.forestRevision = len(s.etcd.log), s.placements[r.seenPlacements-1].revision
 		}
-		switch w.mayHoldRoom = w.mayHoldRoom || result.isOutage; {
+		s.checkThatWarnNeverObjects(w, result)
+		w.mayHoldRoom = w.mayHoldRoom || result.isOutage
+		switch {
+		case result.isOutage && s.hasLenientQuotas:
+			s.admitIfItMayGoUnchecked(w)
 		case result.refusal != nil:
 			s.seen["refusals"]++
 			s.turnAway(w)
@@ -142,6 +147,36 @@ func (s *simulation) judgeAt(r *replica) {
 			s.checkThatGrowthFits(w)
 		}
 	}
+}
+
+// admitIfItMayGoUnchecked does what Admit does when etcd gives no answer.
+func (s *simulation) admitIfItMayGoUnchecked(w *write) {
+	path := w.replica.Forest.Position(w.key.Namespace).Path()
+	records := w.replica.Ledger.RecordsOn(path).Records
+	if !w.mayGoUnchecked(records, path, outage) && !s.flaw.failsOpen {
+		return
+	}
+	s.note("%s is admitted unchecked", w.attempt.ID)
+	s.seen["unchecked admissions"]++
+	w.state, w.knownAsStrict = admitted, map[types.UID]int64{}
+	for _, record := range records {
+		if record.Quota.Enforcement == v1alpha1.EnforcementStrict {
+			w.knownAsStrict[record.Quota.UID] = record.Quota.Generation
+		}
+	}
+}
+
+func (s *simulation) changeEnforcement() {
+	namespace, r := oneOf(s, "acme", "team", "team"), oneOf(s, s.replicas...)
+	if s.quotas[namespace] == nil {
+		return
+	}
+	enforcement := oneOf(s, v1alpha1.EnforcementBestEffort, v1alpha1.EnforcementBestEffort, v1alpha1.EnforcementWarn, v1alpha1.EnforcementStrict)
+	s.setQuota(namespace, s.quotas[namespace].Spec.Hard).Spec.Enforcement = enforcement
+	s.note("the quota of %s becomes %s", namespace, enforcement)
+	s.hasLenientQuotas, s.mayExceed[namespace] = true, true
+	r.seeQuotas()
+	s.settleAt(r, namespace)
 }
 
 func (s *simulation) turnAway(w *write) {
@@ -222,7 +257,7 @@ func (s *simulation) settleAt(r *replica, namespace string) {
 	}}
 	for range oneOf(s, 1, 2) { // the queue tries again after a conflict
 		read = nil
-		if err := r.settle(s.t.Context(), objects.Key{Namespace: namespace, Name: "budget"}); err != nil {
+		if err := r.settler.settle(s.t.Context(), objects.Key{Namespace: namespace, Name: "budget"}); err != nil {
 			s.note("and fails: %v", err)
 		}
 	}

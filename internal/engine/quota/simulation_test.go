@@ -45,6 +45,8 @@ type write struct {
 	judgedAt       int
 	forestRevision uint64
 	landedAt       uint64
+	// knownAsStrict is set if it was admitted unchecked. It has the generation of each quota that its replica then took to be Strict.
+	knownAsStrict map[types.UID]int64
 }
 
 type membership struct{ namespace, top string }
@@ -57,6 +59,8 @@ type simulation struct {
 	replicas []*replica
 	writes   []*write
 	isCalm   bool // etcd answers every transaction, and its watch keeps up with the replies
+	// hasLenientQuotas is set once some quota has been BestEffort or Warn.
+	hasLenientQuotas bool
 
 	booked map[types.UID]booking
 	// limitsSince is etcd's revision when a record was made, or last gained a name to limit.
@@ -188,6 +192,34 @@ func TestSimulationCatchesACopyThatIsNotCharged(t *testing.T) {
 		}
 	}
 	t.Errorf("%d histories do without the charge", *seeds)
+}
+
+var relaxing = step{2, false, (*simulation).changeEnforcement}
+
+func TestGuaranteesHoldBesideBestEffortAndWarnQuotas(t *testing.T) {
+	t.Parallel()
+	var unchecked, warned int
+	for seed := range *seeds {
+		s := simulate(t, seed, flaw{}, relaxing)
+		if s.broken != "" {
+			t.Fatalf("seed %d:\n%s", seed, strings.Join(s.trace, "\n"))
+		}
+		unchecked += s.seen["unchecked admissions"]
+		warned += s.seen["warnings"]
+	}
+	if min(unchecked, warned) == 0 {
+		t.Errorf("%d writes went unchecked, and %d got a warning; want some of each", unchecked, warned)
+	}
+}
+
+func TestSimulationCatchesAStrictQuotaThatFailsOpen(t *testing.T) {
+	t.Parallel()
+	for seed := range *seeds {
+		if simulate(t, seed, flaw{failsOpen: true}, relaxing).broken == neverBelowTheTruth {
+			return
+		}
+	}
+	t.Errorf("%d histories admit every write when etcd gives no answer, and break no guarantee", *seeds)
 }
 
 func TestASeedRepeatsItsHistory(t *testing.T) {

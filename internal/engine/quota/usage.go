@@ -4,36 +4,65 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// restPerRow spaces the versions of a large QuotaUsage, each of which is built and encoded whole.
+const restPerRow = 100 * time.Microsecond
+
+// reporter computes the views of the quotas.
+type reporter struct {
+	*Config
+	counters  *counter.Set
+	publisher *view.Publisher[*v1alpha1.QuotaUsage]
+	// restsUntil has, by quota, the time before which its view is not computed again.
+	restsUntil *utilcache.Expiring
+}
+
+func newReporter(config *Config, counters *counter.Set) *reporter {
+	r := &reporter{Config: config, counters: counters, restsUntil: utilcache.NewExpiring()}
+	r.publisher = view.NewPublisher("quotausages", r.Views, r.Quotas.Keys, r.usage, r.Published)
+	return r
+}
+
+// reportAfter has a view computed after a delay, or after its rest if that is longer.
+func (r *reporter) reportAfter(key objects.Key, delay time.Duration) {
+	if until, found := r.restsUntil.Get(key); found {
+		delay = max(delay, time.Until(until.(time.Time)))
+	}
+	r.publisher.EnqueueAfter(key, delay)
+}
+
 // usage computes a QuotaUsage. The totals are the ledger's, so they are what admission sees.
-func (e *Engine) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, error) {
-	quota, found := e.Quotas.Get(key)
+func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, error) {
+	quota, found := r.Quotas.Get(key)
 	if !found {
 		return nil, nil, view.ErrGone
 	}
 	spec := specOf(quota)
 	// A quota that binds nothing shows nothing: its target may be another's.
 	record, byNamespace := ledger.New(spec), map[string]corev1.ResourceList{}
-	verdict, isInert := e.inertVerdict(spec)
+	verdict, isInert := r.inertVerdict(spec)
 	if !isInert {
 		var known bool
-		record = recordOf(e.Ledger.RecordsNamed(spec.String()), quota)
-		if verdict, known = e.verdict(spec, record); !known {
+		record = recordOf(r.Ledger.RecordsNamed(spec.String()), quota)
+		if verdict, known = r.verdict(spec, record); !known {
 			return nil, nil, view.ErrNotYet
 		}
 		var unmeasured int
-		if byNamespace, unmeasured = e.split(spec, spec.Top()); unmeasured > 0 {
+		if byNamespace, unmeasured = r.counters.Usage(spec, spec.Top()); unmeasured > 0 {
 			verdict.Message += fmt.Sprintf("; existing objects that a measure fails on, and that count as zero: %d", unmeasured)
 		}
 	}
@@ -47,33 +76,34 @@ func (e *Engine) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, er
 	for _, name := range slices.Sorted(maps.Keys(byNamespace)) {
 		status.Namespaces = append(status.Namespaces, v1alpha1.NamespaceUsage{Name: name, Used: byNamespace[name]})
 	}
-	e.pace.shown(key, len(byNamespace))
+	rest := time.Duration(len(byNamespace)) * restPerRow
+	r.restsUntil.Set(key, time.Now().Add(rest), rest)
 	return &v1alpha1.QuotaUsage{Status: status}, quota, nil
 }
 
-func (e *Engine) inertVerdict(quota ledger.Quota) (verdict conditions.Verdict, isInert bool) {
-	if !e.Forest.Position(quota.Namespace).InTree {
+func (r *reporter) inertVerdict(quota ledger.Quota) (verdict conditions.Verdict, isInert bool) {
+	if !r.Forest.Position(quota.Namespace).InTree {
 		return conditions.Stalled("NotInTree", fmt.Sprintf("namespace %s is in no tree, so nothing is enforced; give it the label %s",
 			quota.Namespace, v1alpha1.ParentLabel)), true
 	}
 	return conditions.Stalled("TargetNotBelow", fmt.Sprintf("there is no namespace %s below %s, so nothing is enforced; create it, or move it back",
-		quota.Target, quota.Namespace)), !quota.Binds(e.Forest.Position(quota.Top()).Path())
+		quota.Target, quota.Namespace)), !quota.Binds(r.Forest.Position(quota.Top()).Path())
 }
 
 // verdict reports a type that cannot be watched only once the other types are in force.
-func (e *Engine) verdict(quota ledger.Quota, record *ledger.Record) (verdict conditions.Verdict, known bool) {
+func (r *reporter) verdict(quota ledger.Quota, record *ledger.Record) (verdict conditions.Verdict, known bool) {
 	if record == nil || record.Quota.Generation != quota.Generation {
 		return verdict, false
 	}
-	if down := e.Forest.Problem(); down != nil {
+	if down := r.Forest.Problem(); down != nil {
 		return conditions.Stalled(down.Reason, down.Message), true
 	}
 	var problem *objects.WatchProblem
 	types, _ := accounting.Types(quota.TreeQuotaSpec)
 	for _, resource := range types {
-		state, account := e.tallyOf(resource).state(quota), record.Accounts[resource.String()]
+		state, account := r.counters.State(resource, quota), record.Accounts[resource.String()]
 		// A cluster without resource claims has none that could take an extended resource.
-		if isAbsent(state) && !accounting.NamesType(&quota.TreeQuotaSpec, resource) {
+		if counter.IsAbsent(state) && !accounting.NamesType(&quota.TreeQuotaSpec, resource) {
 			continue
 		}
 		if state.Problem != nil {
@@ -82,10 +112,11 @@ func (e *Engine) verdict(quota ledger.Quota, record *ledger.Record) (verdict con
 			return verdict, false
 		}
 	}
-	if fault := e.Forest.Position(quota.Top()).Fault; fault != nil {
+	if fault := r.Forest.Position(quota.Top()).Fault; fault != nil {
 		return conditions.Stalled(fault.Reason, fault.Message), true
 	}
-	if verdict, known = e.Interception.Verdict(e.needsOf(quota)...); verdict.Condition == v1alpha1.ConditionReady && problem != nil {
+	verdict, known = r.Interception.Verdict(needsOf(quota, r.Forest.Position(quota.Namespace))...)
+	if verdict.Condition == v1alpha1.ConditionReady && problem != nil {
 		verdict = conditions.Stalled(problem.Reason, problem.Message)
 	}
 	return verdict, known

@@ -2,6 +2,7 @@
 package readiness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/index"
@@ -37,15 +39,16 @@ type Config struct {
 	Checks  watches.Stored[*v1alpha1.ReadinessCheck]
 	Client  tenancyclient.ReadinessChecksGetter
 	Views   *view.Store[*v1alpha1.ReadinessStatus]
+	// Published is called after a ReadinessStatus has been computed.
+	Published func(objects.Key)
 }
 
 // Engine runs on every replica.
 type Engine struct {
 	Config
-	definitions *watches.DefinitionWatch[health.Definition]
-	index       *index.Index[facts]
-	publisher   *view.Publisher[*v1alpha1.ReadinessStatus]
-	gates       work.Queue[objects.Key]
+	index     *index.Index[facts]
+	publisher *view.Publisher[*v1alpha1.ReadinessStatus]
+	gates     work.Queue[objects.Key]
 	// listing lets each tree, by its root, have one consistent read at a time. The key "" guards namespacesListedAt.
 	listing            work.Locks[string]
 	namespacesListedAt time.Time
@@ -63,17 +66,26 @@ type run struct {
 	drainedAt time.Time
 }
 
-// New returns an engine. Call it before the informers start.
+// New returns an engine.
 func New(config Config) *Engine {
 	e := &Engine{Config: config, running: map[objects.Key]*run{}}
-	e.publisher = view.NewPublisher(e.Views, e.Checks.Keys, e.status)
-	e.gates = work.Queue[objects.Key]{Name: "advance gate", Workers: 8, Keys: e.Checks.Keys, Job: e.advance}
-	e.definitions = watches.NewDefinitionWatch(e.Watches, health.DefinitionOf)
-	e.index = index.New(e.Forest, e.watchFacts)
-	e.Checks.OnChange(func(key objects.Key) { e.publisher.Enqueue(key) })
-	e.Views.OnSet(func(key objects.Key) { e.gates.Add(key) })
+	e.gates = work.Queue[objects.Key]{Name: "readiness_gates", Workers: 8, Keys: e.Checks.Keys, Job: e.advance}
+	e.publisher = view.NewPublisher("readinessstatuses", e.Views, e.Checks.Keys, e.status, func(key objects.Key) {
+		e.gates.Add(key)
+		e.Published(key)
+	})
+	definitions := watches.NewDefinitionWatch(e.Watches, health.DefinitionOf)
+	e.index = index.New(e.Forest, func(resource schema.GroupResource, fields sets.Set[string], sink watches.Sink[*index.Object[facts]]) index.Subscription {
+		return watches.SubscribeByDefinition(definitions, resource, factsProjection, fields, sink)
+	})
 	return e
 }
+
+// CheckChanged takes a ReadinessCheck that was written or deleted.
+func (e *Engine) CheckChanged(key objects.Key) { e.publisher.Enqueue(key) }
+
+// ForestChanged takes a change to the namespaces.
+func (e *Engine) ForestChanged(change forest.Change) { e.index.ForestChanged(change) }
 
 // Run works until ctx ends. Start it once namespaces and checks have been read.
 func (e *Engine) Run(ctx context.Context) { e.publisher.Run(ctx) }
@@ -171,7 +183,7 @@ func (e *Engine) advance(ctx context.Context, key objects.Key) error {
 		return nil
 	}
 	caughtUp, listErr := e.catchUpForStart(ctx, key)
-	var updated *v1alpha1.ReadinessCheck
+	var stored, updated *v1alpha1.ReadinessCheck
 	e.withCurrent(ctx, key, func(check *v1alpha1.ReadinessCheck, t *tally) {
 		if t == nil || check.UID != listed.UID || check.Generation != listed.Generation {
 			return
@@ -182,16 +194,14 @@ func (e *Engine) advance(ctx context.Context, key objects.Key) error {
 			next, comeBack = t.nextGate(caughtUp, time.Now())
 		}
 		if !equality.Semantic.DeepEqual(next, check.Status.Gate) {
-			updated = check.DeepCopy()
+			stored, updated = check, check.DeepCopy()
 			updated.Status.Gate = next
 		} else if !comeBack.IsZero() {
 			e.gates.AddAfter(key, time.Until(comeBack))
 		}
 	})
-	if updated != nil {
-		if _, err := e.Client.ReadinessChecks(key.Namespace).UpdateStatus(ctx, updated, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("storing the gate: %w", err)
-		}
+	if updated == nil {
+		return listErr
 	}
-	return listErr
+	return cmp.Or(view.WriteStatus(ctx, e.Client.ReadinessChecks(key.Namespace), stored, updated), listErr)
 }

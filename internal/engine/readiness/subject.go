@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/index"
 	"copse.dev/copse/internal/cluster/watches"
@@ -30,18 +30,14 @@ type facts struct {
 	isTerminating bool
 }
 
-type factsSink = watches.Sink[*index.Object[facts]]
-
-// watchFacts feeds a sink with the objects of one type, and judges them again when the type's rules change.
-func (e *Engine) watchFacts(resource schema.GroupResource, fields []string, sink factsSink) (stop func()) {
-	subscribe := func(definition health.Definition, sink factsSink) (stop func()) {
-		typeRules := health.NewTypeRules(definition)
-		projection := watches.FromObject(func(of objects.Type, object *unstructured.Unstructured) *index.Object[facts] {
-			return project(object, typeRules, of.HasStatus, fields)
-		})
-		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource, IsSlow: definition.HasRules()}, projection, sink)
-	}
-	return watches.SubscribeByDefinition(e.definitions, resource, subscribe, sink)
+// factsProjection judges the objects of a type by its definition's rules, and keeps the fields that checks read.
+func factsProjection(definition health.Definition, fields sets.Set[string]) watches.Projection[*index.Object[facts]] {
+	typeRules, kept := health.NewTypeRules(definition), sets.List(fields)
+	projection := watches.FromObject(func(of objects.Type, object *unstructured.Unstructured) *index.Object[facts] {
+		return project(object, typeRules, of.HasStatus, kept)
+	})
+	projection.IsSlow = definition.HasRules()
+	return projection
 }
 
 func project(object *unstructured.Unstructured, typeRules health.TypeRules, hasStatus bool, fields []string) *index.Object[facts] {

@@ -95,7 +95,7 @@ func isDisowned(reason string) bool { return reason == "NotOwned" || reason == "
 func (o *deleteOptions) check(ctx context.Context, c *cluster, sub *v1alpha1.Subnamespace) error {
 	err := c.copse.Subnamespaces(sub.Namespace).Delete(ctx, sub.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
 	// The server looks at this field last, so nothing else stands in the way.
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "spec.allowCascadingDeletion") {
+	if cause, found := apierrors.StatusCause(err, metav1.CauseTypeFieldValueRequired); found && cause.Field == "spec.allowCascadingDeletion" {
 		if o.cascades {
 			return nil
 		}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -102,15 +103,10 @@ func (e exam) take(ctx context.Context, logAdvice string) finding {
 	}
 	if _, isConcern := errors.AsType[concern](err); isConcern {
 		found.Result = resultWarning
-	} else if lacksRight(err) {
+	} else if access.IsDenied(err) {
 		found = finding{Check: e.name, Result: resultSkipped, Message: "you lack the rights; a cluster admin has them"}
 	}
 	return found
-}
-
-// lacksRight tells the authorizer's refusal from admission's, which is a 403 too.
-func lacksRight(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
 }
 
 func showFindings(out *terminal, output outputFormat, findings []finding) error {
@@ -148,7 +144,7 @@ func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 		return "", err
 	}
 	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
-	if lacksRight(err) {
+	if access.IsDenied(err) {
 		if _, err = c.copse.Subnamespaces(c.namespace).Get(ctx, "copse-doctor", metav1.GetOptions{}); err == nil || apierrors.IsNotFound(err) {
 			return "Copse reads its etcd", nil
 		}
@@ -193,7 +189,7 @@ func (c *cluster) examineCopyGuard(ctx context.Context) (string, error) {
 	if err == nil {
 		_, err = policies.ValidatingAdmissionPolicyBindings().Get(ctx, copyGuardName, metav1.GetOptions{})
 	}
-	if forgery == nil && lacksRight(err) {
+	if forgery == nil && access.IsDenied(err) {
 		return "", concern{withCure(errors.New("a dry run of a forged copy was admitted"), "That is right only if you may create ConfigMaps cluster-wide. Otherwise tell a cluster admin.")}
 	}
 	return "the admission policy that guards copies is bound", err

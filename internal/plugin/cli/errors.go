@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -67,7 +68,7 @@ func (s *session) diagnose(ctx context.Context, err error) error {
 	if _, ok := errors.AsType[*url.Error](err); ok || apierrors.IsUnauthorized(err) {
 		return withCure(err, "Check that kubectl can reach the cluster: kubectl version.")
 	}
-	if lacksRight(err) {
+	if access.IsDenied(err) {
 		return withCure(err, "kubectl copse tree shows where you have rights, and kubectl auth can-i --list -n NAMESPACE which.")
 	}
 	return err

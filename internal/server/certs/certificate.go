@@ -58,7 +58,7 @@ func NewCertificate(
 	if _, err := c.load(ctx); err != nil {
 		return nil, err
 	}
-	c.syncing = work.NewSingle("keep serving certificate", 0, c.sync)
+	c.syncing = work.NewSingle("serving_certificate", 0, c.sync)
 	c.apiService = Watch(manager, c.syncing.Trigger)
 	watches.Notify(manager, watches.Target{GroupResource: corev1.Resource("secrets"), Namespace: namespace, Name: objects.ServingSecretName}, c.syncing.Trigger)
 	return c, nil

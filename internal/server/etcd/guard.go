@@ -72,7 +72,7 @@ type Guard struct {
 // NewGuard returns a guard that has not looked yet.
 func NewGuard(config GuardConfig) *Guard {
 	g := &Guard{GuardConfig: config, records: config.Host.ConfigMaps(config.Namespace), changed: make(chan struct{})}
-	g.job = work.NewSingle("check the store", 50*time.Millisecond, g.reconcile)
+	g.job = work.NewSingle("store_identity", 50*time.Millisecond, g.reconcile)
 	return g
 }
 

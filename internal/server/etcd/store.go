@@ -30,13 +30,14 @@ type Store struct {
 }
 
 // Open connects to etcd, and turns the library's compaction off in storage. The guard's ConfigMap is in namespace.
-func Open(storage *storagebackend.Config, host coreclient.ConfigMapsGetter, namespace string) (*Store, error) {
+// recordChanged is called for each ledger record that is made, changed or removed.
+func Open(storage *storagebackend.Config, host coreclient.ConfigMapsGetter, namespace string, recordChanged func(ledger.Quota)) (*Store, error) {
 	client, err := dial(storage.Transport)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
 	s := &Store{
-		Ledger:         ledger.NewEtcd(client, storage.Prefix),
+		Ledger:         ledger.NewEtcd(client, storage.Prefix, recordChanged),
 		Intents:        &Intents{client: client, prefix: path.Join("/", storage.Prefix, "intents") + "/"},
 		SingletonTypes: SingletonTypes{client: client, prefix: path.Join("/", storage.Prefix, "singleton-types") + "/"},
 		client:         client,

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -42,22 +41,28 @@ const (
 
 type configuration = registrationv1.ValidatingWebhookConfiguration
 
+// RegistrarConfig is what a registrar needs.
+type RegistrarConfig struct {
+	Host    kubernetes.Interface
+	Watches *watches.Manager
+	Forest  *forest.Forest
+	Configs watches.Stored[*v1alpha1.HierarchyConfig]
+	// Namespace is Copse's own, and User the name under which the cluster knows Copse.
+	Namespace, User string
+	// VerdictChanged is called when Verdict may give other answers.
+	VerdictChanged func()
+}
+
 // Registrar keeps the webhook configuration as narrow as the quotas allow, and
 // finds out when kube-apiserver has begun to follow it.
 type Registrar struct {
-	host         kubernetes.Interface
-	forest       *forest.Forest
-	types        *watches.Manager
-	ownNamespace string
-	configs      watches.Stored[*v1alpha1.HierarchyConfig]
-	ownUser      string
-	stored       *watches.Cache[configuration]
-	apiService   *watches.Cache[certs.APIService]
-	writing      *work.Single
-	guarding     *work.Single
-	probing      *work.Single
-	probePause   time.Duration // only the probing job uses it
-	listeners    []func()
+	RegistrarConfig
+	stored     *watches.Cache[configuration]
+	apiService *watches.Cache[certs.APIService]
+	writing    *work.Single
+	guarding   *work.Single
+	probing    *work.Single
+	probePause time.Duration // only the probing job uses it
 
 	mu      sync.Mutex           // guards the rest
 	wanted  sets.Set[quota.Need] // nil until Cover
@@ -66,31 +71,23 @@ type Registrar struct {
 }
 
 // NewRegistrar returns a registrar, and starts its watches.
-func NewRegistrar(
-	host kubernetes.Interface, manager *watches.Manager, namespaces *forest.Forest, configs watches.Stored[*v1alpha1.HierarchyConfig], ownNamespace, ownUser string,
-) *Registrar {
-	r := &Registrar{host: host, forest: namespaces, types: manager, configs: configs, ownNamespace: ownNamespace, ownUser: ownUser}
-	r.writing = work.NewSingle("write webhook configuration", 0, r.write)
-	r.probing = work.NewSingle("probe admission", 0, r.probe)
-	r.guarding = work.NewSingle("write guard on copies", 0, r.guardCopies)
-	r.apiService = certs.Watch(manager, func() {
+func NewRegistrar(config RegistrarConfig) *Registrar {
+	r := &Registrar{RegistrarConfig: config}
+	r.writing = work.NewSingle("webhook_configuration", 0, r.write)
+	r.probing = work.NewSingle("webhook_probe", 0, r.probe)
+	r.guarding = work.NewSingle("admission_policies", 0, r.guardCopies)
+	r.apiService = certs.Watch(r.Watches, func() {
 		r.trigger()
 		r.guarding.Trigger()
 	})
 	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
 		for _, name := range []string{copyGuardName, copyWarningName} {
-			watches.Notify(manager, watches.Target{GroupResource: registrationv1.Resource(resource), Name: name}, r.guarding.Trigger)
+			watches.Notify(r.Watches, watches.Target{GroupResource: registrationv1.Resource(resource), Name: name}, r.guarding.Trigger)
 		}
 	}
-	configs.OnChange(func(objects.Key) { r.writing.Trigger() })
-	namespaces.OnChange(func(change forest.Change) {
-		if change.Moved {
-			r.writing.Trigger()
-		}
-	})
 	r.stored = watches.NewCache(func(objects.Key, *configuration, *configuration) { r.trigger() }, r.trigger)
 	target := watches.Target{GroupResource: registrationv1.Resource("validatingwebhookconfigurations"), Name: configurationName}
-	watches.Subscribe(manager, target, watches.FromObject(func(_ objects.Type, object *unstructured.Unstructured) *configuration {
+	watches.Subscribe(r.Watches, target, watches.FromObject(func(_ objects.Type, object *unstructured.Unstructured) *configuration {
 		typed := &configuration{}
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed); err != nil {
 			utilruntime.HandleError(err) // what could not be read differs, so it is written again
@@ -111,6 +108,19 @@ func (r *Registrar) trigger() {
 	r.probing.Trigger()
 }
 
+// ConfigChanged says that the HierarchyConfig was written or deleted.
+func (r *Registrar) ConfigChanged(objects.Key) { r.writing.Trigger() }
+
+// ForestChanged takes a change to the namespaces.
+func (r *Registrar) ForestChanged(change forest.Change) {
+	if change.Moved {
+		r.writing.Trigger()
+	}
+}
+
+// TypesChanged says that a limited type may have come, or may have another version.
+func (r *Registrar) TypesChanged() { r.trigger() }
+
 // Cover names the writes that must reach Copse.
 func (r *Registrar) Cover(needs sets.Set[quota.Need]) {
 	r.mu.Lock()
@@ -121,9 +131,6 @@ func (r *Registrar) Cover(needs sets.Set[quota.Need]) {
 	r.mu.Unlock()
 	r.trigger()
 }
-
-// OnChange adds a listener for changes of Verdict. Call it before Run.
-func (r *Registrar) OnChange(listener func()) { r.listeners = append(r.listeners, listener) }
 
 // Verdict says whether those writes reach Copse.
 func (r *Registrar) Verdict(needs ...quota.Need) (verdict conditions.Verdict, known bool) {
@@ -155,18 +162,18 @@ func (r *Registrar) write(ctx context.Context) error {
 	}
 	next.OwnerReferences = []metav1.OwnerReference{owner.OwnerReference()}
 	versionOf := func(resource schema.GroupResource) string {
-		found, _ := r.types.Resolve(ctx, resource) // when the type comes, its watch has Cover called again
+		found, _ := r.Watches.Resolve(ctx, resource) // when the type comes, TypesChanged is called
 		return cmp.Or(found.Version, "*")
 	}
-	next.Webhooks = append(quotaWebhooks(wanted, r.forest.Roots(), r.ownNamespace, versionOf),
-		probeWebhook(wanted, r.ownNamespace), namespaceGuard(r.forest.Rules(), r.ownUser))
+	next.Webhooks = append(quotaWebhooks(wanted, r.Forest.Roots(), r.Namespace, versionOf),
+		probeWebhook(wanted, r.Namespace), namespaceGuard(r.Forest.Rules(), r.User))
 	next.Webhooks = append(next.Webhooks, movingWebhooks(next.Webhooks)...)
-	if config, found := r.configs.Get(objects.Key{Name: v1alpha1.HierarchyConfigName}); found {
+	if config, found := r.Configs.Get(objects.Key{Name: v1alpha1.HierarchyConfigName}); found {
 		next.Webhooks = append(next.Webhooks, scaleGuard(config.Spec.Resources)...)
 	}
 
 	var err error
-	switch client := r.host.AdmissionregistrationV1().ValidatingWebhookConfigurations(); {
+	switch client := r.Host.AdmissionregistrationV1().ValidatingWebhookConfigurations(); {
 	case stored == nil:
 		_, err = client.Create(ctx, next, metav1.CreateOptions{})
 	case !equality.Semantic.DeepEqual(next, stored):
@@ -184,8 +191,8 @@ func (r *Registrar) guardCopies(ctx context.Context) error {
 		return nil
 	}
 	return errors.Join(
-		r.applyPolicy(ctx, copyGuardName, copyGuard(r.ownUser), registrationv1.Deny, owner.OwnerReference()),
-		r.applyPolicy(ctx, copyWarningName, copyWarning(r.ownUser), registrationv1.Warn, owner.OwnerReference()),
+		r.applyPolicy(ctx, copyGuardName, copyGuard(r.User), registrationv1.Deny, owner.OwnerReference()),
+		r.applyPolicy(ctx, copyWarningName, copyWarning(r.User), registrationv1.Warn, owner.OwnerReference()),
 	)
 }
 
@@ -197,7 +204,7 @@ func (r *Registrar) applyPolicy(
 	policy := apply.ValidatingAdmissionPolicy(name).WithOwnerReferences(ownedBy).WithSpec(spec)
 	binding := apply.ValidatingAdmissionPolicyBinding(name).WithOwnerReferences(ownedBy).
 		WithSpec(apply.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(name).WithValidationActions(action))
-	client, options := r.host.AdmissionregistrationV1(), metav1.ApplyOptions{FieldManager: "copse", Force: true}
+	client, options := r.Host.AdmissionregistrationV1(), metav1.ApplyOptions{FieldManager: "copse", Force: true}
 	_, err := client.ValidatingAdmissionPolicies().Apply(ctx, policy, options)
 	if err == nil {
 		_, err = client.ValidatingAdmissionPolicyBindings().Apply(ctx, binding, options)
@@ -242,11 +249,11 @@ func (r *Registrar) probe(ctx context.Context) error {
 // send returns "" if a probe reached Copse, and otherwise the end of a sentence that says why not.
 func (r *Registrar) send(ctx context.Context, digest string) string {
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "copse-probe", Labels: map[string]string{probeLabel: digest}}}
-	_, err := r.host.CoordinationV1().Leases(r.ownNamespace).Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, err := r.Host.CoordinationV1().Leases(r.Namespace).Create(ctx, lease, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	switch {
 	case err == nil:
 		return ": it has not loaded the webhook configuration"
-	case strings.Contains(err.Error(), probeAnswer):
+	case apierrors.HasStatusCause(err, probeCause):
 		return ""
 	}
 	return ": " + err.Error()
@@ -259,8 +266,6 @@ func (r *Registrar) setLive(live sets.Set[quota.Need], missing string) {
 	r.live, r.missing = live, missing
 	r.mu.Unlock()
 	if changed {
-		for _, listener := range r.listeners {
-			listener()
-		}
+		r.VerdictChanged()
 	}
 }

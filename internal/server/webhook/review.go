@@ -220,7 +220,9 @@ func (h Handler) decide(ctx context.Context, path string, review *admissionv1.Ad
 	isDryRun := ptr.Deref(review.DryRun, false)
 	switch schema.GroupVersionResource(review.Resource) {
 	case probeResource:
-		return apierrors.NewBadRequest(probeAnswer)
+		answer := apierrors.NewBadRequest(probeAnswer)
+		answer.ErrStatus.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: probeCause}}}
+		return answer
 	case namespacesResource:
 		old, next, err := objectsOf[corev1.Namespace](review)
 		if err != nil {

@@ -23,8 +23,9 @@ const (
 	// A probe is a dry-run create of a Lease with this label. Only the configuration
 	// whose digest it names sends it to Copse, so the answer proves that kube-apiserver
 	// has loaded that configuration, and that the whole way to Copse works.
-	probeLabel  = "copse.dev/probe"
-	probeAnswer = "the probe reached Copse"
+	probeLabel                   = "copse.dev/probe"
+	probeAnswer                  = "the probe reached Copse"
+	probeCause  metav1.CauseType = "CopseProbe"
 )
 
 var probeResource = coordinationv1.SchemeGroupVersion.WithResource("leases")

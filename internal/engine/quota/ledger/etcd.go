@@ -52,8 +52,9 @@ type encoding struct {
 }
 
 // NewEtcd returns the ledger under an etcd prefix. Reads are empty until Run has loaded it.
-func NewEtcd(client *clientv3.Client, prefix string) *Etcd {
-	return &Etcd{mirror: newMirror(), client: client, prefix: path.Join("/", prefix, "ledger") + "/"}
+// It calls changed for each record that is made, changed or removed.
+func NewEtcd(client *clientv3.Client, prefix string, changed func(Quota)) *Etcd {
+	return &Etcd{mirror: newMirror(changed), client: client, prefix: path.Join("/", prefix, "ledger") + "/"}
 }
 
 func (e *Etcd) topologyKey() string            { return e.prefix + "topology" }

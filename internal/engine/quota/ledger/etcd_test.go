@@ -36,11 +36,11 @@ func TestEtcd(t *testing.T) {
 		"a narrowed read ignores the rest": testNamed,
 	} {
 		t.Run(name, func(t *testing.T) {
-			one := ledger.NewEtcd(client, t.Name())
+			one := ledger.NewEtcd(client, t.Name(), func(ledger.Quota) {})
 			run(t, one)
 			must(t, one.Create(t.Context(), record("a", 1)))
 			must(t, one.Create(t.Context(), record("b", 1)))
-			other := ledger.NewEtcd(client, t.Name()) // loads what the first one watched
+			other := ledger.NewEtcd(client, t.Name(), func(ledger.Quota) {}) // loads what the first one watched
 			run(t, other)
 			awaitState(t, generations{"a": 1, "b": 1}, one, other)
 			test(t, one, other)

@@ -29,8 +29,9 @@ type changes struct {
 // mirror is this replica's copy of the ledger. Only the watch adds and removes
 // records, so that the set of records always matches the topology revision.
 type mirror struct {
-	listeners []func(Quota)
-	changed   work.Signal
+	// notify is called for each record that is made, changed or removed.
+	notify  func(Quota)
+	changed work.Signal
 
 	mu            sync.RWMutex // guards the rest
 	loaded        bool
@@ -55,8 +56,8 @@ func (x index) set(key string, uid types.UID, isPresent bool) {
 	}
 }
 
-func newMirror() *mirror {
-	return &mirror{entries: map[types.UID]entry{}, byName: index{}, byTop: index{}}
+func newMirror(notify func(Quota)) *mirror {
+	return &mirror{notify: notify, entries: map[types.UID]entry{}, byName: index{}, byTop: index{}}
 }
 
 // Snapshot is some records at one moment.
@@ -140,9 +141,6 @@ func (m *mirror) Revision() int64 {
 	return max(m.latest, m.topology)
 }
 
-// OnChange adds a listener for records that are made, changed or removed. Call it before Run.
-func (m *mirror) OnChange(listener func(Quota)) { m.listeners = append(m.listeners, listener) }
-
 func (m *mirror) awaitTopology(ctx context.Context, revision int64) error {
 	err := m.changed.Until(ctx, func() bool {
 		m.mu.RLock()
@@ -188,9 +186,7 @@ func (m *mirror) update(change func() []Quota) {
 	m.mu.Unlock()
 	m.changed.Fire()
 	for _, quota := range changed {
-		for _, listener := range m.listeners {
-			listener(quota)
-		}
+		m.notify(quota)
 	}
 }
 

@@ -1,4 +1,4 @@
-package quota
+package counter
 
 import (
 	"maps"
@@ -25,70 +25,82 @@ import (
 // tombstoneLife is how long a deleted object's UID is remembered. Expiry covers the rest.
 const tombstoneLife = 2 * time.Minute
 
-// tally knows how much of one type each subtree holds.
-type tally interface {
-	// hold calls use with a function that counts for a quota. Nothing changes until use returns.
-	hold(use func(count func(ledger.Quota) ledger.Count))
-	// split gives the usage under a quota's spec in each namespace of a subtree, and how many objects its measures fail on.
-	split(quota ledger.Quota, top string) (usage map[string]corev1.ResourceList, unmeasured int)
-	// state says whether it can count for a quota.
-	state(ledger.Quota) objects.WatchState
-}
-
-// object is what is kept of one.
-type object struct {
-	uid      types.UID
-	revision uint64
-	facts    *accounting.Facts
+// Object is what a counter keeps of one object.
+type Object struct {
+	UID      types.UID
+	Revision uint64
+	Facts    *accounting.Facts
 }
 
 // counter follows the cluster's objects of one type. It keeps the sums and the revision
 // under one lock, because a count is of use only with the revision that it is true at.
 type counter struct {
-	forest      *forest.Forest
-	resource    schema.GroupResource
-	expressions sets.Set[string]
+	forest   *forest.Forest
+	resource schema.GroupResource
 	// changed gets the namespace whose objects changed, or "" for all.
-	changed func(namespace string)
-	stop    func()
+	changed      func(namespace string)
+	subscription Subscription
 
 	mu       sync.Mutex // guards the rest
 	watch    objects.WatchState
 	revision uint64 // zero until listed
-	objects  map[string]map[string]*object
-	totals   totals
-	deleted  *utilcache.Expiring
+	// expressions are the measures that the objects' facts have the results of.
+	expressions sets.Set[string]
+	objects     map[string]map[string]*Object
+	totals      totals
+	deleted     *utilcache.Expiring
+	// timers free the terminating pods whose grace period runs out, which no event marks. It is nil once the counter has stopped.
+	timers map[objects.Key]*time.Timer
 	// sincePricing has the namespaces whose objects changed since claims were last priced. Nil stands for all.
 	sincePricing sets.Set[string]
 	prices       map[string]prices // by namespace, in the counter of claims
 }
 
-func newCounter(forest *forest.Forest, resource schema.GroupResource, expressions sets.Set[string], changed func(namespace string)) *counter {
+func newCounter(forest *forest.Forest, resource schema.GroupResource, changed func(namespace string)) *counter {
 	return &counter{
-		forest: forest, resource: resource, expressions: expressions, changed: changed,
-		totals: newTotals(), deleted: utilcache.NewExpiring(),
+		forest: forest, resource: resource, changed: changed,
+		totals: newTotals(), deleted: utilcache.NewExpiring(), timers: map[objects.Key]*time.Timer{},
 	}
 }
 
+// stop ends the watch and the timers, which would otherwise keep the counter in memory.
+func (c *counter) stop() {
+	c.subscription.Stop()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopTimers()
+	c.timers = nil
+}
+
+func (c *counter) stopTimers() {
+	for _, timer := range c.timers {
+		timer.Stop()
+	}
+	clear(c.timers)
+}
+
 // projection reads only metadata if a count is all that is needed, as of Secrets.
-func (c *counter) projection() watches.Projection[*object] {
-	with := func(item metav1.Object, facts *accounting.Facts) *object {
-		return &object{uid: item.GetUID(), revision: objects.Revision(item.GetResourceVersion()), facts: facts}
+func (c *counter) projection(measures sets.Set[string]) watches.Projection[*Object] {
+	with := func(item metav1.Object, facts *accounting.Facts) *Object {
+		return &Object{UID: item.GetUID(), Revision: objects.Revision(item.GetResourceVersion()), Facts: facts}
 	}
-	if c.expressions.Len() == 0 && !accounting.CostsMoreThanACount(c.resource) {
+	if measures.Len() == 0 && !accounting.CostsMoreThanACount(c.resource) {
 		one := accounting.Counted(c.resource)
-		return watches.FromMetadata(func(item metav1.Object) *object { return with(item, one) })
+		return watches.FromMetadata(func(item metav1.Object) *Object { return with(item, one) })
 	}
-	expressions := c.expressions.UnsortedList()
-	read := func(_ objects.Type, item *unstructured.Unstructured) *object {
+	expressions := measures.UnsortedList()
+	read := func(_ objects.Type, item *unstructured.Unstructured) *Object {
 		facts, err := accounting.Read(c.resource, item.Object, expressions)
 		utilruntime.HandleError(err) // kube-apiserver has validated it; count what could be read
 		return with(item, facts)
 	}
 	if len(expressions) > 0 {
-		return watches.FromObject(read)
+		// Tenants write the measures, and must not hold up the watch that copies depend on.
+		projection := watches.FromObject(read)
+		projection.IsSlow = true
+		return projection
 	}
-	return watches.FromBuiltIn(func(item metav1.Object) *object {
+	return watches.FromBuiltIn(func(item metav1.Object) *Object {
 		if whole, isUnstructured := item.(*unstructured.Unstructured); isUnstructured {
 			return read(objects.Type{}, whole)
 		}
@@ -97,23 +109,13 @@ func (c *counter) projection() watches.Projection[*object] {
 }
 
 func (c *counter) canMeasure(quota ledger.Quota) bool {
-	return c.expressions.HasAll(expressionsOf(quota, c.resource)...)
+	return IsAbsent(c.watch) || c.expressions.HasAll(accounting.Expressions(quota.TreeQuotaSpec, c.resource)...)
 }
 
-func expressionsOf(quota ledger.Quota, resource schema.GroupResource) []string {
-	var expressions []string
-	for _, measure := range quota.Measures {
-		if accounting.TypeOf(measure) == resource {
-			expressions = append(expressions, measure.Expression)
-		}
-	}
-	return expressions
-}
-
-func (c *counter) hold(use func(count func(ledger.Quota) ledger.Count)) {
+func (c *counter) hold(use func(Counts)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	use(c.count)
+	use(Counts{Of: c.count})
 }
 
 func (c *counter) count(quota ledger.Quota) ledger.Count {
@@ -123,15 +125,15 @@ func (c *counter) count(quota ledger.Quota) ledger.Count {
 		return count
 	}
 	count.Revision, count.Used = c.revision, c.totals.of(quota, subtree, c.objects).used
-	count.TypeIsAbsent = isAbsent(c.watch)
+	count.TypeIsAbsent = IsAbsent(c.watch)
 	count.Find = func(text string) (*ledger.Seen, bool) {
-		key := parseKey(text)
+		key := ParseKey(text)
 		item := c.objects[key.Namespace][key.Name]
 		if item == nil {
 			return nil, subtree.Has(key.Namespace)
 		}
-		usage, _ := item.facts.Under(&quota.TreeQuotaSpec)
-		return &ledger.Seen{UID: item.uid, Revision: item.revision, Usage: usage}, subtree.Has(key.Namespace)
+		usage, _ := item.Facts.Under(&quota.TreeQuotaSpec)
+		return &ledger.Seen{UID: item.UID, Revision: item.Revision, Usage: usage}, subtree.Has(key.Namespace)
 	}
 	count.SawDeleted = func(uid types.UID) bool {
 		_, found := c.deleted.Get(uid)
@@ -140,7 +142,7 @@ func (c *counter) count(quota ledger.Quota) ledger.Count {
 	return count
 }
 
-func (c *counter) split(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
+func (c *counter) usage(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	subtree, _ := c.forest.Subtree(top)
@@ -154,7 +156,7 @@ func (c *counter) split(quota ledger.Quota, top string) (map[string]corev1.Resou
 func (c *counter) state(quota ledger.Quota) objects.WatchState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.canMeasure(quota) {
+	if !c.canMeasure(quota) && c.watch.Problem == nil {
 		return objects.WatchState{}
 	}
 	return c.watch
@@ -173,12 +175,13 @@ func (c *counter) keepOnly(quotas sets.Set[types.UID]) {
 	c.totals.keepOnly(quotas)
 }
 
-// isAbsent reports whether the cluster has no such type.
-func isAbsent(state objects.WatchState) bool {
+// IsAbsent reports whether the cluster has no such type.
+func IsAbsent(state objects.WatchState) bool {
 	return state.Problem != nil && state.Problem.Reason == objects.ReasonTypeNotFound
 }
 
-func parseKey(key string) objects.Key {
+// ParseKey reads the "namespace/name" under which the ledger holds a reservation.
+func ParseKey(key string) objects.Key {
 	namespace, name, _ := strings.Cut(key, "/")
 	return objects.Key{Namespace: namespace, Name: name}
 }
@@ -190,37 +193,39 @@ func (c *counter) update(namespace string, change func()) {
 	c.changed(namespace)
 }
 
-func (c *counter) Replace(of objects.Type, items map[objects.Key]*object, revision uint64) {
+// Replace implements watches.Sink, as do Set, Delete, Advance and Fail.
+func (c *counter) Replace(list watches.List[*Object]) {
 	c.update("", func() {
 		for namespace, names := range c.objects {
 			for name, held := range names {
-				if now := items[objects.Key{Namespace: namespace, Name: name}]; now == nil || now.uid != held.uid {
-					c.deleted.Set(held.uid, nil, tombstoneLife)
+				if now := list.Items[objects.Key{Namespace: namespace, Name: name}]; now == nil || now.UID != held.UID {
+					c.deleted.Set(held.UID, nil, tombstoneLife)
 				}
 			}
 		}
-		c.watch, c.revision, c.objects = objects.WatchState{Type: of, Listed: true}, revision, map[string]map[string]*object{}
-		if !of.Namespaced {
+		c.watch, c.revision, c.expressions = objects.WatchState{Type: list.Type, Listed: true}, list.Revision, list.Fields
+		if !list.Type.Namespaced {
 			c.watch.Problem = objects.NotNamespaced(c.resource)
 		}
-		c.totals, c.sincePricing = newTotals(), nil
-		for key, item := range items {
+		c.objects, c.totals, c.sincePricing = map[string]map[string]*Object{}, newTotals(), nil
+		c.stopTimers()
+		for key, item := range list.Items {
 			c.put(key, item)
 		}
 	})
 }
 
-func (c *counter) Set(key objects.Key, item *object, revision uint64) {
+func (c *counter) Set(key objects.Key, item *Object, revision uint64) {
 	c.update(key.Namespace, func() {
 		c.put(key, item)
 		c.revision = revision
 	})
 }
 
-func (c *counter) Delete(key objects.Key, last *object, revision uint64) {
+func (c *counter) Delete(key objects.Key, last *Object, revision uint64) {
 	c.update(key.Namespace, func() {
 		c.put(key, nil)
-		c.deleted.Set(last.uid, nil, tombstoneLife)
+		c.deleted.Set(last.UID, nil, tombstoneLife)
 		c.revision = revision
 	})
 }
@@ -232,29 +237,36 @@ func (c *counter) Fail(problem objects.WatchProblem) {
 	c.update("", func() { c.watch.Problem = &problem })
 }
 
-func (c *counter) put(key objects.Key, item *object) {
+func (c *counter) put(key objects.Key, item *Object) {
 	c.totals.replace(key.Namespace, c.objects[key.Namespace][key.Name], item)
 	if c.sincePricing != nil {
 		c.sincePricing.Insert(key.Namespace)
 	}
+	if timer := c.timers[key]; timer != nil {
+		timer.Stop()
+		delete(c.timers, key)
+	}
 	if item == nil {
-		if delete(c.objects[key.Namespace], key.Name); len(c.objects[key.Namespace]) == 0 {
+		delete(c.objects[key.Namespace], key.Name)
+		if len(c.objects[key.Namespace]) == 0 {
 			delete(c.objects, key.Namespace)
 		}
 		return
 	}
 	if c.objects[key.Namespace] == nil {
-		c.objects[key.Namespace] = map[string]*object{}
+		c.objects[key.Namespace] = map[string]*Object{}
 	}
 	c.objects[key.Namespace][key.Name] = item
-	if at := item.facts.FreesAt; !at.IsZero() {
-		// No event marks that moment.
-		time.AfterFunc(time.Until(at), func() {
-			c.update(key.Namespace, func() {
-				if c.objects[key.Namespace][key.Name] == item {
-					c.put(key, &object{uid: item.uid, revision: item.revision, facts: item.facts.Freed()})
-				}
-			})
-		})
+	if at := item.Facts.FreesAt; !at.IsZero() && c.timers != nil {
+		c.timers[key] = time.AfterFunc(time.Until(at), func() { c.free(key, item) })
 	}
+}
+
+// free stops counting a terminating pod's resources, unless the pod has changed since its timer was set.
+func (c *counter) free(key objects.Key, item *Object) {
+	c.update(key.Namespace, func() {
+		if c.objects[key.Namespace][key.Name] == item {
+			c.put(key, &Object{UID: item.UID, Revision: item.Revision, Facts: item.Facts.Freed()})
+		}
+	})
 }

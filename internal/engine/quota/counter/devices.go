@@ -1,18 +1,13 @@
-package quota
+package counter
 
 import (
 	"cmp"
-	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/endpoints/request"
 
-	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
@@ -26,7 +21,7 @@ type deviceClasses struct {
 }
 
 func (c *deviceClasses) areKnown() bool {
-	return c != nil && (c.State().Listed || isAbsent(c.State()))
+	return c != nil && (c.State().Listed || IsAbsent(c.State()))
 }
 
 func (c *deviceClasses) extendedNameOf(class string) string {
@@ -36,48 +31,18 @@ func (c *deviceClasses) extendedNameOf(class string) string {
 	return ""
 }
 
-// followClasses starts or stops the watch of DeviceClasses.
-func (e *Engine) followClasses(isWanted bool) {
-	changed := func() {
-		e.devices().forgetPrices()
-		e.objectsChanged("")
-	}
-	e.mu.Lock()
-	running := e.classes
-	switch {
-	case isWanted && running == nil:
-		names := watches.NewCache(func(objects.Key, *string, *string) { changed() }, changed)
-		target := watches.Target{GroupResource: resourcev1.Resource("deviceclasses")}
-		e.classes = &deviceClasses{names, watches.Subscribe(e.Watches, target, watches.FromObject(extendedNameIn), names)}
-	case !isWanted:
-		e.classes = nil
-	}
-	e.mu.Unlock()
-	if !isWanted && running != nil {
-		running.stop()
-		e.devices().forgetPrices()
-	}
-}
-
 func extendedNameIn(_ objects.Type, class *unstructured.Unstructured) *string {
 	name, _, _ := unstructured.NestedString(class.Object, "spec", "extendedResourceName")
 	return &name
 }
 
-// devices is the tally of resource claims. What a claim takes of an extended resource depends on
+// devices counts resource claims. What a claim takes of an extended resource depends on
 // its DeviceClasses, and on the pod that it may have been made for. So before each count, the
 // claims are priced again in the namespaces where a claim or a pod has changed.
 type devices struct {
 	pods, claims *counter
 	// classes is nil while this replica knows of no quota on an extended resource.
 	classes *deviceClasses
-}
-
-func (e *Engine) devices() devices {
-	pods, claims := e.counterOf(accounting.Pods), e.counterOf(accounting.ResourceClaims)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return devices{pods: pods, claims: claims, classes: e.classes}
 }
 
 // lock takes both counters' locks, always in this order.
@@ -115,7 +80,7 @@ func (d devices) reprice() (arePriced bool) {
 // prices is what one namespace's claims were last priced with.
 type prices struct {
 	// payers has every claim that was priced. Its pod is nil if none has paid for it.
-	payers       map[*object]*accounting.Facts
+	payers       map[*Object]*accounting.Facts
 	hasPodClaims bool
 }
 
@@ -126,11 +91,11 @@ func (d devices) repriceIn(namespace string) {
 		return
 	}
 	first := d.firstClaimsIn(namespace)
-	next := prices{payers: make(map[*object]*accounting.Facts, len(claims)), hasPodClaims: len(first) > 0}
+	next := prices{payers: make(map[*Object]*accounting.Facts, len(claims)), hasPodClaims: len(first) > 0}
 	for name, claim := range claims {
-		payer := d.payerOf(namespace, claim.facts, first)
+		payer := d.payerOf(namespace, claim.Facts, first)
 		if earlierPayer, wasPriced := earlier.payers[claim]; !wasPriced || earlierPayer != payer {
-			claim = &object{uid: claim.uid, revision: claim.revision, facts: claim.facts.Priced(d.classes.extendedNameOf, payer)}
+			claim = &Object{UID: claim.UID, Revision: claim.Revision, Facts: claim.Facts.Priced(d.classes.extendedNameOf, payer)}
 			d.claims.put(objects.Key{Namespace: namespace, Name: name}, claim)
 		}
 		next.payers[claim] = payer
@@ -142,9 +107,9 @@ func (d devices) repriceIn(namespace string) {
 func (d devices) firstClaimsIn(namespace string) map[types.UID]*accounting.PodClaim {
 	first := map[types.UID]*accounting.PodClaim{}
 	for _, claim := range d.claims.objects[namespace] {
-		tie := claim.facts.PodClaim()
-		if tie != nil && (first[tie.PodUID] == nil || tie.IsBefore(first[tie.PodUID])) {
-			first[tie.PodUID] = tie
+		madeFor := claim.Facts.PodClaim()
+		if madeFor != nil && (first[madeFor.PodUID] == nil || madeFor.IsBefore(first[madeFor.PodUID])) {
+			first[madeFor.PodUID] = madeFor
 		}
 	}
 	return first
@@ -152,15 +117,15 @@ func (d devices) firstClaimsIn(namespace string) map[types.UID]*accounting.PodCl
 
 // payerOf returns the pod that has paid for a claim, or nil. A pod pays for one claim only.
 func (d devices) payerOf(namespace string, claim *accounting.Facts, first map[types.UID]*accounting.PodClaim) *accounting.Facts {
-	tie := claim.PodClaim()
-	if tie == nil {
+	madeFor := claim.PodClaim()
+	if madeFor == nil {
 		return nil
 	}
-	pod := d.pods.objects[namespace][tie.Pod]
-	if pod == nil || pod.uid != tie.PodUID || cmp.Or(pod.facts.PodClaim(), first[tie.PodUID], tie).Claim != tie.Claim {
+	pod := d.pods.objects[namespace][madeFor.Pod]
+	if pod == nil || pod.UID != madeFor.PodUID || cmp.Or(pod.Facts.PodClaim(), first[madeFor.PodUID], madeFor).Claim != madeFor.Claim {
 		return nil
 	}
-	return pod.facts
+	return pod.Facts
 }
 
 // countClaims needs the locks.
@@ -184,27 +149,21 @@ func (d devices) countClaims(quota ledger.Quota) ledger.Count {
 	return count
 }
 
-func (d devices) hold(use func(count func(ledger.Quota) ledger.Count)) {
+func (d devices) hold(use func(Counts)) {
 	defer d.lock()()
-	use(d.countClaims)
+	use(Counts{Of: d.countClaims, Partner: accounting.Pods, OfPartner: d.pods.count})
 }
 
-// holdRound calls use with a round of pods or of claims, which can count the other type too.
-func (d devices) holdRound(resource schema.GroupResource, records []*ledger.Record, use func(*round)) {
+func (d devices) holdPods(use func(Counts)) {
 	defer d.lock()()
-	r := newRound(records, d.pods.count)
-	r.partner, r.countPartner = accounting.ResourceClaims, d.countClaims
-	if resource == accounting.ResourceClaims {
-		r.partner, r.count, r.countPartner = accounting.Pods, d.countClaims, d.pods.count
-	}
-	use(r)
+	use(Counts{Of: d.pods.count, Partner: accounting.ResourceClaims, OfPartner: d.countClaims})
 }
 
-func (d devices) split(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
+func (d devices) usage(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
 	unlock := d.lock()
 	d.reprice()
 	unlock()
-	return d.claims.split(quota, top)
+	return d.claims.usage(quota, top)
 }
 
 func (d devices) state(quota ledger.Quota) objects.WatchState {
@@ -213,41 +172,23 @@ func (d devices) state(quota ledger.Quota) objects.WatchState {
 		return state
 	}
 	state.Listed = d.classes.areKnown()
-	if d.classes != nil && !isAbsent(d.classes.State()) {
+	if d.classes != nil && !IsAbsent(d.classes.State()) {
 		state.Problem = d.classes.State().Problem
 	}
 	return state
 }
 
-// priceWrite adds the extended resources to the facts of a claim that is being written, once the DeviceClasses are known.
-//
-// A tenant can make claims say that they are for a pod, and several that are admitted side by side
-// would each seem to be the first. So a claim is let off what its pod has paid only if it had that
-// pod already, or if its author may make claims cluster-wide, as a scheduler may.
-func (e *Engine) priceWrite(ctx context.Context, w *waiter) error {
-	d := e.devices()
+// PriceClaim adds the extended resources to the facts of a claim in a namespace. If mayBePaid is set,
+// it leaves out what the claim's pod has paid for. It returns nil until the DeviceClasses are known.
+func (s *Set) PriceClaim(namespace string, claim *accounting.Facts, mayBePaid bool) *accounting.Facts {
+	d := s.devices()
 	if !d.classes.areKnown() {
 		return nil
 	}
-	tie, earlier := w.after.PodClaim(), w.before.PodClaim()
-	isBelieved := tie == nil || earlier != nil && earlier.PodUID == tie.PodUID
-	if author, found := request.UserFrom(ctx); found && !isBelieved {
-		var err error
-		isBelieved, err = e.Rights.Allows(ctx, author, access.Right{Verb: "create", Resource: accounting.ResourceClaims})
-		if err != nil {
-			return err
-		}
-	}
-
 	defer d.lock()()
-	first := d.firstClaimsIn(w.key.Namespace)
 	var payer *accounting.Facts
-	if isBelieved {
-		payer = d.payerOf(w.key.Namespace, w.after, first)
+	if mayBePaid {
+		payer = d.payerOf(namespace, claim, d.firstClaimsIn(namespace))
 	}
-	w.after, w.isPriced = w.after.Priced(d.classes.extendedNameOf, payer), true
-	if w.before != nil {
-		w.before = w.before.Priced(d.classes.extendedNameOf, d.payerOf(w.key.Namespace, w.before, first))
-	}
-	return nil
+	return claim.Priced(d.classes.extendedNameOf, payer)
 }

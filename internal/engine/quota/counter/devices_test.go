@@ -1,8 +1,6 @@
-package quota
+package counter
 
 import (
-	"errors"
-	"fmt"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,30 +22,30 @@ func gpuQuota(hard int64) ledger.Quota {
 	return budget("acme", corev1.ResourceList{gpuLimit: *resource.NewQuantity(hard, resource.DecimalSI)})
 }
 
-func gpuPod(name string, gpus int64) *object {
+func gpuPod(name string, gpus int64) *Object {
 	requests := corev1.ResourceList{"example.com/gpu": *resource.NewQuantity(gpus, resource.DecimalSI)}
 	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}}}}
-	return &object{uid: types.UID(name), facts: accounting.ReadTyped(accounting.Pods, pod)}
+	return &Object{UID: types.UID(name), Facts: accounting.ReadTyped(accounting.Pods, pod)}
 }
 
 // gpuClaim says that it was made for a pod, unless that is "".
-func gpuClaim(name, pod string, gpus int64) *object {
+func gpuClaim(name, pod string, gpus int64) *Object {
 	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "gpu", Count: gpus}}}
 	if pod != "" {
 		claim.Annotations = map[string]string{resourcev1.ExtendedResourceClaimAnnotation: "true"}
 		claim.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: pod, UID: types.UID(pod), Controller: new(true)}}
 	}
-	return &object{uid: types.UID(name), facts: accounting.ReadTyped(accounting.ResourceClaims, claim)}
+	return &Object{UID: types.UID(name), Facts: accounting.ReadTyped(accounting.ResourceClaims, claim)}
 }
 
 // newDevices has listed no pods and no claims, and the class gpu, which provides example.com/gpu.
 func newDevices() devices {
 	d := devices{pods: newAcmeCounter(), classes: &deviceClasses{}}
-	d.claims = newCounter(d.pods.forest, accounting.ResourceClaims, nil, func(string) {})
-	d.claims.Replace(objects.Type{Namespaced: true}, nil, 10)
+	d.claims = newCounter(d.pods.forest, accounting.ResourceClaims, func(string) {})
+	d.claims.Replace(watches.List[*Object]{Type: objects.Type{Namespaced: true}, Revision: 10})
 	d.classes.Cache = watches.NewCache(func(objects.Key, *string, *string) { d.forgetPrices() }, d.forgetPrices)
-	d.classes.Replace(objects.Type{}, map[objects.Key]*string{{Name: "gpu"}: new("example.com/gpu")}, 10)
+	d.classes.Replace(watches.List[*string]{Items: map[objects.Key]*string{{Name: "gpu"}: new("example.com/gpu")}, Revision: 10})
 	return d
 }
 
@@ -65,24 +63,24 @@ func TestClaimsCostWhatAPlainModelSays(t *testing.T) {
 				name, gpus := podName.Draw(t, "pod"), rapid.Int64Range(0, 3).Draw(t, "gpus")
 				asked[name] = gpus
 				if gpus == 0 {
-					d.pods.Delete(parseKey("shop/"+name), &object{}, 11)
+					d.pods.Delete(ParseKey("shop/"+name), &Object{}, 11)
 				} else {
-					d.pods.Set(parseKey("shop/"+name), gpuPod(name, gpus), 11)
+					d.pods.Set(ParseKey("shop/"+name), gpuPod(name, gpus), 11)
 				}
 			},
 			"write a claim": func(t *rapid.T) {
 				name := rapid.SampledFrom(claimNames).Draw(t, "claim")
 				claims[name] = claim{rapid.OneOf(podName, rapid.Just("")).Draw(t, "pod"), rapid.Int64Range(1, 3).Draw(t, "gpus")}
-				d.claims.Set(parseKey("shop/"+name), gpuClaim(name, claims[name].pod, claims[name].gpus), 11)
+				d.claims.Set(ParseKey("shop/"+name), gpuClaim(name, claims[name].pod, claims[name].gpus), 11)
 			},
 			"delete a claim": func(t *rapid.T) {
 				name := rapid.SampledFrom(claimNames).Draw(t, "claim")
 				delete(claims, name)
-				d.claims.Delete(parseKey("shop/"+name), &object{}, 11)
+				d.claims.Delete(ParseKey("shop/"+name), &Object{}, 11)
 			},
 			"list no pods": func(*rapid.T) {
 				clear(asked)
-				d.pods.Replace(objects.Type{Namespaced: true}, nil, 11)
+				d.pods.Replace(watches.List[*Object]{Type: objects.Type{Namespaced: true}, Revision: 11})
 			},
 			"change the class": func(*rapid.T) {
 				isProvided = !isProvided
@@ -101,56 +99,12 @@ func TestClaimsCostWhatAPlainModelSays(t *testing.T) {
 						want += held.gpus
 					}
 				}
-				d.hold(func(count func(ledger.Quota) ledger.Count) {
-					if got := count(gpuQuota(9)).Used[gpuLimit]; got.Value() != want {
+				d.hold(func(counts Counts) {
+					if got := counts.Of(gpuQuota(9)).Used[gpuLimit]; got.Value() != want {
 						t.Fatalf("the claims %v beside the pods %v cost %s, want %d", claims, asked, &got, want)
 					}
 				})
 			},
 		})
-	})
-}
-
-func TestRoomOfADeletedPodPassesToItsClaimAtOnce(t *testing.T) {
-	d, record := newDevices(), ledger.New(gpuQuota(2))
-	judgePod := func(gpus int64) (result outcome) {
-		w := podCreate(t, "shop", fmt.Sprint("new-", gpus), false)
-		w.after = gpuPod("new", gpus).facts
-		d.holdRound(accounting.Pods, []*ledger.Record{record}, func(r *round) {
-			result = r.judge(w, d.pods.forest.Position("shop"))
-			record = r.drafts[record.Quota.UID].Record
-		})
-		return result
-	}
-	d.pods.Set(parseKey("shop/web"), gpuPod("web", 2), 11)
-	d.claims.Set(parseKey("shop/claim"), gpuClaim("claim", "web", 2), 12)
-	judgePod(1)
-	if used := record.Used()[gpuLimit]; used.Value() != 2 {
-		t.Fatalf("the pod and its claim cost %s, want 2", &used)
-	}
-	d.pods.Delete(parseKey("shop/web"), &object{}, 13)
-	if got := judgePod(2); !errors.Is(got.refusal, ledger.ErrExceeded) {
-		t.Errorf("got %+v", got)
-	}
-
-	d.classes, record = nil, ledger.New(gpuQuota(2))
-	if got := judgePod(1); !errors.Is(got.delay, ledger.ErrUncounted) {
-		t.Errorf("before the claims are counted, got %+v", got)
-	}
-}
-
-func TestClusterWithoutResourceClaimsAdmitsPodsWithExtendedResources(t *testing.T) {
-	absent := objects.WatchProblem{Reason: objects.ReasonTypeNotFound}
-	d := newDevices()
-	d.claims = newCounter(d.pods.forest, accounting.ResourceClaims, nil, func(string) {})
-	d.claims.Fail(absent)
-	d.classes.Cache = watches.NewCache(func(objects.Key, *string, *string) {}, func() {})
-	d.classes.Fail(absent)
-	w := podCreate(t, "shop", "web", false)
-	w.after = gpuPod("web", 1).facts
-	d.holdRound(accounting.Pods, []*ledger.Record{ledger.New(gpuQuota(1))}, func(r *round) {
-		if got := r.judge(w, d.pods.forest.Position("shop")); got.refusal != nil || got.delay != nil || r.charged.Len() != 1 {
-			t.Errorf("got %+v, and %d records are charged", got, r.charged.Len())
-		}
 	})
 }

@@ -15,22 +15,29 @@ import (
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// moves says what a move would mean for the quotas.
+type moves struct {
+	*Config
+	counters *counter.Set
+}
+
 // Entering lists the quotas that a move would put a subtree under, root first, and says why
 // not if it does not fit in one. It reserves nothing: objects that are created during the
 // move can still leave a quota above its limit.
-func (e *Engine) Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error) {
-	if down := e.Forest.Problem(); down != nil {
+func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error) {
+	if down := m.Forest.Problem(); down != nil {
 		return nil, "", errors.New(down.Message)
 	}
 	var entered []*ledger.Record
 	if err := wait.PollUntilContextCancel(ctx, retryPause, true, func(context.Context) (bool, error) {
-		isLoaded := e.Ledger.Loaded()
-		entered = slices.DeleteFunc(e.Ledger.RecordsOn(to.Path()).Records, func(record *ledger.Record) bool { return record.Quota.Binds(from.Path()) })
-		return isLoaded && !slices.ContainsFunc(entered, func(record *ledger.Record) bool { return e.isLoading(record.Quota) }), nil
+		isLoaded := m.Ledger.Loaded()
+		entered = slices.DeleteFunc(m.Ledger.RecordsOn(to.Path()).Records, func(record *ledger.Record) bool { return record.Quota.Binds(from.Path()) })
+		return isLoaded && !slices.ContainsFunc(entered, func(record *ledger.Record) bool { return m.isLoading(record.Quota) }), nil
 	}); err != nil {
 		return nil, "", fmt.Errorf("counting what is under %s: %w", to.Namespace.Name, err)
 	}
@@ -44,11 +51,11 @@ func (e *Engine) Entering(ctx context.Context, from, to tree.Position) (quotas [
 			continue
 		}
 		var usage corev1.ResourceList
-		byNamespace, _ := e.split(record.Quota, to.Namespace.Name)
+		byNamespace, _ := m.counters.Usage(record.Quota, to.Namespace.Name)
 		for _, each := range byNamespace {
 			usage = quotamath.Add(usage, each)
 		}
-		if err := e.withLatestCounts(record).Fits(usage); err != nil {
+		if err := m.withLatestCounts(record).Fits(usage); err != nil {
 			misfit = cmp.Or(misfit, fmt.Sprintf("its objects do not fit: %v; remove some, or have the limit raised", err))
 		}
 	}
@@ -57,20 +64,20 @@ func (e *Engine) Entering(ctx context.Context, from, to tree.Position) (quotas [
 
 // Leaving lists, root first, the quotas that a move takes a subtree out of. Those in unbound then
 // bind nothing: what they bind goes along with the subtree, and they stay behind or are in no tree.
-func (e *Engine) Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference) {
+func (m *moves) Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference) {
 	if !from.InTree {
 		return nil, nil
 	}
 	for _, home := range from.Path() {
-		keys := e.Quotas.KeysIn(home)
+		keys := m.Quotas.KeysIn(home)
 		slices.SortFunc(keys, func(a, b objects.Key) int { return cmp.Compare(a.Name, b.Name) })
 		for _, key := range keys {
-			stored, found := e.Quotas.Get(key)
+			stored, found := m.Quotas.Get(key)
 			if !found {
 				continue
 			}
 			quota, reference := specOf(stored), v1alpha1.QuotaReference{Namespace: key.Namespace, Name: key.Name}
-			topMoves := slices.Contains(e.Forest.Position(quota.Top()).Path(), from.Namespace.Name)
+			topMoves := slices.Contains(m.Forest.Position(quota.Top()).Path(), from.Namespace.Name)
 			switch {
 			case topMoves && (!to.InTree || !slices.Contains(to.Path(), home)):
 				unbound = append(unbound, reference)
@@ -83,11 +90,11 @@ func (e *Engine) Leaving(from, to tree.Position) (left, unbound []v1alpha1.Quota
 }
 
 // withLatestCounts settles a copy, as a batch does: in a busy tree the stored counts lag.
-func (e *Engine) withLatestCounts(record *ledger.Record) *ledger.Record {
+func (m *moves) withLatestCounts(record *ledger.Record) *ledger.Record {
 	types, _ := accounting.Types(record.Quota.TreeQuotaSpec)
 	for _, resource := range types {
-		e.tallyOf(resource).hold(func(count func(ledger.Quota) ledger.Count) {
-			if draft, err := ledger.Settle(record, resource.String(), count(record.Quota)); err == nil {
+		m.counters.Hold(resource, func(counts counter.Counts) {
+			if draft, err := ledger.Settle(record, resource.String(), counts.Of(record.Quota)); err == nil {
 				record = draft.Record
 			}
 		})
@@ -95,25 +102,7 @@ func (e *Engine) withLatestCounts(record *ledger.Record) *ledger.Record {
 	return record
 }
 
-func (e *Engine) isLoading(quota ledger.Quota) bool {
+func (m *moves) isLoading(quota ledger.Quota) bool {
 	types, _ := accounting.Types(quota.TreeQuotaSpec)
-	return slices.ContainsFunc(types, func(resource schema.GroupResource) bool { return e.tallyOf(resource).state(quota).Loading() })
-}
-
-// split gives the usage of every type under a quota's spec, in each namespace of a subtree.
-func (e *Engine) split(quota ledger.Quota, top string) (usage map[string]corev1.ResourceList, unmeasured int) {
-	usage = map[string]corev1.ResourceList{}
-	types, _ := accounting.Types(quota.TreeQuotaSpec)
-	for _, resource := range types {
-		byNamespace, failures := e.tallyOf(resource).split(quota, top)
-		for namespace, each := range byNamespace {
-			// A row that is passed on as it is stays shared between versions of a view, and compares at once.
-			if others := usage[namespace]; others != nil {
-				each = quotamath.Add(others, each)
-			}
-			usage[namespace] = each
-		}
-		unmeasured += failures
-	}
-	return usage, unmeasured
+	return slices.ContainsFunc(types, func(resource schema.GroupResource) bool { return m.counters.State(resource, quota).Loading() })
 }

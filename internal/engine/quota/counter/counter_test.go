@@ -1,4 +1,4 @@
-package quota
+package counter
 
 import (
 	"strconv"
@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
@@ -41,19 +42,19 @@ func place(forest *forest.Forest, name, parent string, revision uint64) {
 
 // newAcmeCounter has listed no pods in the tree of acme, with its children shop and blog.
 func newAcmeCounter() *counter {
-	forest := forest.New("copse-system")
+	forest := forest.New("copse-system", func(forest.Change) {})
 	place(forest, "acme", "", 1)
 	place(forest, "shop", "acme", 2)
 	place(forest, "blog", "acme", 3)
-	c := newCounter(forest, accounting.Pods, nil, func(string) {})
-	c.Replace(objects.Type{Namespaced: true}, map[objects.Key]*object{}, 10)
+	c := newCounter(forest, accounting.Pods, func(string) {})
+	c.Replace(watches.List[*Object]{Type: objects.Type{Namespaced: true}, Items: map[objects.Key]*Object{}, Revision: 10})
 	return c
 }
 
 func TestCounterFollowsPodsAndMoves(t *testing.T) {
 	c := newAcmeCounter()
-	pod := func(uid types.UID, live int) *object {
-		return &object{uid: uid, facts: podFacts(t, map[string]any{"status": map[string]any{"phase": []string{"Failed", "Running"}[live]}})}
+	pod := func(uid types.UID, live int) *Object {
+		return &Object{UID: uid, Facts: podFacts(t, map[string]any{"status": map[string]any{"phase": []string{"Failed", "Running"}[live]}})}
 	}
 	for _, step := range []struct {
 		name       string
@@ -61,16 +62,16 @@ func TestCounterFollowsPodsAndMoves(t *testing.T) {
 		acme, shop int64
 		revision   uint64
 	}{
-		{"a create", func() { c.Set(parseKey("shop/a"), pod("a", 1), 11) }, 1, 1, 11},
-		{"a sibling's", func() { c.Set(parseKey("blog/b"), pod("b", 1), 12) }, 2, 1, 12},
-		{"a stranger's", func() { c.Set(parseKey("default/c"), pod("c", 1), 13) }, 2, 1, 13},
-		{"an update", func() { c.Set(parseKey("shop/a"), pod("a", 0), 14) }, 1, 0, 14},
+		{"a create", func() { c.Set(ParseKey("shop/a"), pod("a", 1), 11) }, 1, 1, 11},
+		{"a sibling's", func() { c.Set(ParseKey("blog/b"), pod("b", 1), 12) }, 2, 1, 12},
+		{"a stranger's", func() { c.Set(ParseKey("default/c"), pod("c", 1), 13) }, 2, 1, 13},
+		{"an update", func() { c.Set(ParseKey("shop/a"), pod("a", 0), 14) }, 1, 0, 14},
 		{"a move", func() { place(c.forest, "blog", "shop", 4) }, 1, 1, 14},
 		{"an adoption", func() { place(c.forest, "default", "acme", 5) }, 2, 1, 14},
-		{"a delete", func() { c.Delete(parseKey("blog/b"), pod("b", 0), 15) }, 1, 0, 15},
+		{"a delete", func() { c.Delete(ParseKey("blog/b"), pod("b", 0), 15) }, 1, 0, 15},
 		{"a bookmark", func() { c.Advance(16) }, 1, 0, 16},
 		{"a new list", func() {
-			c.Replace(objects.Type{Namespaced: true}, map[objects.Key]*object{parseKey("shop/d"): pod("d", 1)}, 17)
+			c.Replace(watches.List[*Object]{Type: objects.Type{Namespaced: true}, Items: map[objects.Key]*Object{ParseKey("shop/d"): pod("d", 1)}, Revision: 17})
 		}, 1, 1, 17},
 	} {
 		step.do()
@@ -96,16 +97,40 @@ func TestCounterFollowsPodsAndMoves(t *testing.T) {
 func TestPodStuckTerminatingIsFreedByTheClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newAcmeCounter()
-		c.Set(parseKey("shop/stuck"), &object{facts: podFacts(t, map[string]any{"metadata": map[string]any{
+		c.Set(ParseKey("shop/stuck"), &Object{Facts: podFacts(t, map[string]any{"metadata": map[string]any{
 			"deletionTimestamp": time.Now().Add(30 * time.Second).Format(time.RFC3339), "deletionGracePeriodSeconds": int64(30),
 		}})}, 11)
 		for _, want := range []int64{1, 0} {
 			time.Sleep(45 * time.Second) // of the bubble's clock
-			c.hold(func(count func(ledger.Quota) ledger.Count) {
-				if used := count(budget("acme", pods(9))).Used; used.Pods().Value() != want {
+			c.hold(func(counts Counts) {
+				if used := counts.Of(budget("acme", pods(9))).Used; used.Pods().Value() != want {
 					t.Errorf("got %s, want %d", used.Pods(), want)
 				}
 			})
 		}
 	})
+}
+
+type noSubscription struct{ Subscription }
+
+func (noSubscription) Stop() {}
+
+func TestNoTimerOutlivesItsPodOrItsCounter(t *testing.T) {
+	for name, end := range map[string]func(*counter){
+		"the pod is deleted":     func(c *counter) { c.Delete(ParseKey("shop/stuck"), &Object{}, 12) },
+		"a new list lacks it":    func(c *counter) { c.Replace(watches.List[*Object]{}) },
+		"the counter is retired": (*counter).stop,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newAcmeCounter()
+			c.subscription = noSubscription{}
+			c.Set(ParseKey("shop/stuck"), &Object{Facts: podFacts(t, map[string]any{"metadata": map[string]any{
+				"deletionTimestamp": time.Now().Format(time.RFC3339), "deletionGracePeriodSeconds": int64(3600),
+			}})}, 11)
+			end(c)
+			c.changed = func(string) { t.Errorf("%s, and its timer still fires", name) }
+			time.Sleep(2 * time.Hour) // of the bubble's clock
+			synctest.Wait()
+		})
+	}
 }

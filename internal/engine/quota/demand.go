@@ -9,9 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"copse.dev/copse/internal/cluster/work"
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -31,14 +33,46 @@ type Interception interface {
 	Cover(sets.Set[Need])
 	// Verdict says whether some of those are covered yet. known is false just after the start.
 	Verdict(needs ...Need) (verdict conditions.Verdict, known bool)
-	OnChange(func())
+	// TypesChanged says that a limited type may have come, or may have another version.
+	TypesChanged()
 }
 
-// needsOf covers the tree that a quota lives in, even while its target is missing: kube-apiserver takes a moment
+// demand has a type watched, and its writes intercepted, only while some quota needs that.
+type demand struct {
+	*Config
+	counters *counter.Set
+	job      *work.Single
+}
+
+func newDemand(config *Config, counters *counter.Set) *demand {
+	d := &demand{Config: config, counters: counters}
+	d.job = work.NewSingle("quota_demand", 0, d.follow)
+	return d
+}
+
+func (d *demand) run(ctx context.Context) {
+	d.job.Run(ctx)
+	d.counters.Follow(nil)
+}
+
+func (d *demand) follow(context.Context) error {
+	var quotas []ledger.Quota
+	needs := sets.New[Need]()
+	for _, key := range d.Quotas.Keys() {
+		if quota, found := d.Quotas.Get(key); found {
+			quotas = append(quotas, specOf(quota))
+			needs.Insert(needsOf(specOf(quota), d.Forest.Position(key.Namespace))...)
+		}
+	}
+	d.Interception.Cover(needs)
+	d.counters.Follow(quotas)
+	return nil
+}
+
+// needsOf takes the position of the quota's namespace. It covers the tree that a quota lives in, even while its target is missing: kube-apiserver takes a moment
 // to follow a new webhook, and a tenant can make the target and write to it sooner. For the same reason it covers
 // the tree that the quota's namespace is about to enter.
-func (e *Engine) needsOf(quota ledger.Quota) []Need {
-	position := e.Forest.Position(quota.Namespace)
+func needsOf(quota ledger.Quota, position tree.Position) []Need {
 	if !position.InTree {
 		return nil
 	}
@@ -62,25 +96,25 @@ func needsIn(root string, quota ledger.Quota) []Need {
 }
 
 // isArriving reports whether any of the namespaces holds a quota and is about to enter another tree.
-func (e *Engine) isArriving(namespaces []string) bool {
+func (d *demand) isArriving(namespaces []string) bool {
 	return slices.ContainsFunc(namespaces, func(name string) bool {
-		return tree.Labels.Of(e.Forest.Namespace(name))[tree.MovingToLabel] != "" && e.HoldsQuota(name)
+		return tree.Labels.Of(d.Forest.Namespace(name))[tree.MovingToLabel] != "" && d.HoldsQuota(name)
 	})
 }
 
 // HoldsQuota reports whether a TreeQuota lives in a namespace.
-func (e *Engine) HoldsQuota(namespace string) bool { return len(e.Quotas.KeysIn(namespace)) > 0 }
+func (d *demand) HoldsQuota(namespace string) bool { return len(d.Quotas.KeysIn(namespace)) > 0 }
 
 // AwaitIntercepted returns once the quotas that live in some namespaces would also be enforced in the tree of root.
-func (e *Engine) AwaitIntercepted(ctx context.Context, namespaces []string, root string) error {
+func (d *demand) AwaitIntercepted(ctx context.Context, namespaces []string, root string) error {
 	err := wait.PollUntilContextCancel(ctx, retryPause, true, func(context.Context) (bool, error) {
 		var needs []Need
-		for _, key := range e.Quotas.KeysIn(namespaces...) {
-			if quota, found := e.Quotas.Get(key); found {
+		for _, key := range d.Quotas.KeysIn(namespaces...) {
+			if quota, found := d.Quotas.Get(key); found {
 				needs = append(needs, needsIn(root, specOf(quota))...)
 			}
 		}
-		verdict, _ := e.Interception.Verdict(needs...)
+		verdict, _ := d.Interception.Verdict(needs...)
 		return verdict.Condition == v1alpha1.ConditionReady, nil
 	})
 	if err != nil {

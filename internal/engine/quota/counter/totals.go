@@ -1,4 +1,4 @@
-package quota
+package counter
 
 import (
 	"iter"
@@ -29,10 +29,10 @@ func newTotal(quota ledger.Quota) *total {
 }
 
 // add takes objects of one namespace in or, with the sign -1, out.
-func (t *total) add(namespace string, items iter.Seq[*object], sign int) {
+func (t *total) add(namespace string, items iter.Seq[*Object], sign int) {
 	change := corev1.ResourceList{}
 	for item := range items {
-		usage, err := item.facts.Under(&t.quota.TreeQuotaSpec)
+		usage, err := item.Facts.Under(&t.quota.TreeQuotaSpec)
 		if err != nil {
 			t.unmeasured += sign
 		}
@@ -63,14 +63,14 @@ func newTotals() totals {
 }
 
 // of sums a subtree's objects. It keeps the sum unless the subtree lies elsewhere, as one that is about to move does.
-func (all totals) of(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*object) *total {
+func (all totals) of(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*Object) *total {
 	if !subtree.Has(quota.Top()) {
 		return newTotals().keep(quota, subtree, objects)
 	}
 	return all.keep(quota, subtree, objects)
 }
 
-func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*object) *total {
+func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*Object) *total {
 	sum := all.byQuota[quota.UID]
 	if sum == nil || sum.quota.Generation != quota.Generation {
 		all.drop(quota.UID)
@@ -116,13 +116,13 @@ func (all totals) keepOnly(quotas sets.Set[types.UID]) {
 }
 
 // replace follows the change of one object. Either version may be nil.
-func (all totals) replace(namespace string, old, next *object) {
+func (all totals) replace(namespace string, old, next *Object) {
 	for _, sum := range all.covering[namespace] {
 		if old != nil {
-			sum.add(namespace, slices.Values([]*object{old}), -1)
+			sum.add(namespace, slices.Values([]*Object{old}), -1)
 		}
 		if next != nil {
-			sum.add(namespace, slices.Values([]*object{next}), 1)
+			sum.add(namespace, slices.Values([]*Object{next}), 1)
 		}
 	}
 }

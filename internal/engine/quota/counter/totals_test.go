@@ -1,4 +1,4 @@
-package quota
+package counter
 
 import (
 	"fmt"
@@ -22,10 +22,10 @@ func TestTotalsAgreeWithARecount(t *testing.T) {
 				key := objects.Key{Namespace: name.Draw(t, "namespace"), Name: fmt.Sprint(rapid.IntRange(0, 2).Draw(t, "pod"))}
 				if revision++; rapid.Bool().Draw(t, "exists") {
 					existing[key] = true
-					c.Set(key, &object{facts: running}, revision)
+					c.Set(key, &Object{Facts: running}, revision)
 				} else {
 					delete(existing, key)
-					c.Delete(key, &object{}, revision)
+					c.Delete(key, &Object{}, revision)
 				}
 			},
 			"move": func(t *rapid.T) {
@@ -50,7 +50,7 @@ func TestTotalsAgreeWithARecount(t *testing.T) {
 						all++
 					}
 				}
-				rows, _ := c.split(quota, top)
+				rows, _ := c.usage(quota, top)
 				for namespace, used := range rows {
 					got[namespace] = used.Pods().Value()
 				}

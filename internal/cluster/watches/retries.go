@@ -1,0 +1,64 @@
+package watches
+
+import (
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+const (
+	// passingFailures is how many unexplained errors in a row are not reported, so
+	// that a restart of kube-apiserver does not show in every condition.
+	passingFailures = 3
+	// versionChangeTime is how long a type may seem gone while its CRD moves to another version.
+	versionChangeTime = 3 * time.Second
+	// longestRefusedPause is how rarely a watch is tried that has long been forbidden. A wildcard may cover dozens.
+	longestRefusedPause = 30 * time.Second
+)
+
+// backoff paces a watch's retries. Its cap is also how late a new CRD is noticed.
+func backoff() *wait.Backoff {
+	return &wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: 3 * time.Second}
+}
+
+// retries follows a run of failures, and decides when subscribers hear of them and when to try again.
+type retries struct {
+	delays   *wait.Backoff
+	failures int
+	// lostAt is when a watch that had listed broke.
+	lostAt time.Time
+	// reason is that of the problem that has been reported since reportedAt.
+	reason     string
+	reportedAt time.Time
+}
+
+func newRetries() retries { return retries{delays: backoff()} }
+
+// fail tells subscribers of an error, unless it may pass by itself, and returns the pause before the next try.
+func (r *retries) fail(subscribers []subscriber, resource schema.GroupResource, err error) (pause time.Duration) {
+	if errors.Is(err, errExpired) {
+		return r.delays.Step()
+	}
+	r.failures++
+	problem := problemOf(resource, err)
+	mayPass := problem.Reason == objects.ReasonUnavailable && r.failures <= passingFailures && !errors.Is(err, errStalled) ||
+		problem.Reason == objects.ReasonTypeNotFound && time.Since(r.lostAt) < versionChangeTime
+	if !mayPass {
+		if problem.Reason != r.reason {
+			r.reason, r.reportedAt = problem.Reason, time.Now()
+			klog.InfoS("Watch is down and will be tried again", "resource", resource.String(), "reason", problem.Reason, "err", err)
+		}
+		for _, subscriber := range subscribers {
+			subscriber.fail(problem)
+		}
+	}
+	if r.reason == objects.ReasonForbidden {
+		return max(r.delays.Step(), min(time.Since(r.reportedAt)/10, longestRefusedPause))
+	}
+	return r.delays.Step()
+}

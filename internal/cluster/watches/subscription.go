@@ -1,0 +1,209 @@
+package watches
+
+import (
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/objects"
+)
+
+// List is the whole state of a type, as one subscriber projects it.
+type List[T any] struct {
+	Type     objects.Type
+	Items    map[objects.Key]T
+	Revision uint64
+	// Fields are those that the items, and the events that follow, were projected for.
+	Fields sets.Set[string]
+	// IsFirst marks the first list of a projection. An item may then differ from the last one with the same resourceVersion.
+	IsFirst bool
+}
+
+// Sink receives one subscriber's projections, in the cluster's order and one at a time.
+type Sink[T any] interface {
+	// Replace gives the whole state. It comes first, after any gap in the watch, and when the subscriber's own projection has changed.
+	Replace(List[T])
+	Set(key objects.Key, item T, revision uint64)
+	Delete(key objects.Key, last T, revision uint64)
+	// Advance says that nothing has changed up to revision.
+	Advance(revision uint64)
+	// Fail says that the watch is down. It is retried, and Replace follows if it recovers.
+	Fail(problem objects.WatchProblem)
+}
+
+// Subscription feeds one sink. A watch keeps no objects, so a sink that needs other fields needs a new list.
+// The subscription goes on with the old projection until that list is in, and then hands over.
+type Subscription[T any] struct {
+	manager *Manager
+	target  Target
+	sink    Sink[T]
+	// stopDefinition is set if the subscription follows a CustomResourceDefinition.
+	stopDefinition func()
+	// delivering is held while the sink is called. It is apart from mu, because a sink may hold its own lock when it calls SetFields or Stop.
+	delivering sync.Mutex
+
+	mu sync.Mutex // guards the rest
+	// project is nil while the subscription is suspended.
+	project          func(fields sets.Set[string]) Projection[T]
+	fields           sets.Set[string]
+	serving, loading *feed[T]
+	isStopped        bool
+}
+
+// Subscribe feeds sink with one projection until stop is called. It does not block.
+func Subscribe[T any](m *Manager, target Target, projection Projection[T], sink Sink[T]) (stop func()) {
+	return SubscribeToFields(m, target, func(sets.Set[string]) Projection[T] { return projection }, nil, sink).Stop
+}
+
+// SubscribeToFields is Subscribe for a projection that depends on some fields or expressions, which SetFields can change.
+func SubscribeToFields[T any](m *Manager, target Target, project func(fields sets.Set[string]) Projection[T], fields sets.Set[string], sink Sink[T]) *Subscription[T] {
+	s := &Subscription[T]{manager: m, target: target, sink: sink, fields: fields}
+	s.resume(project)
+	return s
+}
+
+// SetFields asks for a list with other fields. It does not block. The set must not be changed afterwards.
+func (s *Subscription[T]) SetFields(fields sets.Set[string]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fields = fields
+	s.load()
+}
+
+// Stop ends the subscription. A call to the sink that has begun may still finish.
+func (s *Subscription[T]) Stop() {
+	s.mu.Lock()
+	s.isStopped = true
+	s.dropFeeds()
+	s.mu.Unlock()
+	if s.stopDefinition != nil {
+		s.stopDefinition()
+	}
+}
+
+// suspend drops the projection, and tells the sink why it gets nothing until resume is called.
+func (s *Subscription[T]) suspend(problem objects.WatchProblem) {
+	s.delivering.Lock()
+	defer s.delivering.Unlock()
+	s.mu.Lock()
+	s.dropFeeds()
+	s.mu.Unlock()
+	s.sink.Fail(problem)
+}
+
+func (s *Subscription[T]) resume(project func(fields sets.Set[string]) Projection[T]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.project = project
+	s.load()
+}
+
+func (s *Subscription[T]) dropFeeds() {
+	s.serving.stop()
+	s.loading.stop()
+	s.project, s.serving, s.loading = nil, nil, nil
+}
+
+// load starts a feed for the wanted fields. It lets one that is loading finish first, so that constant changes cannot put off every list.
+func (s *Subscription[T]) load() {
+	if s.isStopped || s.project == nil || s.loading != nil || s.serving != nil && s.serving.fields.Equal(s.fields) {
+		return
+	}
+	s.loading = &feed[T]{subscription: s, projection: s.project(s.fields), fields: s.fields}
+	target := s.target
+	target.isSlow = s.loading.projection.IsSlow
+	s.loading.detach = s.manager.attach(target, s.loading)
+}
+
+// deliver calls the sink for the feed that serves. The loading feed takes over with its first list or failure.
+func (s *Subscription[T]) deliver(from *feed[T], call func(Sink[T])) {
+	s.delivering.Lock()
+	defer s.delivering.Unlock()
+	s.mu.Lock()
+	if from == s.loading {
+		s.serving.stop()
+		s.serving, s.loading = from, nil
+		s.load()
+	}
+	isServing := from == s.serving
+	s.mu.Unlock()
+	if isServing {
+		call(s.sink)
+	}
+}
+
+// subscriber hides a feed's type, so that one watch can serve several.
+type subscriber interface {
+	needs() form
+	project(of objects.Type, object metav1.Object) any
+	replace(of objects.Type, items []*projected, column int, revision uint64)
+	change(of objects.Type, object metav1.Object, isDeleted bool)
+	advance(revision uint64)
+	fail(problem objects.WatchProblem)
+}
+
+// feed is one projection of a subscription, attached to a watch. That watch calls it from one goroutine at a time.
+type feed[T any] struct {
+	subscription *Subscription[T]
+	projection   Projection[T]
+	fields       sets.Set[string]
+	detach       func()
+
+	hasListed bool
+	// listedAt is the revision of its last list, which may be ahead of the watch.
+	listedAt uint64
+	// failure is the reason of the problem that it has reported since then, if any.
+	failure string
+}
+
+func (f *feed[T]) stop() {
+	if f != nil {
+		f.detach()
+	}
+}
+
+func (f *feed[T]) needs() form { return f.projection.form }
+
+func (f *feed[T]) project(of objects.Type, object metav1.Object) any {
+	return f.projection.project(of, object)
+}
+
+func (f *feed[T]) replace(of objects.Type, items []*projected, column int, revision uint64) {
+	list := List[T]{Type: of, Items: make(map[objects.Key]T, len(items)), Revision: revision, Fields: f.fields, IsFirst: !f.hasListed}
+	for _, item := range items {
+		list.Items[item.key] = item.columns[column].(T)
+	}
+	f.hasListed, f.listedAt, f.failure = true, revision, ""
+	f.subscription.deliver(f, func(sink Sink[T]) { sink.Replace(list) })
+}
+
+func (f *feed[T]) change(of objects.Type, object metav1.Object, isDeleted bool) {
+	key, revision := objects.KeyOf(object), objects.Revision(object.GetResourceVersion())
+	if isCovered(revision, f.listedAt) {
+		return
+	}
+	f.subscription.deliver(f, func(sink Sink[T]) {
+		if isDeleted {
+			sink.Delete(key, f.projection.project(of, object), revision)
+		} else {
+			sink.Set(key, f.projection.project(of, object), revision)
+		}
+	})
+}
+
+func (f *feed[T]) advance(revision uint64) {
+	if !isCovered(revision, f.listedAt) {
+		f.subscription.deliver(f, func(sink Sink[T]) { sink.Advance(revision) })
+	}
+}
+
+func (f *feed[T]) fail(problem objects.WatchProblem) {
+	if problem.Reason != f.failure {
+		f.failure = problem.Reason
+		f.subscription.deliver(f, func(sink Sink[T]) { sink.Fail(problem) })
+	}
+}
+
+// isCovered reports whether a list holds an event already. Where a server's revisions are not numbers, every event is passed on.
+func isCovered(event, list uint64) bool { return event != 0 && event <= list }

@@ -1,0 +1,154 @@
+package membership
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/apiserver/pkg/endpoints/request"
+
+	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// reader implements state for one request, with consistent reads. It reads each namespace and asks for each right once.
+type reader struct {
+	*Engine
+	ctx    context.Context
+	who    user.Info
+	rules  *tree.Rules
+	rights map[access.Right]bool
+	read   map[string]*tree.Namespace
+	// isPreliminary lets it answer from the forest where a list is costly, because a write that reshapes the forest will be decided again.
+	isPreliminary bool
+}
+
+func (e *Engine) newReader(ctx context.Context) (*reader, error) {
+	config, err := e.Own.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
+	if err != nil {
+		config = &v1alpha1.HierarchyConfig{}
+	}
+	r := &reader{Engine: e, ctx: ctx, rules: e.Forest.Rules().With(config.Spec), rights: map[access.Right]bool{}, read: map[string]*tree.Namespace{}}
+	r.who, _ = request.UserFrom(ctx)
+	return r, readError(err, "reading the HierarchyConfig")
+}
+
+// again returns a reader for the same request that has read no namespace yet.
+func (r *reader) again(isPreliminary bool) *reader {
+	next := *r
+	next.read, next.isPreliminary = map[string]*tree.Namespace{}, isPreliminary
+	return &next
+}
+
+func (r *reader) decider() decider { return decider{state: r, rules: r.rules, user: r.who.GetName()} }
+
+// readError turns the error of a read into a 429. NotFound is no error.
+func readError(err error, doing string) error {
+	if err == nil || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return undecided(fmt.Errorf("%s: %w", doing, err))
+}
+
+func (r *reader) namespace(name string) (*tree.Namespace, error) {
+	// A label's value need not be a name that can be asked for.
+	if found, isRead := r.read[name]; isRead || len(content.IsDNS1123Label(name)) > 0 {
+		return found, nil
+	}
+	live, err := r.Host.CoreV1().Namespaces().Get(r.ctx, name, metav1.GetOptions{})
+	switch {
+	case err == nil:
+		r.read[name] = tree.NamespaceOf(live)
+	case apierrors.IsNotFound(err):
+		r.read[name] = nil
+	}
+	return r.read[name], readError(err, "reading namespace "+name)
+}
+
+func (r *reader) subnamespace(parent, name string) (*v1alpha1.Subnamespace, error) {
+	sub, err := r.Own.Subnamespaces(parent).Get(r.ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, readError(err, "reading Subnamespace "+name)
+	}
+	return sub, nil
+}
+
+func (r *reader) children(parents ...string) (children []*tree.Namespace, err error) {
+	for some := range slices.Chunk(parents, 100) {
+		selector := fmt.Sprintf("%s in (%s)", v1alpha1.ParentLabel, strings.Join(some, ","))
+		list, err := r.Host.CoreV1().Namespaces().List(r.ctx, metav1.ListOptions{LabelSelector: selector})
+		if err != nil {
+			return nil, readError(err, "listing namespaces")
+		}
+		for i := range list.Items {
+			if child := tree.NamespaceOf(&list.Items[i]); child.DeletionTimestamp == nil && !r.rules.Excludes(child.Name) {
+				children = append(children, child)
+			}
+		}
+	}
+	return children, nil
+}
+
+// kube-apiserver may serve only one consistent list in 100 ms, so that is left to the pass that counts.
+func (r *reader) mayHaveChildren(name string) bool {
+	return !r.isPreliminary || len(r.Forest.Children(name)) > 0
+}
+
+// No policy reaches a namespace that is too deep, so a move downward is not left to this replica's watch, which may not have seen the latest children.
+func (r *reader) depthsBelow(from, to tree.Position) (map[string]int, error) {
+	top := to.Namespace.Name
+	depths := map[string]int{top: 0}
+	if from.InTree && len(to.Ancestors) > len(from.Ancestors) && !r.isPreliminary {
+		below, err := descendants(r, top)
+		for _, member := range below {
+			depths[member.Name] = depths[member.Labels[v1alpha1.ParentLabel]] + 1
+		}
+		return depths, err
+	}
+	subtree, _ := r.Forest.Subtree(top)
+	for _, member := range subtree.Members {
+		depths[member] = len(r.Forest.Position(member).Ancestors) - len(from.Ancestors)
+	}
+	return depths, nil
+}
+
+func (r *reader) allows(right access.Right) (bool, error) {
+	if _, isKnown := r.rights[right]; !isKnown {
+		isAllowed, err := r.Rights.Allows(r.ctx, r.who, right)
+		if err != nil {
+			return false, undecided(err)
+		}
+		r.rights[right] = isAllowed
+	}
+	return r.rights[right], nil
+}
+
+func (r *reader) singlesOut(home, name string) (bool, error) {
+	isNamed, err := r.Copies.SinglesOut(r.ctx, home, name)
+	return isNamed, readError(err, "reading the sources in "+home)
+}
+
+func (r *reader) isGrantedOutside(parent, name string) (bool, error) {
+	subtree, _ := r.Forest.Subtree(parent)
+	isGranted, err := r.grants.reachAccountsIn(r.ctx, name, subtree)
+	return isGranted, readError(err, "reading the cluster's bindings")
+}
+
+func (r *reader) entering(from, to tree.Position) ([]v1alpha1.QuotaReference, string, error) {
+	quotas, misfit, err := r.Budgets.Entering(r.ctx, from, to)
+	return quotas, misfit, readError(err, "reading the quotas")
+}
+
+func (r *reader) volumeClaimIn(namespace string) (string, error) {
+	claims, err := r.Host.CoreV1().PersistentVolumeClaims(namespace).List(r.ctx, metav1.ListOptions{Limit: 1})
+	if err != nil || len(claims.Items) == 0 {
+		return "", readError(err, "listing PersistentVolumeClaims")
+	}
+	return claims.Items[0].Name, nil
+}

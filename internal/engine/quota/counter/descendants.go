@@ -1,0 +1,63 @@
+package counter
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/internal/engine/quota/ledger"
+)
+
+// descendants counts namespaces, from the forest. A namespace is keyed as "parent/name", and
+// its name stands in for its UID, which is not known when Copse is about to create it.
+type descendants struct{ forest *forest.Forest }
+
+func namespaces(count int) corev1.ResourceList {
+	return corev1.ResourceList{accounting.Descendants: *resource.NewQuantity(int64(count), resource.DecimalSI)}
+}
+
+// SeenNamespace is how the ledger knows a namespace that exists.
+func SeenNamespace(name string) *ledger.Seen { return &ledger.Seen{UID: types.UID(name), Revision: 1} }
+
+func (d descendants) hold(use func(Counts)) { use(Counts{Of: d.count}) }
+
+func (d descendants) count(quota ledger.Quota) ledger.Count {
+	subtree, revision := d.forest.Subtree(quota.Top())
+	return ledger.Count{
+		// The members are the count, so the revision alone orders two counts.
+		Members: ledger.Members{Digest: "descendants", Epoch: revision}, Revision: revision, Used: namespaces(len(subtree.Members) - 1),
+		SawDeleted: func(types.UID) bool { return false },
+		Find: func(key string) (*ledger.Seen, bool) {
+			name := ParseKey(key).Name
+			seen := SeenNamespace(name)
+			if subtree.Has(name) {
+				seen.Usage = namespaces(1)
+			} else if at := tree.RevisionOf(d.forest.Namespace(name)); at == 0 || at > revision {
+				seen = nil // the count has not met it, here or elsewhere
+			}
+			return seen, true
+		},
+	}
+}
+
+// usage charges each namespace to its parent. The top of a subtree that is moving in counts too.
+func (d descendants) usage(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
+	subtree, _ := d.forest.Subtree(top)
+	children := map[string]int{}
+	for _, member := range subtree.Members {
+		if member != quota.Top() {
+			children[d.forest.Position(member).Parent]++
+		}
+	}
+	usage := map[string]corev1.ResourceList{}
+	for parent, count := range children {
+		usage[parent] = namespaces(count)
+	}
+	return usage, 0
+}
+
+func (descendants) state(ledger.Quota) objects.WatchState { return objects.WatchState{Listed: true} }

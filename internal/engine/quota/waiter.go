@@ -1,0 +1,90 @@
+package quota
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
+
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/engine/quota/ledger"
+)
+
+// waiter is one admission request that waits for its verdict.
+type waiter struct {
+	resource    schema.GroupResource
+	key         objects.Key
+	attempt     ledger.Attempt
+	object, old map[string]any
+	isDryRun    bool
+	// isLenient says that kube-apiserver knows of no Strict quota on the type in this tree.
+	isLenient bool
+
+	// source is set for a copy. leavesOutExempt is set once charging the quotas that it is exempt from has failed.
+	source          string
+	leavesOutExempt bool
+
+	// isPriced is set once a resource claim's facts hold its extended resources.
+	isPriced bool
+
+	// read sets these.
+	expressions   sets.Set[string]
+	after, before *accounting.Facts
+
+	// mayHoldRoom is set once a commit may have charged it unbeknown: the reply was lost, or came too late.
+	mayHoldRoom bool
+
+	abandoned <-chan struct{}
+	judged    chan outcome
+}
+
+// outcome is one judgement of a request. With neither a refusal nor a delay, it is admitted.
+type outcome struct {
+	refusal error
+	// delay says why there is no verdict yet.
+	delay    error
+	isOutage bool
+	warnings []string
+}
+
+// read works out the facts that the records ask for. It runs CEL, so it is done outside the batch.
+func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
+	expressions, exempt := sets.New[string](), []string{}
+	for _, record := range records {
+		if w.isExemptFrom(record.Quota, path) {
+			exempt = append(exempt, accounting.Expressions(record.Quota.TreeQuotaSpec, w.resource)...)
+		} else {
+			expressions.Insert(accounting.Expressions(record.Quota.TreeQuotaSpec, w.resource)...)
+		}
+	}
+	expressions.Insert(exempt[:min(len(exempt), maxExemptMeasures)]...)
+	if w.after != nil && w.expressions.IsSuperset(expressions) {
+		return nil
+	}
+	w.expressions, w.isPriced = expressions, false
+	if w.after, err = accounting.Read(w.resource, w.object, expressions.UnsortedList()); err == nil && w.old != nil {
+		w.before, err = accounting.Read(w.resource, w.old, expressions.UnsortedList())
+	}
+	return err
+}
+
+// requestUnder gives what the write asks of one quota. An object that enters a scope pays in full.
+func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows bool, err error) {
+	request = ledger.Request{Key: w.key.String(), Attempt: w.attempt}
+	var earlier error
+	request.Before, earlier = w.before.Under(&quota.TreeQuotaSpec)
+	if request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec); err == nil && w.old == nil {
+		err = w.after.CheckStated(&quota.TreeQuotaSpec)
+	}
+	if w.resource == accounting.ResourceClaims && !w.isPriced && accounting.LimitsExtended(&quota.TreeQuotaSpec) {
+		err = fmt.Errorf("the DeviceClasses are not yet read: %w", ledger.ErrUncounted)
+	}
+	if err != nil && earlier != nil && err.Error() == earlier.Error() {
+		err = nil // it counted as zero and still does, so the edit is not about that
+	} else if err != nil {
+		err = fmt.Errorf("failed quota: %s: %w", quota, err)
+	}
+	return request, !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(request.Attempt.Usage, request.Before)), err
+}
