@@ -78,11 +78,13 @@ func TestRequestsInFlightEndWhenTheStoreChanges(t *testing.T) {
 			<-r.Context().Done()
 			hasEnded = true
 		})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
-		if synctest.Wait(); hasEnded {
+		synctest.Wait()
+		if hasEnded {
 			t.Fatal("it ended with the store unchanged")
 		}
 		close(changed)
-		if synctest.Wait(); !hasEnded {
+		synctest.Wait()
+		if !hasEnded {
 			t.Error("it goes on")
 		}
 	})

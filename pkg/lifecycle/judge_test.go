@@ -65,7 +65,8 @@ func request(t *rapid.T, skews ...time.Duration) (*world, string) {
 		w.step(t)
 	}
 	stamp, delay := nextStamp(w.object, w.now)
-	if w.now = w.now.Add(delay); delay > time.Second {
+	w.now = w.now.Add(delay)
+	if delay > time.Second {
 		t.Fatalf("the request is delayed by %s", delay)
 	}
 	objects.Annotate(w.object, objects.OperationAnnotation, objects.Reconcile)

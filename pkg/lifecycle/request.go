@@ -102,7 +102,8 @@ func (c *Client) Delete(ctx context.Context, object *unstructured.Unstructured) 
 	return c.act(ctx, object, func(client client.Resource) error {
 		isReplaced := false
 		confirmed, err := update(ctx, client, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
-			if isReplaced = object.GetUID() != "" && current.GetUID() != object.GetUID(); isReplaced {
+			isReplaced = object.GetUID() != "" && current.GetUID() != object.GetUID()
+			if isReplaced {
 				return current, nil
 			}
 			if maySpeak(client, current) && current.GetAnnotations()[objects.ConfirmationAnnotation] != "true" {
@@ -128,7 +129,8 @@ func update(
 	ctx context.Context, client client.Resource, object *unstructured.Unstructured, write func(*unstructured.Unstructured) (*unstructured.Unstructured, error),
 ) (written *unstructured.Unstructured, err error) {
 	err = retry.RetryOnConflict(conflictBackoff, func() error {
-		if written, err = client.Get(ctx, object.GetName(), metav1.GetOptions{}); err == nil {
+		written, err = client.Get(ctx, object.GetName(), metav1.GetOptions{})
+		if err == nil {
 			written, err = write(written)
 		}
 		return err

@@ -70,7 +70,8 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 	}
 	object := objects.Portable(saved.Object)
 	err = c.act(ctx, object, func(api client.Resource) error {
-		if restored, err = client.Place(ctx, api, object, nil); err != nil || !objects.IsExtension(object) {
+		restored, err = client.Place(ctx, api, object, nil)
+		if err != nil || !objects.IsExtension(object) {
 			return err
 		}
 		// Also for one that is complete: what it refers to may be all that was lost.

@@ -29,7 +29,8 @@ func versions(ctx context.Context, client dynamic.ResourceInterface, from *unstr
 			case errors.Is(err, errStopped), ctx.Err() != nil:
 				return
 			case apierrors.IsResourceExpired(err), apierrors.IsGone(err):
-				if f.version = ""; !f.hasListed {
+				f.version = ""
+				if !f.hasListed {
 					continue
 				}
 			case err != nil && !yield(nil, err):
@@ -67,7 +68,8 @@ func (f *follower) follow(ctx context.Context) error {
 				current = &list.Items[i]
 			}
 		}
-		if f.version, f.hasListed = list.GetResourceVersion(), true; !f.yield(current, nil) {
+		f.version, f.hasListed = list.GetResourceVersion(), true
+		if !f.yield(current, nil) {
 			return errStopped
 		}
 	}
@@ -83,7 +85,8 @@ func (f *follower) follow(ctx context.Context) error {
 		if !ok || event.Type == watch.Error {
 			return apierrors.FromObject(event.Object)
 		}
-		if f.version = object.GetResourceVersion(); event.Type == watch.Bookmark || object.GetName() != f.name {
+		f.version = object.GetResourceVersion()
+		if event.Type == watch.Bookmark || object.GetName() != f.name {
 			continue
 		}
 		if event.Type == watch.Deleted {

@@ -30,7 +30,8 @@ func (c *Client) Wait(
 			from = object
 		}
 		for {
-			if result, err = c.await(ctx, client, from, j); err != nil || afterReady == nil {
+			result, err = c.await(ctx, client, from, j)
+			if err != nil || afterReady == nil {
 				return err
 			}
 			refusal := afterReady(ctx, result)
@@ -71,7 +72,8 @@ func (c *Client) await(ctx context.Context, client client.Resource, from *unstru
 		if now.isDone {
 			return object, nil
 		}
-		if failure.cause, failure.waitingFor = now.fatal, now.message; now.lastError != nil {
+		failure.cause, failure.waitingFor = now.fatal, now.message
+		if now.lastError != nil {
 			failure.Description, failure.Codes = now.lastError.Description, now.lastError.Codes
 		}
 		switch {

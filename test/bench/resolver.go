@@ -20,7 +20,8 @@ func compareResolvers(ctx context.Context, b *bench) error {
 	}
 	program := filepath.Join(repository, "bin", "binding.test")
 	build := exec.CommandContext(ctx, "go", "test", "-c", "-o", program, "./internal/binding")
-	if build.Dir, build.Stderr = repository, os.Stderr; build.Run() != nil {
+	build.Dir, build.Stderr = repository, os.Stderr
+	if build.Run() != nil {
 		return fmt.Errorf("could not build %s", program)
 	}
 	// running gives a benchmark's time in units of so many nanoseconds.

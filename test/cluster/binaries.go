@@ -83,7 +83,8 @@ func build(ctx context.Context, tools, path, output, version string, progress io
 	}
 	var lines []string
 	for scanner, said := bufio.NewScanner(compiled), time.Now(); scanner.Scan(); {
-		if lines = append(lines, scanner.Text()); time.Since(said) > 10*time.Second {
+		lines = append(lines, scanner.Text())
+		if time.Since(said) > 10*time.Second {
 			say(progress, "  %4d steps done, now %s", len(lines), scanner.Text())
 			said = time.Now()
 		}

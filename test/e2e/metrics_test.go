@@ -72,3 +72,16 @@ func TestMetricsTellOfQuotaTreesAndWatches(t *testing.T) {
 	})
 	check(t, failsWith(errorOf(tenant.direct(t, 0).kube.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())), apierrors.IsForbidden))
 }
+
+func TestEachWorkQueueHasMetrics(t *testing.T) {
+	t.Parallel()
+	eventually(t, func() error {
+		got := admin.metrics(t)
+		for _, queue := range []string{"copies", "subnamespaces", "quota_records", "quotausages", "treequotas_status", "readiness_gates", "webhook_configuration"} {
+			if _, found := got[`workqueue_depth{name="`+queue+`"}`]; !found {
+				return fmt.Errorf("the queue %s has no depth", queue)
+			}
+		}
+		return nil
+	})
+}

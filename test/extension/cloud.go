@@ -37,7 +37,8 @@ func (c *Cloud) record(id, controller, action string, owns bool) {
 	if history := c.history[id]; len(history) == 0 || history[len(history)-1] != event {
 		c.history[id] = append(history, event)
 	}
-	if c.owners[id] = ""; owns {
+	c.owners[id] = ""
+	if owns {
 		c.owners[id] = controller
 	}
 }

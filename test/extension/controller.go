@@ -109,7 +109,8 @@ type attempt struct {
 
 func (c *Controller) reconcile(ctx context.Context, k key) (err error) {
 	a := &attempt{Controller: c, client: c.Client.Resource(k.resource).Namespace(k.Namespace), id: k.String()}
-	if a.object, err = a.client.Get(ctx, k.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+	a.object, err = a.client.Get(ctx, k.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil || a.text("spec", "type") != Type {
 		return err
@@ -177,7 +178,8 @@ func (a *attempt) report(ctx context.Context, operation, state, description stri
 			return
 		}
 		status["observedGeneration"] = a.object.GetGeneration()
-		if delete(status, "lastError"); failure != nil {
+		delete(status, "lastError")
+		if failure != nil {
 			status["lastError"] = map[string]any{"description": failure.Error(), "codes": []any{"ERR_INFRA_QUOTA_EXCEEDED"}, "lastUpdateTime": now}
 		}
 	})

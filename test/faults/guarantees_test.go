@@ -84,7 +84,8 @@ func wantError(t *testing.T, err error, want string) {
 func (all cases) check(t *testing.T, guarantee func(round) error) {
 	for name, c := range all {
 		t.Run(name, func(t *testing.T) {
-			if wantError(t, guarantee(c.round), c.want); c.want != "" {
+			wantError(t, guarantee(c.round), c.want)
+			if c.want != "" {
 				wantError(t, errors.Join(judgeHistory(c.round), judgeEnd(c.round)), c.want)
 			}
 		})

@@ -52,7 +52,8 @@ type change struct {
 }
 
 func (s state) apply(c change) {
-	if delete(s, c.key); c.next != nil {
+	delete(s, c.key)
+	if c.next != nil {
 		s[c.key] = *c.next
 	}
 }

@@ -29,7 +29,8 @@ func await(ctx context.Context, what string, check func(context.Context) error) 
 	if wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, patience, true, func(context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
-		if last = check(ctx); last != nil && time.Since(said) > 30*time.Second {
+		last = check(ctx)
+		if last != nil && time.Since(said) > 30*time.Second {
 			log.Printf("    still waiting for %s: %.300s", what, last)
 			said = time.Now()
 		}
@@ -106,7 +107,8 @@ func (t *trial) run(ctx context.Context, planned []fault) (broken error) {
 func (t *trial) disturb(ctx context.Context, number int, next fault, r *round) error {
 	in := injector{Cluster: t.cluster, random: rand.New(rand.NewPCG(t.seed, uint64(number)<<16))}
 	if err := await(ctx, "a leader", func(ctx context.Context) (err error) {
-		if in.leader, err = t.cluster.Leader(ctx); err == nil && in.leader < 0 {
+		in.leader, err = t.cluster.Leader(ctx)
+		if err == nil && in.leader < 0 {
 			err = errors.New("the lease is free")
 		}
 		return err

@@ -96,7 +96,8 @@ func objectOf(item metav1.Object) *object {
 	for label, text := range labels {
 		if ancestor, isDepth := strings.CutSuffix(label, v1alpha1.DepthLabelSuffix); isDepth {
 			depth, err := strconv.Atoi(text)
-			if result.depths[ancestor] = depth; err != nil {
+			result.depths[ancestor] = depth
+			if err != nil {
 				result.depths[ancestor] = -1
 			}
 		}

@@ -100,7 +100,8 @@ func (w *workload) send(action string, about key, writes map[key]value, call fun
 	defer cancel()
 	sent := request{action: action, about: about, writes: writes, start: time.Now()}
 	err := call(ctx)
-	if sent.outcome = outcomeOf(err); err != nil {
+	sent.outcome = outcomeOf(err)
+	if err != nil {
 		sent.message = err.Error()
 	}
 	w.record(sent)
@@ -145,7 +146,8 @@ func (w *workload) churn(who user, resource string, pace time.Duration, most int
 		}
 		made++
 		fresh := key{resource, pick(random, places...), fmt.Sprintf("%s%d-%d", prefix, w.round, made)}
-		if last = w.send("create "+resource, fresh, writesOf(fresh, present), func(ctx context.Context) error { return who.create(ctx, fresh) }); last == done {
+		last = w.send("create "+resource, fresh, writesOf(fresh, present), func(ctx context.Context) error { return who.create(ctx, fresh) })
+		if last == done {
 			mine = append(mine, fresh)
 		}
 	})
@@ -157,7 +159,8 @@ func writesOf(k key, next value) map[key]value {
 	case roles:
 		writes[key{roleBindings, k.namespace, k.name}] = next
 	case subnamespaces:
-		if writes[namespaceKey(k.name)] = next; next == present {
+		writes[namespaceKey(k.name)] = next
+		if next == present {
 			writes[namespaceKey(k.name)] = under(k.namespace)
 		}
 	}

@@ -54,7 +54,8 @@ func (r *Resolver) For(ctx context.Context, object *unstructured.Unstructured) (
 		r.known.Store(kind, entry)
 	}
 	client, all := entry.(known).client, r.Dynamic.Resource(entry.(known).resource)
-	if client.ResourceInterface = all; client.Namespaced {
+	client.ResourceInterface = all
+	if client.Namespaced {
 		client.ResourceInterface = all.Namespace(object.GetNamespace())
 	}
 	return client, nil

@@ -105,15 +105,15 @@ func (f *Forest) Replace(list watches.List[*tree.Namespace]) {
 }
 
 func (f *Forest) rebuild(namespaces []*tree.Namespace) Change {
-	touched := sets.KeySet(f.namespaces)
+	names := sets.KeySet(f.namespaces)
 	clear(f.namespaces)
 	clear(f.children)
 	clear(f.subtrees)
 	for _, namespace := range namespaces {
 		f.put(namespace.Name, namespace)
-		touched.Insert(namespace.Name)
+		names.Insert(namespace.Name)
 	}
-	return Change{Below: touched.UnsortedList(), Above: touched.UnsortedList(), Moved: true}
+	return Change{Below: names.UnsortedList(), Above: names.UnsortedList(), Moved: true}
 }
 
 // Set implements watches.Sink.

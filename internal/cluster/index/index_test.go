@@ -47,7 +47,8 @@ func newRig(namespaces ...string) *rig {
 }
 
 func clauses(tb testing.TB, spec v1alpha1.ObjectSelector, fields ...string) []selector.Clause {
-	if spec.APIGroup = new(""); spec.Resources == nil {
+	spec.APIGroup = new("")
+	if spec.Resources == nil {
 		spec.Resources = []string{"pods"}
 	}
 	clause, err := selector.Parse(spec)
@@ -200,7 +201,8 @@ func TestCatchUpWaitsForEarlierEditsAndDeletes(t *testing.T) {
 			done <- err
 		}()
 		for _, event := range []func(){func() { sink.Set(web, &Object[int]{}, 5) }, func() { sink.Delete(db, nil, 6) }} {
-			if synctest.Wait(); len(done) > 0 {
+			synctest.Wait()
+			if len(done) > 0 {
 				t.Fatal("it returned with a write still to come")
 			}
 			event()

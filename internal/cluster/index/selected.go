@@ -61,7 +61,8 @@ func (t *selected[Facts]) follow(last *Object[Facts], clauses []int) {
 // update makes a tie part of the next drain or, with no clauses, cuts it.
 func (t *selected[Facts]) update(clauses []int) {
 	s := t.selection
-	if t.clauses = clauses; int(t.position) < s.drained {
+	t.clauses = clauses
+	if int(t.position) < s.drained {
 		s.drained--
 		t.moveTo(s.drained)
 	}

@@ -88,7 +88,8 @@ func (s *Selection[Facts]) Drain() (changes []Match[Facts], types []TypeState, i
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	s.isEnqueued = false
-	if types, isComplete = s.types(); !isComplete {
+	types, isComplete = s.types()
+	if !isComplete {
 		return nil, nil, false
 	}
 

@@ -69,7 +69,8 @@ func (c *collector) Collect(series chan<- prometheus.Metric) {
 	for _, gauge := range c.gauges {
 		description, count := gauge.description(), 0
 		gauge.Read(func(value float64, labelValues ...string) {
-			if count++; count <= MaxSeries {
+			count++
+			if count <= MaxSeries {
 				series <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labelValues...)
 			}
 		})

@@ -67,13 +67,16 @@ func TestPublisherSyncsOnceEveryInitialKeyHasAnAnswer(t *testing.T) {
 			t.Error("not synced with no keys")
 		}
 		engine := startEngine(t, shop, blog)
-		if engine.answer(shop, answer{twin: twinWith("u")}); engine.isSynced() {
+		engine.answer(shop, answer{twin: twinWith("u")})
+		if engine.isSynced() {
 			t.Error("synced while a key is loading")
 		}
-		if engine.answer(blog, answer{err: errors.New("broken")}); engine.isSynced() {
+		engine.answer(blog, answer{err: errors.New("broken")})
+		if engine.isSynced() {
 			t.Error("synced while a key fails")
 		}
-		if engine.answer(blog, answer{err: ErrGone}); !engine.isSynced() {
+		engine.answer(blog, answer{err: ErrGone})
+		if !engine.isSynced() {
 			t.Error("not synced, though the last key is gone")
 		}
 	})
@@ -179,7 +182,8 @@ func TestAPartialViewIsWithheldFromWhoeverWouldMissIt(t *testing.T) {
 		if err := engine.store.Withheld(shop); !apierrors.IsServiceUnavailable(err) || engine.isSynced() || elsewhere != nil {
 			t.Errorf("got %v, a list of all: %t, and elsewhere %v", err, engine.isSynced(), elsewhere)
 		}
-		if engine.answer(shop, answer{twin: twinWith("u")}); engine.store.Withheld(shop) != nil || !engine.isSynced() {
+		engine.answer(shop, answer{twin: twinWith("u")})
+		if engine.store.Withheld(shop) != nil || !engine.isSynced() {
 			t.Error("still withheld, though it is whole")
 		}
 	})

@@ -165,7 +165,8 @@ func (s *Store[T]) remove(key objects.Key) {
 	if held == nil {
 		return
 	}
-	if delete(s.entries[key.Namespace], key.Name); len(s.entries[key.Namespace]) == 0 {
+	delete(s.entries[key.Namespace], key.Name)
+	if len(s.entries[key.Namespace]) == 0 {
 		delete(s.entries, key.Namespace)
 	}
 	s.revision++

@@ -74,7 +74,8 @@ func TestAwaitReturnsOnceTheViewReflectsTheTwin(t *testing.T) {
 			_, err := store.Await(t.Context(), shop, 7, nil)
 			done <- err
 		}()
-		if synctest.Wait(); len(done) > 0 {
+		synctest.Wait()
+		if len(done) > 0 {
 			t.Fatal("Await took a view of an older twin")
 		}
 		store.Set(content{}.at(shop), 7) // a write of the twin need not change the view

@@ -142,7 +142,8 @@ func (s *watchStory) isHidden(key objects.Key, c content) bool {
 
 func (s *watchStory) start(t *rapid.T) {
 	s.held, s.revision, s.transitions, s.partial = map[objects.Key]content{}, 0, 0, false
-	if s.initial = rapid.Bool().Draw(t, "initial events"); !s.initial {
+	s.initial = rapid.Bool().Draw(t, "initial events")
+	if !s.initial {
 		views, revision, err := s.store.List(s.filter())
 		if err != nil {
 			t.Fatal(err)
@@ -217,7 +218,8 @@ func (s *watchStory) receive(t *rapid.T) bool {
 	if s.isHidden(key, contentOf(view)) {
 		t.Fatalf("got %s for %s as %+v, which the filter hides", event.Type, key, contentOf(view))
 	}
-	if s.held[key] = contentOf(view); event.Type == watch.Deleted {
+	s.held[key] = contentOf(view)
+	if event.Type == watch.Deleted {
 		delete(s.held, key)
 	}
 	return true

@@ -108,7 +108,8 @@ func (c *Cache[T]) put(key objects.Key, item *T) {
 	names := c.items[key.Namespace]
 	switch {
 	case item == nil:
-		if delete(names, key.Name); len(names) == 0 {
+		delete(names, key.Name)
+		if len(names) == 0 {
 			delete(c.items, key.Namespace)
 		}
 	case names == nil:

@@ -62,7 +62,8 @@ func TestCacheLoadsUntilItListsOrFails(t *testing.T) {
 	if !cache.State().Loading() {
 		t.Error("a new cache is not loading")
 	}
-	if cache.Fail(objects.WatchProblem{}); cache.State().Loading() || cache.State().Listed {
+	cache.Fail(objects.WatchProblem{})
+	if cache.State().Loading() || cache.State().Listed {
 		t.Errorf("after a failure: %+v", cache.State())
 	}
 }

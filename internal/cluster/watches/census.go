@@ -31,7 +31,8 @@ func (m *Manager) Census(ctx context.Context, of objects.Type, namespace string,
 				census.Newest, census.Count = max(census.Newest, objects.Revision(object.ResourceVersion)), census.Count+1
 			}
 		}
-		if census.Revision, options.Continue = objects.Revision(page.ResourceVersion), page.Continue; page.Continue == "" {
+		census.Revision, options.Continue = objects.Revision(page.ResourceVersion), page.Continue
+		if page.Continue == "" {
 			return census, nil
 		}
 	}

@@ -50,7 +50,8 @@ func TestFailedJobIsTriedUntilItSucceeds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		calls := make(chan string, 100)
 		go NewSingle("test", 0, func(context.Context) error {
-			if calls <- "call"; len(calls) < 3 {
+			calls <- "call"
+			if len(calls) < 3 {
 				return errors.New("not yet")
 			}
 			return nil

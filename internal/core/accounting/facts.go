@@ -93,7 +93,8 @@ func Read(of schema.GroupResource, object map[string]any, expressions []string) 
 	}
 	for _, expression := range expressions {
 		amount, err := expr.Amount(expression, object)
-		if amount = bounded(amount); err == nil && amount.Sign() < 0 {
+		amount = bounded(amount)
+		if err == nil && amount.Sign() < 0 {
 			err = fmt.Errorf("it gives %s, and usage cannot be negative", amount.String())
 		}
 		f.measured[expression] = measurement{amount, err}

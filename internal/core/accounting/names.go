@@ -48,7 +48,8 @@ func NativeType(name corev1.ResourceName) (resource schema.GroupResource, isWhol
 	switch {
 	case strings.HasPrefix(text, countPrefix):
 		// Objects are charged under one spelling, so another, such as count/pods., would limit nothing.
-		if resource = schema.ParseGroupResource(text[len(countPrefix):]); countName(resource) == name {
+		resource = schema.ParseGroupResource(text[len(countPrefix):])
+		if countName(resource) == name {
 			return resource, true, true
 		}
 	case countAliases.Has(text), name == corev1.ResourcePods:

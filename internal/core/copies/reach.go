@@ -75,7 +75,8 @@ func parseFlag(value string) (bool, error) {
 func (r *reach) readSubtrees(value string) error {
 	for term := range strings.SplitSeq(value, ",") {
 		name, isNegated := strings.CutPrefix(strings.TrimSpace(term), "!")
-		switch name = strings.TrimSpace(name); {
+		name = strings.TrimSpace(name)
+		switch {
 		case len(content.IsDNS1123Label(name)) > 0:
 			return fmt.Errorf("%q is not a namespace's name; write a list such as team-a, !shop", name)
 		case isNegated:

@@ -9,7 +9,7 @@
 #   ready
 #   message     The blocker's message for failed and inProgress, where the general rules found no cause of their own.
 #   examples    The annotations, spec and status of objects at generation 1, and the state that each must get.
-#               "go test ./internal/health" tries them on every kind of the entry, and wants one that the general rules misjudge.
+#               "go test ./internal/core/health" tries them on every kind of the entry, and wants one that the general rules misjudge.
 
 # Configuration, which its controller reads and does not answer.
 

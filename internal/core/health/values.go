@@ -22,7 +22,8 @@ func numberOf(value any) (number int64, found bool) {
 
 func firstNumber(values ...any) (number int64, found bool) {
 	for _, value := range values {
-		if number, found = numberOf(value); found {
+		number, found = numberOf(value)
+		if found {
 			break
 		}
 	}

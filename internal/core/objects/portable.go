@@ -45,7 +45,8 @@ func Portable(object *unstructured.Unstructured) *unstructured.Unstructured {
 
 	if IsExtension(object) {
 		Annotate(saved, OperationAnnotation, WaitForState)
-		if maps.DeleteFunc(status, func(field string, _ any) bool { return field != "state" && field != "resources" }); len(status) > 0 {
+		maps.DeleteFunc(status, func(field string, _ any) bool { return field != "state" && field != "resources" })
+		if len(status) > 0 {
 			saved.Object["status"] = status
 		}
 		return saved // its controller adds the finalizer when it takes over
@@ -148,7 +149,8 @@ func Annotate(object *unstructured.Unstructured, key, value string) {
 // dropKeys leaves no empty map behind, so that equal objects have equal digests.
 func dropKeys(object *unstructured.Unstructured, isDropped func(key string) bool) {
 	kept := func(keys map[string]string) map[string]string {
-		if maps.DeleteFunc(keys, func(key, _ string) bool { return isDropped(key) }); len(keys) == 0 {
+		maps.DeleteFunc(keys, func(key, _ string) bool { return isDropped(key) })
+		if len(keys) == 0 {
 			return nil
 		}
 		return keys

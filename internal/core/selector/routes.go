@@ -145,7 +145,8 @@ func (f *traitIndex[Owner]) set(t Trait, owners []Owner) {
 		f[t.kind][t.key] = map[string][]Owner{}
 	}
 	values := f[t.kind][t.key]
-	if values[t.value] = owners; len(owners) == 0 {
+	values[t.value] = owners
+	if len(owners) == 0 {
 		delete(values, t.value)
 	}
 	if len(values) == 0 {

@@ -97,7 +97,8 @@ func (t *Tracker[K]) change(key K, edit func(*entry)) entry {
 	if e.isOutstanding() {
 		t.outstanding--
 	}
-	if edit(&e); e.isOutstanding() {
+	edit(&e)
+	if e.isOutstanding() {
 		t.outstanding++
 	}
 	t.entries[key] = e

@@ -37,7 +37,8 @@ func outstandingAfter(history []call, retries int) (outstanding []string) {
 		var last string
 		for _, c := range history {
 			if c.key == key && c.verb != "expect" && c.verb != "require" {
-				if last = c.verb; last == "retry" {
+				last = c.verb
+				if last == "retry" {
 					failures++
 				}
 			}

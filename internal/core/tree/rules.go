@@ -103,7 +103,8 @@ func (r *Rules) Excludes(name string) bool {
 
 // ParentOf reads a namespace's own label, which says whether it is in a tree and under which parent.
 func (r *Rules) ParentOf(namespace *Namespace) (parent string, inTree bool) {
-	if parent, inTree = Labels.Of(namespace)[v1alpha1.ParentLabel]; !inTree || r.Excludes(namespace.Name) {
+	parent, inTree = Labels.Of(namespace)[v1alpha1.ParentLabel]
+	if !inTree || r.Excludes(namespace.Name) {
 		return "", false
 	}
 	return parent, true

@@ -38,7 +38,8 @@ func newDiscovery(e *Engine) *discovery {
 
 func (d *discovery) discover(context.Context) error {
 	if !d.anyClause(selector.Clause.HasWildcard) {
-		if d.index.SetServed(nil); d.stop != nil {
+		d.index.SetServed(nil)
+		if d.stop != nil {
 			d.stop()
 			d.stop = nil
 		}
@@ -50,7 +51,8 @@ func (d *discovery) discover(context.Context) error {
 			d.job.Trigger()
 		})
 	}
-	if d.job.TriggerAfter(discoveryInterval); time.Since(time.Unix(0, d.lastChange.Load())) < discoveryLag {
+	d.job.TriggerAfter(discoveryInterval)
+	if time.Since(time.Unix(0, d.lastChange.Load())) < discoveryLag {
 		d.job.TriggerAfter(time.Second)
 	}
 	served, err := d.Watches.Served()

@@ -143,7 +143,8 @@ func (e *Engine) follow(key objects.Key) (*v1alpha1.BindingPolicy, error) {
 	if isSame && former.policy.Generation == policy.Generation {
 		return policy, nil
 	}
-	if delete(e.followed, key); policy != nil {
+	delete(e.followed, key)
+	if policy != nil {
 		r, err := newResolver(policy)
 		if err != nil {
 			return nil, err
@@ -156,7 +157,8 @@ func (e *Engine) follow(key objects.Key) (*v1alpha1.BindingPolicy, error) {
 		e.followed[key] = next
 	}
 	if former != nil {
-		if former.selection.Stop(); former.wantsSingleton() {
+		former.selection.Stop()
+		if former.wantsSingleton() {
 			e.labeller.recheck()
 		}
 	}
@@ -204,7 +206,8 @@ func (e *Engine) resolution(key objects.Key) (*v1alpha1.BindingResolution, metav
 	f.pause.Store(int64(pausePerObject) * int64(len(f.objects)))
 
 	around := surroundings{stored: policy.Status, labelFailure: e.labeller.failureAmong(f.unlabelled)}
-	if around.clusters, around.inventory = e.clusters.read(); around.inventory.Loading() {
+	around.clusters, around.inventory = e.clusters.read()
+	if around.inventory.Loading() {
 		return nil, nil, view.ErrNotYet
 	}
 	if key.Namespace != "" {

@@ -82,15 +82,15 @@ type clusters struct {
 
 func watchClusters(manager *watches.Manager, kind Inventory, namespace string, changed func()) *clusters {
 	c := &clusters{sorted: &[]cluster{}}
-	touch := func() {
+	notify := func() {
 		c.isStale.Store(true)
 		changed()
 	}
 	c.cache = watches.NewCache(func(_ objects.Key, before, after *cluster) {
 		if before == nil || after == nil || before.name != after.name || !maps.Equal(before.labels, after.labels) {
-			touch()
+			notify()
 		}
-	}, touch)
+	}, notify)
 
 	target, projection := inventories[kind], watches.FromMetadata(func(item metav1.Object) *cluster { return clusterOf(item, item.GetName()) })
 	if kind != managedClusters { // which is cluster-scoped

@@ -145,7 +145,8 @@ func (l *labelled) drain(resource schema.GroupResource) (state index.TypeState, 
 		return state, false
 	}
 	for _, change := range changes {
-		if l.objects[resource].Delete(change.ID); change.Object != nil && nextLabel(change.Object, false) != "" {
+		l.objects[resource].Delete(change.ID)
+		if change.Object != nil && nextLabel(change.Object, false) != "" {
 			l.objects[resource].Insert(change.ID)
 			l.suspect(change.ID)
 		}

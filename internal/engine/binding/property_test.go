@@ -132,7 +132,8 @@ func (w *world) changeObject(t *rapid.T) {
 	}
 	w.serial++
 	item := &object{ResourceVersion: fmt.Sprint(w.serial), Labels: drawLabels(t)}
-	if w.objects[id] = item; proptest.OneOf(t, "delete", false, false, false, true) {
+	w.objects[id] = item
+	if proptest.OneOf(t, "delete", false, false, false, true) {
 		delete(w.objects, id)
 	}
 	switch sink := w.sinks[id.Resource]; {
@@ -152,7 +153,8 @@ func (w *world) loseWatch(t *rapid.T) {
 }
 
 func (w *world) changeServed(t *rapid.T) {
-	if w.served = (map[schema.GroupResource]bool{nodes: false, pods: true}); rapid.Bool().Draw(t, "jobs") {
+	w.served = (map[schema.GroupResource]bool{nodes: false, pods: true})
+	if rapid.Bool().Draw(t, "jobs") {
 		w.served[jobs] = true
 	}
 	w.index.SetServed(w.served)
@@ -171,7 +173,8 @@ func (w *world) changePolicy(t *rapid.T) {
 	if former := w.policies[key]; former != nil {
 		defer former.selection.Stop()
 	}
-	if delete(w.policies, key); proptest.OneOf(t, "delete", false, false, true) {
+	delete(w.policies, key)
+	if proptest.OneOf(t, "delete", false, false, true) {
 		return
 	}
 	policy := &v1alpha1.BindingPolicy{Spec: v1alpha1.BindingPolicySpec{ClusterSelectors: drawSelectors(t, "clusters")}}

@@ -82,7 +82,8 @@ func find(objects []v1alpha1.BoundObject, id index.ID) (at int, found bool) {
 
 // update merges changes into the objects, and returns those whose singleton label may now be wrong.
 func (r *resolver) update(changes []index.Match[facts], states []index.TypeState) (relabel []index.ID) {
-	if r.types = states; len(changes) == 0 {
+	r.types = states
+	if len(changes) == 0 {
 		return nil
 	}
 	versions := map[schema.GroupResource]string{}

@@ -49,7 +49,8 @@ func (r *resolver) status(around surroundings) (status v1alpha1.BindingResolutio
 	case len(r.clusterSelectors) == 0:
 		r.decisions, problem = []v1alpha1.ClusterDecision{}, nil
 	case problem == nil:
-		if problem = around.inventory.Problem; problem != nil {
+		problem = around.inventory.Problem
+		if problem != nil {
 			problem = &objects.WatchProblem{Reason: problem.Reason, Message: "a cluster admin must set up Copse's inventory of clusters: " + problem.Message}
 		}
 		if !isUnknown(around.inventory) {

@@ -37,7 +37,8 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 			return nil // the change that came first brings the key back
 		}
 		var known bool
-		if verdict, known = e.ownedVerdict(rules, sub, position, writeErr); !known {
+		verdict, known = e.ownedVerdict(rules, sub, position, writeErr)
+		if !known {
 			return nil
 		}
 	} else if left := IntentLife - time.Since(sub.CreationTimestamp.Time); sub.Status.NamespaceUID == "" && left > 0 {

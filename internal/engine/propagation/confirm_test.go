@@ -65,7 +65,8 @@ func TestALaggingWatchTakesNoCopyAway(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for _, isBehind := range []bool{true, false} {
 				w, from := newWorld(), "a"
-				if c.seen(w); w.objects[keyIn(c.resource, "e")] != nil {
+				c.seen(w)
+				if w.objects[keyIn(c.resource, "e")] != nil {
 					from = "e"
 				}
 				w.place(c.resource, "d", from, "")

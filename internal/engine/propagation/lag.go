@@ -16,7 +16,8 @@ type lag struct {
 func (l *lag) measure(isLeading bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.pending = nil; isLeading {
+	l.pending = nil
+	if isLeading {
 		l.pending = map[string]time.Time{}
 	}
 }
@@ -36,7 +37,8 @@ func (l *lag) begin(namespace string) (end func(outcome)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	since, found := l.pending[namespace]
-	if delete(l.pending, namespace); !found {
+	delete(l.pending, namespace)
+	if !found {
 		since = time.Now()
 	}
 	return func(result outcome) {

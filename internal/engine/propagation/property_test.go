@@ -175,7 +175,8 @@ func (w *world) drift(t *rapid.T) {
 		return
 	}
 	edited := w.objects[key].DeepCopy()
-	if edited.Object["body"] = "drift"; isDelete {
+	edited.Object["body"] = "drift"
+	if isDelete {
 		edited = nil
 	}
 	w.put(key, edited)

@@ -77,7 +77,8 @@ func (e *Engine) applyPlan(ctx context.Context, position tree.Position) outcome 
 	todo := copies.PlanFor(position, byType)
 	result := outcome{warnings: todo.Warnings, hadSteps: len(todo.Steps) > 0}
 	live := liveReads{Engine: e, ctx: ctx, position: position, byType: byType, namespaces: map[string]*corev1.Namespace{}}
-	if result.note(live.confirmPlace(todo.Steps)); result.isBehind || len(result.failures) > 0 {
+	result.note(live.confirmPlace(todo.Steps))
+	if result.isBehind || len(result.failures) > 0 {
 		return result
 	}
 	written, err := e.writeKeys(ctx, position)
@@ -152,7 +153,8 @@ func (e *Engine) applyAll(ctx context.Context, live liveReads, group []copies.St
 	errs := make([]error, len(group))
 	var helped sync.WaitGroup
 	for i, s := range group {
-		if errs[i] = live.confirmReach(s); errs[i] != nil {
+		errs[i] = live.confirmReach(s)
+		if errs[i] != nil {
 			continue
 		}
 		take := func() { errs[i] = e.apply(ctx, live.position.Namespace.Name, s) }
@@ -173,10 +175,12 @@ func (e *Engine) applyAll(ctx context.Context, live liveReads, group []copies.St
 func (e *Engine) publish(namespace string, result outcome) {
 	e.mu.Lock()
 	failedBefore, reported := e.failures[namespace], e.reported[namespace]
-	if delete(e.failures, namespace); len(result.failures) > 0 {
+	delete(e.failures, namespace)
+	if len(result.failures) > 0 {
 		e.failures[namespace] = conditions.FirstOf(result.failures[0].Error(), len(result.failures))
 	}
-	if delete(e.reported, namespace); len(result.warnings) > 0 {
+	delete(e.reported, namespace)
+	if len(result.warnings) > 0 {
 		e.reported[namespace] = sets.New(result.warnings...)
 	}
 	changed := failedBefore != e.failures[namespace]

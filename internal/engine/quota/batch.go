@@ -79,7 +79,8 @@ func (b *batcher) drain(ctx context.Context, in lane) {
 
 		began := time.Now()
 		decided := b.decide(ctx, in, batch)
-		if batch = batch[decided:]; decided == 0 || len(batch) == 0 {
+		batch = batch[decided:]
+		if decided == 0 || len(batch) == 0 {
 			time.Sleep(rests.after(decided, time.Since(began)))
 		}
 	}

@@ -22,7 +22,8 @@ type gathering struct {
 func (g *gathering) after(decided int, took time.Duration) time.Duration {
 	// A lone client's requests never meet, so a longer gather would only hold it up.
 	g.hasRivals = g.hasJustLost || g.hasRivals && decided > 1
-	switch g.hasJustLost = decided == 0; {
+	g.hasJustLost = decided == 0
+	switch {
 	case decided == 0:
 		return rand.N(conflictPause)
 	case g.hasRivals:

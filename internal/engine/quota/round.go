@@ -71,7 +71,8 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 		return result
 	}
 	for draft, reserve := range reserves {
-		if reserve(); draft.Changed {
+		reserve()
+		if draft.Changed {
 			r.charged.Insert(draft.Record)
 		}
 	}

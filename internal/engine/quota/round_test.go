@@ -133,7 +133,8 @@ func (l *conflictingLedger) RecordsOn(...[]string) *ledger.Snapshot {
 }
 
 func (l *conflictingLedger) Commit(_ context.Context, _ *ledger.Snapshot, records []*ledger.Record) error {
-	if l.commits = append(l.commits, records); len(l.commits) == 1 {
+	l.commits = append(l.commits, records)
+	if len(l.commits) == 1 {
 		return ledger.ErrConflict
 	}
 	return nil

@@ -123,7 +123,8 @@ func (c *cluster) isUnder(name, top string) bool {
 func (c *cluster) writePod(next pod, isDeleted bool) {
 	c.revision++
 	next.revision = c.revision
-	if c.pods[next.key] = &next; isDeleted {
+	c.pods[next.key] = &next
+	if isDeleted {
 		delete(c.pods, next.key)
 	}
 	c.podEvents = append(c.podEvents, podEvent{&next, isDeleted})

@@ -66,7 +66,8 @@ func (m *memoryEtcd) apply(txn *transaction) *clientv3.TxnResponse {
 		held, next := m.keys[key], &mvccpb.KeyValue{Key: []byte(key), Value: operation.ValueBytes(), CreateRevision: revision, ModRevision: revision}
 		switch {
 		case operation.IsPut():
-			if m.keys[key] = next; held != nil {
+			m.keys[key] = next
+			if held != nil {
 				next.CreateRevision = held.CreateRevision
 			}
 			events = append(events, &clientv3.Event{Type: clientv3.EventTypePut, Kv: next})

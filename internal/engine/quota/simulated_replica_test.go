@@ -67,7 +67,8 @@ func (w *world) noteRecord(event *clientv3.Event) {
 	}
 	uid := types.UID(name)
 	old := w.records[uid]
-	if delete(w.records, uid); event.Type == clientv3.EventTypePut {
+	delete(w.records, uid)
+	if event.Type == clientv3.EventTypePut {
 		next, err := ledger.Decode(event.Kv.Value)
 		w.must(err)
 		w.records[uid] = next

@@ -180,7 +180,8 @@ func (s *simulation) changeEnforcement() {
 }
 
 func (s *simulation) turnAway(w *write) {
-	if w.state = turnedAway; w.mayHoldRoom && !s.flaw.keepsRefusals {
+	w.state = turnedAway
+	if w.mayHoldRoom && !s.flaw.keepsRefusals {
 		s.seen["withdrawals"]++
 		w.replica.withdraw(w.waiter)
 	}
@@ -203,7 +204,8 @@ func (s *simulation) land() {
 		return
 	}
 	w := oneOf(s, writes...)
-	if w.state = over; s.pods[w.key] == w.old {
+	w.state = over
+	if s.pods[w.key] == w.old {
 		s.writePod(w.next, false)
 		w.landedAt = s.revision
 		s.note("%s lands at %d", w.attempt.ID, s.revision)

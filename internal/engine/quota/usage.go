@@ -58,11 +58,13 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 	if !isInert {
 		var known bool
 		record = recordOf(r.Ledger.RecordsNamed(spec.String()), quota)
-		if verdict, known = r.verdict(spec, record); !known {
+		verdict, known = r.verdict(spec, record)
+		if !known {
 			return nil, nil, view.ErrNotYet
 		}
 		var unmeasured int
-		if byNamespace, unmeasured = r.counters.Usage(spec, spec.Top()); unmeasured > 0 {
+		byNamespace, unmeasured = r.counters.Usage(spec, spec.Top())
+		if unmeasured > 0 {
 			verdict.Message += fmt.Sprintf("; existing objects that a measure fails on, and that count as zero: %d", unmeasured)
 		}
 	}

@@ -64,7 +64,8 @@ func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
 		return nil
 	}
 	w.expressions, w.isPriced = expressions, false
-	if w.after, err = accounting.Read(w.resource, w.object, expressions.UnsortedList()); err == nil && w.old != nil {
+	w.after, err = accounting.Read(w.resource, w.object, expressions.UnsortedList())
+	if err == nil && w.old != nil {
 		w.before, err = accounting.Read(w.resource, w.old, expressions.UnsortedList())
 	}
 	return err
@@ -75,7 +76,8 @@ func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows
 	request = ledger.Request{Key: w.key.String(), Attempt: w.attempt}
 	var earlier error
 	request.Before, earlier = w.before.Under(&quota.TreeQuotaSpec)
-	if request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec); err == nil && w.old == nil {
+	request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec)
+	if err == nil && w.old == nil {
 		err = w.after.CheckStated(&quota.TreeQuotaSpec)
 	}
 	if w.resource == accounting.ResourceClaims && !w.isPriced && accounting.LimitsExtended(&quota.TreeQuotaSpec) {

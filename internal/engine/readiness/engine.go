@@ -126,7 +126,8 @@ func (e *Engine) with(key objects.Key, since time.Time, use func(*v1alpha1.Readi
 	now, states, isResumed := time.Now(), r.types, len(r.backlog) > 0
 	if !isResumed {
 		var isComplete bool
-		if r.backlog, states, isComplete = r.selection.Drain(); !isComplete {
+		r.backlog, states, isComplete = r.selection.Drain()
+		if !isComplete {
 			return view.ErrNotYet
 		}
 		r.drainedAt = now

@@ -140,7 +140,8 @@ func (s *scene) lead() *scene {
 		if writes > 10 {
 			s.t.Fatalf("the leader keeps writing:\n%s\n%s", written, data)
 		}
-		if s.stored, written = (&v1alpha1.ReadinessGate{}), string(data); err != nil || json.Unmarshal(data, s.stored) != nil {
+		s.stored, written = (&v1alpha1.ReadinessGate{}), string(data)
+		if err != nil || json.Unmarshal(data, s.stored) != nil {
 			s.t.Fatalf("storing %s: %v", data, err)
 		}
 	}

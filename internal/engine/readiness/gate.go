@@ -79,7 +79,8 @@ func (t *tally) cut(resource schema.GroupResource, listedAt uint64) v1alpha1.Gat
 			cutoff.UIDs = append(cutoff.UIDs, s.uid)
 		}
 	}
-	if slices.Sort(cutoff.UIDs); len(cutoff.UIDs) > maxCutoffUIDs {
+	slices.Sort(cutoff.UIDs)
+	if len(cutoff.UIDs) > maxCutoffUIDs {
 		cutoff.UIDs = nil
 	}
 	return cutoff

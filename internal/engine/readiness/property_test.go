@@ -53,9 +53,12 @@ func (m *plainGate) see(name string, f facts, fate health.State) {
 	}
 	if e.state != failed {
 		m.failing.Delete(e.uid)
-	} else if e.failure = e.uid; !m.failing.Has(e.uid) {
-		m.failing.Insert(e.uid)
-		m.failures[e.uid]++
+	} else {
+		e.failure = e.uid
+		if !m.failing.Has(e.uid) {
+			m.failing.Insert(e.uid)
+			m.failures[e.uid]++
+		}
 	}
 	if fate == gone && e.state != ready && e.failure == "" && !slices.Contains(m.names, name) {
 		delete(m.entries, name)

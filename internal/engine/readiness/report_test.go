@@ -79,7 +79,8 @@ func TestAChangeJudgesThatObjectAlone(t *testing.T) {
 	for _, mode := range []v1alpha1.ReadinessMode{v1alpha1.ReadinessContinuous, v1alpha1.ReadinessOnce} {
 		s := newScene(t, "{targets: [{minCount: 2}], mode: "+string(mode)+"}").set("db", pending).set("web", pending).lead()
 		db, sums := s.subjects[s.pods["db"].ID], s.sums
-		if s.set("web", ready); s.subjects[s.pods["db"].ID] != db || s.sums != sums || s.view().Ready != 1 {
+		s.set("web", ready)
+		if s.subjects[s.pods["db"].ID] != db || s.sums != sums || s.view().Ready != 1 {
 			t.Errorf("%s: another object was judged, or all were summed again: %s", mode, summarize(s.view()))
 		}
 	}

@@ -114,7 +114,8 @@ func showFindings(out *terminal, output outputFormat, findings []finding) error 
 	var failed []string
 	for _, f := range findings {
 		colour := map[result]func(any) styled{resultOK: green, resultWarning: yellow, resultFailed: red, resultSkipped: faint}[f.Result]
-		if rows = append(rows, []styled{colour(f.Result), bold(f.Check), plain(f.Message)}); f.Cure != "" {
+		rows = append(rows, []styled{colour(f.Result), bold(f.Check), plain(f.Message)})
+		if f.Cure != "" {
 			rows = append(rows, []styled{plain(""), plain(""), plain(f.Cure)})
 		}
 		if f.Result == resultFailed {
@@ -145,7 +146,8 @@ func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 	}
 	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
 	if access.IsDenied(err) {
-		if _, err = c.copse.Subnamespaces(c.namespace).Get(ctx, "copse-doctor", metav1.GetOptions{}); err == nil || apierrors.IsNotFound(err) {
+		_, err = c.copse.Subnamespaces(c.namespace).Get(ctx, "copse-doctor", metav1.GetOptions{})
+		if err == nil || apierrors.IsNotFound(err) {
 			return "Copse reads its etcd", nil
 		}
 	}

@@ -107,7 +107,8 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 			var outcomes outcomes
 			run := func(ctx context.Context, object *unstructured.Unstructured) error {
 				words, err := take(ctx, connected, object)
-				if outcomes.add(object, words, err); err == nil && output == forPeople {
+				outcomes.add(object, words, err)
+				if err == nil && output == forPeople {
 					s.out.line("%s %s", objects.Name(object), words)
 				}
 				return err
@@ -121,7 +122,8 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 				if err != nil {
 					return err
 				}
-				if failure = failuresOf(results); len(results) == 0 {
+				failure = failuresOf(results)
+				if len(results) == 0 {
 					failure = s.selectedNothing(ref.GetKind(), takesAway)
 				}
 			}
@@ -131,7 +133,8 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 			return errors.Join(failure, output.print(s.out, extReport{DryRun: bool(dry), Objects: outcomes.sorted()}))
 		}),
 	}
-	if flags.addFlags(command, 3*time.Minute); name != "wait" {
+	flags.addFlags(command, 3*time.Minute)
+	if name != "wait" {
 		dry.addFlag(command)
 	}
 	output.addFlag(command)

@@ -34,7 +34,8 @@ func (o *outputFormat) String() string { return string(*o) }
 func (o *outputFormat) Type() string   { return "format" }
 
 func (o *outputFormat) Set(value string) error {
-	if *o = outputFormat(value); *o != asJSON && *o != asYAML {
+	*o = outputFormat(value)
+	if *o != asJSON && *o != asYAML {
 		return errors.New("use json or yaml")
 	}
 	return nil

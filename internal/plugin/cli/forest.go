@@ -92,7 +92,8 @@ func readEach[Place, T any](ctx context.Context, places []Place, read func(conte
 	for i, place := range places {
 		reads.Go(func() error {
 			result, err := read(ctx, place)
-			if isForbidden[i] = apierrors.IsForbidden(err); isForbidden[i] {
+			isForbidden[i] = apierrors.IsForbidden(err)
+			if isForbidden[i] {
 				return nil
 			}
 			results[i] = result

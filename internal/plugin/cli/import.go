@@ -169,7 +169,8 @@ func (o *importOptions) print(out *terminal, plan *hnc.Plan) error {
 		if err != nil {
 			return err
 		}
-		if delete(fields, "status"); fields["kind"] == "Namespace" {
+		delete(fields, "status")
+		if fields["kind"] == "Namespace" {
 			delete(fields, "spec")
 		}
 		items = append(items, fields)

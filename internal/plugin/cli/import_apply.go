@@ -137,7 +137,8 @@ func (im *importer) writeConfig(ctx context.Context, plan *hnc.Plan) (action, er
 	if equality.Semantic.DeepEqual(merged, held.Spec) {
 		return actionUnchanged, nil
 	}
-	if held.Spec = merged; held.Annotations[v1alpha1.DefaultConfigAnnotation] != "" {
+	held.Spec = merged
+	if held.Annotations[v1alpha1.DefaultConfigAnnotation] != "" {
 		delete(held.Annotations, v1alpha1.DefaultConfigAnnotation)
 		delete(held.Annotations, corev1.LastAppliedConfigAnnotation)
 	}
@@ -168,7 +169,8 @@ func (im *importer) writeMember(ctx context.Context, member hnc.Member) (action,
 	done, next := actionConfigured, withAdded(held, member.Added, !inTree)
 	switch {
 	case !exists:
-		if done = actionCreated; !im.pretended[member.Parent] {
+		done = actionCreated
+		if !im.pretended[member.Parent] {
 			_, err = api.Create(ctx, member.Namespace, metav1.CreateOptions{DryRun: im.dry.option()})
 			return done, err
 		}

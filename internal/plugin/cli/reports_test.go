@@ -34,7 +34,8 @@ func TestEveryVisibleNamespaceIsDrawnOnceAndSubtreesBridgeGaps(t *testing.T) {
 				continue
 			}
 			visible = append(visible, v1alpha1.MyNamespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Status: v1alpha1.MyNamespaceStatus{Parent: parents[name]}})
-			if wantAll = append(wantAll, name); labels["a"+v1alpha1.DepthLabelSuffix] != "" {
+			wantAll = append(wantAll, name)
+			if labels["a"+v1alpha1.DepthLabelSuffix] != "" {
 				wantBelow = append(wantBelow, name)
 			}
 		}
@@ -42,11 +43,13 @@ func TestEveryVisibleNamespaceIsDrawnOnceAndSubtreesBridgeGaps(t *testing.T) {
 		_, nodes := arrange(f)
 		var drawn []string
 		for _, node := range nodes {
-			if drawn = append(drawn, node.Name); node.Parent != parents[node.Name] {
+			drawn = append(drawn, node.Name)
+			if node.Parent != parents[node.Name] {
 				t.Fatalf("%s is drawn under %s", node.Name, node.Parent)
 			}
 		}
-		if slices.Sort(drawn); !slices.Equal(drawn, wantAll) || !slices.Equal(f.subtree("a").names, wantBelow) {
+		slices.Sort(drawn)
+		if !slices.Equal(drawn, wantAll) || !slices.Equal(f.subtree("a").names, wantBelow) {
 			t.Fatalf("drew %v of %v; below a: %v, want %v", drawn, wantAll, f.subtree("a").names, wantBelow)
 		}
 	})

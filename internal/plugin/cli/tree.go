@@ -61,7 +61,8 @@ Each quota is shown where it begins to bind, by its tightest limit.`,
 			}
 			shown := all
 			if top := cmp.Or(append(args, *s.flags.Namespace)...); top != "" && !drawsAll {
-				if shown = all.subtree(top); len(shown.names) == 0 {
+				shown = all.subtree(top)
+				if len(shown.names) == 0 {
 					return notInTree(top)
 				}
 			}
@@ -175,7 +176,8 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 			row[3] = limit.colour(fmt.Sprintf("%s: %s %s (%d%%)", name, limit.Name, limit.fraction(), limit.Percent))
 		}
 		d.rows = append(d.rows, row)
-		if label, status = trunk, plain(""); len(node.Children) > 0 {
+		label, status = trunk, plain("")
+		if len(node.Children) > 0 {
 			label += "│"
 		}
 	}

@@ -21,7 +21,8 @@ func (c *cluster) mappingOf(name string) (*meta.RESTMapping, error) {
 		kind, _ = mapper.KindFor(*versioned) // the second word may be part of the group
 	}
 	if kind.Empty() {
-		if kind, err = mapper.KindFor(unversioned.WithVersion("")); meta.IsNoMatchError(err) || name == "" {
+		kind, err = mapper.KindFor(unversioned.WithVersion(""))
+		if meta.IsNoMatchError(err) || name == "" {
 			return nil, withCure(fmt.Errorf("the cluster has no type %q", name), "kubectl api-resources lists the types.")
 		} else if err != nil {
 			return nil, err

@@ -103,8 +103,10 @@ func (q *inquiry) locate(ctx context.Context) error {
 		if _, err := q.kube.CoreV1().Namespaces().Get(ctx, q.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return notInTree(q.Namespace)
 		}
-	} else if q.view = view; err != nil {
+	} else if err != nil {
 		return fmt.Errorf("reading the place of namespace %s: %w", q.Namespace, err)
+	} else {
+		q.view = view
 	}
 
 	object, err := q.dynamic.Resource(q.resource).Namespace(q.Namespace).Get(ctx, q.Name, metav1.GetOptions{})

@@ -44,7 +44,8 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 		q.say("Change it there. To leave %s out, annotate the source %s='!%[1]s'.", q.Namespace, v1alpha1.TreeSelectAnnotation)
 		return nil
 	case judge.Mode == v1alpha1.ModeIgnore, judge.Mode == v1alpha1.ModeRemove:
-		if q.say("Copse does not copy %s.", judge.Resource); q.Origin == originAbsent {
+		q.say("Copse does not copy %s.", judge.Resource)
+		if q.Origin == originAbsent {
 			q.say("A cluster admin can list the type in the HierarchyConfig, with the mode Propagate or AllowPropagate.")
 		}
 		return nil

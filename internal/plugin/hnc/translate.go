@@ -130,7 +130,8 @@ func (t *translation) translateQuotas() {
 				accepted[name] = *limit
 			}
 		}
-		if quota.Spec.Hard = accepted; len(accepted) == 0 {
+		quota.Spec.Hard = accepted
+		if len(accepted) == 0 {
 			t.note(about, "left out, because it limits nothing")
 			continue
 		}

@@ -162,7 +162,8 @@ func replace(path string, text []byte) error {
 		return err
 	}
 	_, err = partial.Write(text)
-	if err = errors.Join(err, partial.Sync(), partial.Close()); err == nil {
+	err = errors.Join(err, partial.Sync(), partial.Close())
+	if err == nil {
 		err = os.Rename(partial.Name(), path)
 	}
 	if err != nil {

@@ -50,7 +50,8 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 		defer mu.Unlock()
 		// What a dry run returns was never stored.
 		isAbsent := placed == nil || placed.GetResourceVersion() == ""
-		if needed.toRestore(object, client, at, isAbsent); isAbsent {
+		needed.toRestore(object, client, at, isAbsent)
+		if isAbsent {
 			absent = append(absent, listed{saved, client.GroupResource})
 		} else if objects.IsFrom(placed, saved) && stageOf(saved) > stageAccounts { // the dry run of an update looks stored
 			hasBegun = true
@@ -88,7 +89,8 @@ func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {
 // rehearse returns nil for an object that cannot be tried until another in the snapshot is there.
 func (p *plan) rehearse(ctx context.Context, api client.Resource, saved *unstructured.Unstructured) (placed *unstructured.Unstructured, err error) {
 	err = persist(ctx, func() error {
-		if placed, err = client.Place(ctx, api, saved, dryRun); err != nil && p.willProvide(saved, err) {
+		placed, err = client.Place(ctx, api, saved, dryRun)
+		if err != nil && p.willProvide(saved, err) {
 			placed, err = nil, nil
 		}
 		return err
@@ -107,7 +109,8 @@ func (p *plan) willProvide(saved *unstructured.Unstructured, refusal error) bool
 		key.Name, _, _ = unstructured.NestedString(saved.Object, "spec", "serviceAccountName")
 	}
 	for at := p.byName[saved.GetNamespace()]; at != nil; at = p.byName[ptr.Deref(at.parent, "")] {
-		if key.Namespace = at.saved.Name; p.Find(key) != nil {
+		key.Namespace = at.saved.Name
+		if p.Find(key) != nil {
 			return true
 		}
 		if at.depth == 0 {

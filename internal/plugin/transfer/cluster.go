@@ -34,8 +34,8 @@ import (
 const (
 	parallelRequests  = 16
 	requestsPerSecond = 400
-	// settleTime is how long a write is tried again while what it depends on is on its way.
-	settleTime = 15 * time.Second
+	// catchUpTime is how long a write is tried again while what it depends on is on its way.
+	catchUpTime = 15 * time.Second
 )
 
 // Options are the flags of the three commands.
@@ -145,7 +145,7 @@ func each[T any](found *problems, limit int, items []T, do func(T) error) {
 
 // persist tries a write again while it fails for a reason that a new namespace soon outgrows.
 func persist(ctx context.Context, write func() error) (err error) {
-	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, settleTime, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, catchUpTime, true, func(context.Context) (bool, error) {
 		err = write()
 		return err == nil || !isPassing(err), nil
 	})

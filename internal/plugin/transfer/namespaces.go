@@ -100,7 +100,8 @@ func (c *Cluster) find(ctx context.Context, at *place, isParentFixed bool, optio
 		} else if err != nil {
 			return err
 		}
-		if at.isOurs = objects.IsFrom(owner, at.origin()); !at.isOurs || meta.IsStatusConditionTrue(owner.Status.Conditions, v1alpha1.ConditionStalled) {
+		at.isOurs = objects.IsFrom(owner, at.origin())
+		if !at.isOurs || meta.IsStatusConditionTrue(owner.Status.Conditions, v1alpha1.ConditionStalled) {
 			return fmt.Errorf("the target has a Subnamespace of that name in %s, but no such namespace that you can read; delete that Subnamespace", *at.parent)
 		}
 		return nil // its create is still under way
@@ -127,7 +128,8 @@ func (c *Cluster) find(ctx context.Context, at *place, isParentFixed bool, optio
 	case isParentFixed && parent != *at.parent:
 		return fmt.Errorf("in the target its parent is %q, and not %q; move it", parent, *at.parent)
 	}
-	if at.parent = nil; inTree {
+	at.parent = nil
+	if inTree {
 		at.parent = &parent
 	}
 	return nil

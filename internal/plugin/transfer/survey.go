@@ -53,7 +53,8 @@ func (c *Cluster) Save(ctx context.Context, top string, options Options) (*snaps
 
 func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, options Options) (s *survey, err error) {
 	s = &survey{}
-	if s.Namespaces, err = c.walk(ctx, top, isRemoving); err != nil || len(s.Namespaces) == 0 {
+	s.Namespaces, err = c.walk(ctx, top, isRemoving)
+	if err != nil || len(s.Namespaces) == 0 {
 		return s, err
 	}
 	var found problems
@@ -93,7 +94,8 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 			generated = append(generated, objects.Name(object.Unstructured))
 		}
 	}
-	if slices.Sort(generated); len(generated) > 0 {
+	slices.Sort(generated)
+	if len(generated) > 0 {
 		c.report.Warn("these Secrets are not saved, and their owners may make them again with other content: " + strings.Join(generated, ", "))
 	}
 	return s, found.err("the subtree of " + top + " cannot be saved")
@@ -187,7 +189,8 @@ func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Na
 		})
 		mu.Lock()
 		defer mu.Unlock()
-		if objects = append(objects, items...); apierrors.IsForbidden(err) {
+		objects = append(objects, items...)
+		if apierrors.IsForbidden(err) {
 			forbidden[t.resource.GroupResource()] = append(forbidden[t.resource.GroupResource()], t.namespace)
 			readable.Delete(t.kind)
 		} else if err != nil && !apierrors.IsNotFound(err) { // its CRD has just gone
@@ -204,7 +207,8 @@ func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupReso
 	var all, vital []string
 	for resource, in := range forbidden {
 		name := resource.String()
-		if slices.Sort(in); len(in) < namespaceCount {
+		slices.Sort(in)
+		if len(in) < namespaceCount {
 			name += " in " + conditions.FirstOf(in[0], len(in))
 		}
 		all = append(all, name)

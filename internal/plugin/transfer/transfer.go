@@ -38,7 +38,8 @@ type Transfer struct {
 
 // Run does what is left of the transfer.
 func (t *Transfer) Run(ctx context.Context) (err error) {
-	if t.Saved, err = snapshot.Read(t.File); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	t.Saved, err = snapshot.Read(t.File)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if t.Saved != nil && t.Saved.Namespaces[0].Name != t.Top {
@@ -129,7 +130,8 @@ func (t *Transfer) check(ctx context.Context, live *survey) (*plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if needed.need(client.GroupResource, extension.GetNamespace(), "patch", "watch"); t.DeleteSource {
+		needed.need(client.GroupResource, extension.GetNamespace(), "patch", "watch")
+		if t.DeleteSource {
 			needed.need(client.GroupResource, extension.GetNamespace(), "delete")
 		}
 		found.add(t.checkOneOwner(ctx, extension, p))

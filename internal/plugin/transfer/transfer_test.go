@@ -83,7 +83,8 @@ func TestRemovingTheSourceSparesWhatHasLeftTheSubtree(t *testing.T) {
 		err, got := transfer.removeNamespaces(t.Context(), &survey{}), "kept"
 		for _, action := range copse.Actions() {
 			if deletion, isOne := action.(clienttesting.DeleteActionImpl); isOne {
-				if got = "deleted with its namespace"; deletion.DeleteOptions.PropagationPolicy != nil && *deletion.DeleteOptions.PropagationPolicy == metav1.DeletePropagationOrphan {
+				got = "deleted with its namespace"
+				if deletion.DeleteOptions.PropagationPolicy != nil && *deletion.DeleteOptions.PropagationPolicy == metav1.DeletePropagationOrphan {
 					got = "orphaned"
 				}
 			}

@@ -26,7 +26,8 @@ func (p *Plugin) checkQuota(ctx context.Context, write admission.Attributes) err
 	var errs field.ErrorList
 	check := func(resource schema.GroupResource, path *field.Path, showsContent bool) error {
 		typeErrs := p.checkType(ctx, resource, path, mustBeNamespaced)
-		if errs = append(errs, typeErrs...); len(typeErrs) > 0 {
+		errs = append(errs, typeErrs...)
+		if len(typeErrs) > 0 {
 			return nil
 		}
 		// Each type costs a watch and a webhook, so one that does not exist is not for anyone to name.

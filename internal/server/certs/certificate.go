@@ -28,8 +28,8 @@ const (
 	ServiceName = "copse"
 
 	expiryCheck = time.Hour
-	// settleTime lets every replica and every kube-apiserver take up a step of a rotation.
-	settleTime = 10 * time.Second
+	// trustDelay lets every replica and every kube-apiserver take up a step of a rotation.
+	trustDelay = 10 * time.Second
 )
 
 // Certificate serves the certificate in the Secret, replaces it when it is due or
@@ -79,7 +79,7 @@ func (c *Certificate) sync(ctx context.Context) error {
 			c.trusted, c.trustedSince = secret.ResourceVersion, time.Now()
 		}
 		if secret.Data[otherCAKey] != nil {
-			c.syncing.TriggerAfter(settleTime - time.Since(c.trustedSince))
+			c.syncing.TriggerAfter(trustDelay - time.Since(c.trustedSince))
 		}
 		return nil
 	}
@@ -105,7 +105,8 @@ func (c *Certificate) load(ctx context.Context) (*corev1.Secret, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	isNew := !bytes.Equal(c.served[corev1.TLSCertKey], secret.Data[corev1.TLSCertKey])
-	if c.served = secret.Data; isNew {
+	c.served = secret.Data
+	if isNew {
 		for _, listener := range c.listeners {
 			listener.Enqueue()
 		}
@@ -121,8 +122,8 @@ func (c *Certificate) ensure(ctx context.Context) (*corev1.Secret, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	hasSettled := secret.ResourceVersion == c.trusted && time.Since(c.trustedSince) >= settleTime
-	next, err := advance(secret.Data, c.served, hasSettled, c.dnsName, time.Now())
+	isTrusted := secret.ResourceVersion == c.trusted && time.Since(c.trustedSince) >= trustDelay
+	next, err := advance(secret.Data, c.served, isTrusted, c.dnsName, time.Now())
 	if err != nil || maps.EqualFunc(next, secret.Data, bytes.Equal) {
 		return secret, err
 	}

@@ -50,14 +50,14 @@ func (d secretData) isValidAt(moment time.Time, dnsName string) bool {
 // advance gives the Secret's next content. A rotation trusts the next CA, then serves the next certificate,
 // then drops the former CA, each once the step before has settled. So what any replica serves is always trusted.
 // served is what this replica serves now, from which a Secret that was deleted or damaged rotates.
-func advance(stored, served secretData, hasSettled bool, dnsName string, now time.Time) (secretData, error) {
+func advance(stored, served secretData, isTrusted bool, dnsName string, now time.Time) (secretData, error) {
 	isStaged := stored.next().isValidAt(now, dnsName)
 	switch isValid := stored.isValidAt(now, dnsName); {
 	case !isValid && served.isValidAt(now, dnsName):
 		return stage(served, dnsName)
 	case !isValid:
 		return issue(dnsName)
-	case stored[otherCAKey] != nil && !hasSettled:
+	case stored[otherCAKey] != nil && !isTrusted:
 		return stored, nil
 	case isStaged:
 		promoted := stored.next()

@@ -82,10 +82,12 @@ func TestCompactionGoesOnInAWipedStore(t *testing.T) {
 
 	c.etcd = wiped.etcd
 	first := wiped.write()
-	if wiped.turns(c, c); !wiped.holds(first) {
+	wiped.turns(c, c)
+	if !wiped.holds(first) {
 		t.Fatal("the new store was compacted by the lost one's revisions")
 	}
-	if wiped.turns(c); wiped.holds(first) {
+	wiped.turns(c)
+	if wiped.holds(first) {
 		t.Fatal("the new store is not compacted")
 	}
 }

@@ -127,7 +127,8 @@ func (g *Guard) MayAdmit(ctx context.Context) error {
 // ObserveWrite notes the revision of a write to a stored kind. A change of a spec moves the mark at once.
 func (g *Guard) ObserveWrite(revision int64, isEdit bool) {
 	g.mu.Lock()
-	if g.seen = max(g.seen, revision); isEdit {
+	g.seen = max(g.seen, revision)
+	if isEdit {
 		g.edited = max(g.edited, revision)
 		defer g.job.Trigger()
 	}
@@ -197,13 +198,15 @@ func (g *Guard) readStamps(ctx context.Context) (now stamps, err error) {
 	defer cancel()
 	held, err := g.Etcd.Get(ctx, g.key())
 	if err == nil && len(held.Kvs) == 0 {
-		if _, err = g.Etcd.Txn(ctx).If(g.isAt(0)).Then(g.put(stamp{ID: string(uuid.NewUUID())})).Commit(); err == nil {
+		_, err = g.Etcd.Txn(ctx).If(g.isAt(0)).Then(g.put(stamp{ID: string(uuid.NewUUID())})).Commit()
+		if err == nil {
 			held, err = g.Etcd.Get(ctx, g.key())
 		}
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.isReachable = err == nil; err != nil || len(held.Kvs) == 0 {
+	g.isReachable = err == nil
+	if err != nil || len(held.Kvs) == 0 {
 		return now, fmt.Errorf("reading the store's identity from etcd: %w", err)
 	}
 	g.wasSetBack = g.wasSetBack || held.Header.Revision < seen

@@ -31,7 +31,8 @@ func (g *Guard) reconcile(ctx context.Context) error {
 	if now.record == nil && (!g.HasSynced() || g.Loss() == nil && !g.differs(now)) {
 		return g.createRecord(ctx, now.found)
 	}
-	switch g.setVerdict(ctx, now); {
+	g.setVerdict(ctx, now)
+	switch {
 	case g.differs(now) || now.record == nil:
 		return g.giveUp(ctx, now)
 	case g.Loss() != nil:
@@ -84,7 +85,8 @@ func (g *Guard) mark(ctx context.Context, now stamps) error {
 		if err != nil {
 			return fmt.Errorf("moving the mark in etcd: %w", err)
 		}
-		if g.lastMark = time.Now(); !written.Succeeded {
+		g.lastMark = time.Now()
+		if !written.Succeeded {
 			return nil // another replica has
 		}
 	}

@@ -49,7 +49,8 @@ func quotaWebhooks(needs sets.Set[quota.Need], roots []string, ownNamespace stri
 	byType := map[schema.GroupResource]*typeNeeds{}
 	for need := range needs {
 		gathered := cmp.Or(byType[need.Resource], &typeNeeds{strict: sets.New[string](), lenient: sets.New[string]()})
-		if gathered.isMeasured = gathered.isMeasured || need.Measured; need.Strict {
+		gathered.isMeasured = gathered.isMeasured || need.Measured
+		if need.Strict {
 			gathered.strict.Insert(need.Root)
 		} else {
 			gathered.lenient.Insert(need.Root)

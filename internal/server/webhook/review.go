@@ -175,7 +175,8 @@ func observe(path string, review *admissionv1.AdmissionRequest, refusal *metav1.
 		webhook = "scale"
 	}
 	if refusal != nil {
-		if result = "denied"; refusal.Code >= http.StatusTooManyRequests {
+		result = "denied"
+		if refusal.Code >= http.StatusTooManyRequests {
 			result = "undecided"
 		}
 		metrics.Denials.WithLabelValues(webhook, string(cmp.Or(refusal.Reason, metav1.StatusReasonInternalError))).Inc()

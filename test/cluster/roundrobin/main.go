@@ -54,7 +54,8 @@ func serve(pki, port string, replicaPorts []string) error {
 		request.Out.URL.Scheme = "https"
 		for range replicas {
 			next := &replicas[turn.Add(1)%uint64(len(replicas))]
-			if request.Out.URL.Host = next.host; next.ready.Load() {
+			request.Out.URL.Host = next.host
+			if next.ready.Load() {
 				return
 			}
 		}

@@ -46,7 +46,8 @@ func (t *total) add(namespace string, items iter.Seq[*Object], sign int) {
 		apply = quotamath.Subtract
 	}
 	t.used = apply(t.used, change)
-	if t.byNamespace[namespace] = quotamath.RemoveZeros(apply(t.byNamespace[namespace], change)); len(t.byNamespace[namespace]) == 0 {
+	t.byNamespace[namespace] = quotamath.RemoveZeros(apply(t.byNamespace[namespace], change))
+	if len(t.byNamespace[namespace]) == 0 {
 		delete(t.byNamespace, namespace)
 	}
 }
@@ -93,7 +94,8 @@ func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[st
 }
 
 func (all totals) uncover(namespace string, sum *total) {
-	if all.covering[namespace] = slices.DeleteFunc(all.covering[namespace], func(t *total) bool { return t == sum }); len(all.covering[namespace]) == 0 {
+	all.covering[namespace] = slices.DeleteFunc(all.covering[namespace], func(t *total) bool { return t == sum })
+	if len(all.covering[namespace]) == 0 {
 		delete(all.covering, namespace)
 	}
 }

@@ -20,7 +20,8 @@ func TestTotalsAgreeWithARecount(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"write or delete a pod": func(t *rapid.T) {
 				key := objects.Key{Namespace: name.Draw(t, "namespace"), Name: fmt.Sprint(rapid.IntRange(0, 2).Draw(t, "pod"))}
-				if revision++; rapid.Bool().Draw(t, "exists") {
+				revision++
+				if rapid.Bool().Draw(t, "exists") {
 					existing[key] = true
 					c.Set(key, &Object{Facts: running}, revision)
 				} else {

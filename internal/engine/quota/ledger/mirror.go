@@ -201,7 +201,8 @@ func (m *mirror) put(entries []entry) (changed []Quota) {
 		quota := cmp.Or(next.record, held.record).Quota
 		m.byName.set(quota.String(), next.uid, next.record != nil)
 		m.byTop.set(quota.Top(), next.uid, next.record != nil)
-		if m.entries[next.uid] = next; next.record == nil {
+		m.entries[next.uid] = next
+		if next.record == nil {
 			delete(m.entries, next.uid)
 		}
 		changed = append(changed, quota)

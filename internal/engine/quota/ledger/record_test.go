@@ -54,7 +54,8 @@ func TestFixtureSetsEveryField(t *testing.T) {
 
 // noteFields records, for each struct field below a value, whether it is set anywhere.
 func noteFields(value reflect.Value, isSet map[string]bool) {
-	switch value = reflect.Indirect(value); value.Kind() {
+	value = reflect.Indirect(value)
+	switch value.Kind() {
 	case reflect.Map, reflect.Slice:
 		for _, item := range value.Seq2() {
 			noteFields(item, isSet)

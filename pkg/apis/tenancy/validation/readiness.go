@@ -42,7 +42,8 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 			"must be a length of time above zero and up to a year, such as 90s, 10m or 24h; leave it out to wait for ever")...)
 	}
 	if spec.Retries != nil {
-		if onlyOnce("retries"); *spec.Retries < 0 || *spec.Retries > maxRetries {
+		onlyOnce("retries")
+		if *spec.Retries < 0 || *spec.Retries > maxRetries {
 			errs = append(errs, field.Invalid(path.Child("retries"), *spec.Retries, fmt.Sprintf("must be from 0 to %d; leave it out never to give up on an object", maxRetries)))
 		}
 	}
