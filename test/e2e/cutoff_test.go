@@ -97,7 +97,8 @@ func holdDeletion(t *testing.T, namespace string) (arrived, released gate) {
 	t.Helper()
 	webhook := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var review admissionv1.AdmissionReview
-		if expect(t, json.NewDecoder(r.Body).Decode(&review)); review.Request == nil {
+		expect(t, json.NewDecoder(r.Body).Decode(&review))
+		if review.Request == nil {
 			return
 		}
 		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: !*review.Request.DryRun}

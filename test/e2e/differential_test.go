@@ -192,7 +192,8 @@ func TestTreeQuotaAgreesWithTheNativeResourceQuota(t *testing.T) {
 			write = func(client dynamic.ResourceInterface) error { return errorOf(client.Create(t.Context(), item, create)) }
 		} else {
 			i := d.IntN(len(existing))
-			switch target = existing[i]; {
+			target = existing[i]
+			switch {
 			case target.resource == podsV1 && d.oneIn(4):
 				write = patch(`{"status":{"phase":"Succeeded"}}`, "status")
 			case target.resource == podsV1 && d.oneIn(3):
@@ -217,7 +218,8 @@ func TestTreeQuotaAgreesWithTheNativeResourceQuota(t *testing.T) {
 		// The native quota refuses from a cache, which may be behind the status that was compared.
 		eventually(t, func() error {
 			theirs := write(clients.Namespace(plain))
-			if isRefused, err = sameVerdict(theirs, ours); err != nil && apierrors.IsForbidden(theirs) {
+			isRefused, err = sameVerdict(theirs, ours)
+			if err != nil && apierrors.IsForbidden(theirs) {
 				return fmt.Errorf("step %d, %v: %w", step, target, err)
 			}
 			return nil
@@ -227,7 +229,10 @@ func TestTreeQuotaAgreesWithTheNativeResourceQuota(t *testing.T) {
 		}
 		if isRefused {
 			refused++
-		} else if admitted++; isCreate {
+		} else {
+			admitted++
+		}
+		if isCreate && !isRefused {
 			existing = append(existing, target)
 		}
 		eventually(t, usageAgrees)

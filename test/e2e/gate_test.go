@@ -103,7 +103,8 @@ spec: {type: local, region: eu, secretRef: {name: cloud}}`)
 	}
 	step := func(object, blocker string) *v1alpha1.ReadinessStatus {
 		t.Helper()
-		if blockers[object] = blocker; blocker == "" {
+		blockers[object] = blocker
+		if blocker == "" {
 			delete(blockers, object)
 		}
 		return pipeline.awaitBlockers(t, team, "launch", blockers)

@@ -78,7 +78,8 @@ func manifestsOf[T any](t *testing.T, manifests, kind string) (objects []T) {
 			return objects
 		}
 		var header metav1.TypeMeta
-		if check(t, errors.Join(err, sigsyaml.Unmarshal(document, &header))); header.Kind == kind {
+		check(t, errors.Join(err, sigsyaml.Unmarshal(document, &header)))
+		if header.Kind == kind {
 			var object T
 			check(t, sigsyaml.UnmarshalStrict(document, &object))
 			objects = append(objects, object)

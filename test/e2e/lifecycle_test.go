@@ -113,7 +113,8 @@ func TestWaitRidesOutWhatPasses(t *testing.T) {
 	}})
 	hooks := 0
 	result := succeeds(client.Wait(bounded(t), succeeds(client.Reconcile(bounded(t), object))(t), func(context.Context, *unstructured.Unstructured) error {
-		if hooks++; hooks == 1 {
+		hooks++
+		if hooks == 1 {
 			return errors.New("not yet")
 		}
 		return nil

@@ -53,7 +53,8 @@ func TestANewVersionOfATypeEmptiesNoResolution(t *testing.T) {
 	for event := range watcher.ResultChan() {
 		check(t, equal(event.Type == watch.Error, false))
 		objects := event.Object.(*v1alpha1.BindingResolution).Status.Objects
-		if check(t, equal(len(objects), 1)); objects[0].Version == "v2" {
+		check(t, equal(len(objects), 1))
+		if objects[0].Version == "v2" {
 			return
 		}
 	}

@@ -194,7 +194,8 @@ func (n *node) start(t *testing.T, pod corev1.Pod, command *exec.Cmd) process {
 	}
 	kill := sync.OnceFunc(func() { _, _ = command.Process.Kill(), command.Wait() }) // both fail if it has ended, which its probes show
 	t.Cleanup(func() {
-		if kill(); t.Failed() {
+		kill()
+		if t.Failed() {
 			t.Logf("The log of %s ends:\n%s", name, n.cluster.LogTail(name))
 		}
 	})

@@ -113,7 +113,8 @@ func TestRestartLeavesNoLabelBehindAndServesNoFalseEmpty(t *testing.T) {
 		var err error
 		for err == nil && reading.Err() == nil {
 			if all, listErr := admin.copse.BindingResolutions(other).List(reading, list); listErr == nil {
-				if err = equal(len(all.Items), 1); err == nil {
+				err = equal(len(all.Items), 1)
+				if err == nil {
 					err = equal(contentOf(all.Items[0].Status), steady)
 				}
 			}

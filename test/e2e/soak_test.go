@@ -69,7 +69,8 @@ func soak(t *testing.T, owner *actor) {
 	// The heap also keeps the logs of recent events, which have caps.
 	var end footprint
 	eventually(t, func() error {
-		if end = measure(); end.Heap > start.Heap*5/4 || end.Goroutines > start.Goroutines+5 || end.Watches > start.Watches || end.EtcdBytes > start.EtcdBytes+64<<10 {
+		end = measure()
+		if end.Heap > start.Heap*5/4 || end.Goroutines > start.Goroutines+5 || end.Watches > start.Watches || end.EtcdBytes > start.EtcdBytes+64<<10 {
 			return fmt.Errorf("it went from %+v to %+v", start, end)
 		}
 		return nil

@@ -28,7 +28,8 @@ func survivesAKillBefore(t *testing.T, v *voyage, step string) {
 	stderr := succeeds(command.StderrPipe())(t)
 	check(t, command.Start())
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		if t.Log(lines.Text()); strings.HasPrefix(lines.Text(), step) {
+		t.Log(lines.Text())
+		if strings.HasPrefix(lines.Text(), step) {
 			check(t, command.Process.Kill())
 		}
 	}
@@ -50,7 +51,8 @@ func survivesAKillAfterEachWrite(t *testing.T, v *voyage) {
 	kills := 0
 	for ; kills <= writes; kills++ {
 		write, output, err := v.runUntil(t, func(*http.Request) bool { return true }, true)
-		if t.Logf("killed after %s", write); write == "" {
+		t.Logf("killed after %s", write)
+		if write == "" {
 			t.Log(output)
 			check(t, err)
 			break
@@ -91,7 +93,8 @@ func (v *voyage) runUntil(t *testing.T, matches func(*http.Request) bool, letsIt
 				panic(http.ErrAbortHandler)
 			}
 			if answer := httptest.NewRecorder(); letsItLand {
-				if forward.ServeHTTP(answer, r); answer.Code >= http.StatusBadRequest {
+				forward.ServeHTTP(answer, r)
+				if answer.Code >= http.StatusBadRequest {
 					w.Header().Set("Content-Type", answer.Header().Get("Content-Type"))
 					w.WriteHeader(answer.Code)
 					_, _ = answer.Body.WriteTo(w)

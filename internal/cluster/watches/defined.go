@@ -106,7 +106,7 @@ type definitionFollower[D comparable, T any] struct {
 func (f *definitionFollower[D, T]) refresh(definitions *Cache[D]) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	name, state := f.subscription.target.GroupResource.String(), definitions.State()
+	name, state := f.subscription.target.String(), definitions.State()
 	definition := *cmp.Or(definitions.Get(objects.Key{Name: name}), new(D))
 	switch {
 	case state.Problem != nil:

@@ -28,7 +28,7 @@ func agree(t *rapid.T, w *world, isAllowed bool, decide func(decider) (decision,
 		broken := *w
 		broken.reads, broken.failingRead = 0, failing+1
 		_, err := decide(broken.decider())
-		if _, isStatus := err.(apierrors.APIStatus); !isStatus || !apierrors.IsTooManyRequests(err) { //nolint:errorlint // the API server library does not unwrap
+		if _, isStatus := err.(apierrors.APIStatus); !isStatus || !apierrors.IsTooManyRequests(err) { // the API server library does not unwrap
 			t.Fatalf("in %+v: with read %d failing, got %v, want 429", w, failing+1, err)
 		}
 	}

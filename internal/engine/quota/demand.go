@@ -40,18 +40,18 @@ type Interception interface {
 // demand has a type watched, and its writes intercepted, only while some quota needs that.
 type demand struct {
 	*Config
-	counters *counter.Set
-	job      *work.Single
+	counters  *counter.Set
+	demandJob *work.Single
 }
 
 func newDemand(config *Config, counters *counter.Set) *demand {
 	d := &demand{Config: config, counters: counters}
-	d.job = work.NewSingle("quota_demand", 0, d.follow)
+	d.demandJob = work.NewSingle("quota_demand", 0, d.follow)
 	return d
 }
 
-func (d *demand) run(ctx context.Context) {
-	d.job.Run(ctx)
+func (d *demand) runDemand(ctx context.Context) {
+	d.demandJob.Run(ctx)
 	d.counters.Follow(nil)
 }
 

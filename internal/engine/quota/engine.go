@@ -91,12 +91,12 @@ func New(config Config) *Engine {
 
 // Run works until ctx ends. Start it once namespaces, quotas and the ledger have been read.
 func (e *Engine) Run(ctx context.Context) {
-	work.Together(ctx, e.demand.run, e.settler.queue.Run, e.publisher.Run)
+	work.Together(ctx, e.runDemand, e.settler.queue.Run, e.publisher.Run)
 }
 
 // QuotaChanged takes a TreeQuota that was written or deleted.
 func (e *Engine) QuotaChanged(key objects.Key) {
-	e.demand.job.Trigger()
+	e.demandJob.Trigger()
 	e.settler.queue.Add(key)
 	e.publisher.Enqueue(key)
 }
@@ -104,7 +104,7 @@ func (e *Engine) QuotaChanged(key objects.Key) {
 // RecordChanged takes the quota of a ledger record that was made, changed or removed.
 func (e *Engine) RecordChanged(quota ledger.Quota) {
 	if _, exists := e.Quotas.Get(keyOf(quota)); !exists {
-		e.demand.job.Trigger() // a counter may have summed for the record since its quota went
+		e.demandJob.Trigger() // a counter may have summed for the record since its quota went
 	}
 	// The view of a new spec waits for its record, and the spec's author for the view.
 	if shown, found := e.Views.Get(keyOf(quota)); !found || shown.Generation != quota.Generation {
@@ -125,7 +125,7 @@ func (e *Engine) ForestChanged(change forest.Change) {
 		e.publisher.Enqueue(e.Quotas.Keys()...)
 	}
 	if change.Moved || e.isArriving(change.Below) {
-		e.demand.job.Trigger()
+		e.demandJob.Trigger()
 	}
 	if change.Moved {
 		for _, key := range e.Quotas.KeysIn(slices.Concat(change.Above, change.Below)...) {

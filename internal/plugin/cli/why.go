@@ -95,7 +95,8 @@ func newWhy(s *session) *cobra.Command {
 
 func (q *inquiry) locate(ctx context.Context) error {
 	view, err := q.copse.EffectiveHierarchyConfigs(q.Namespace).Get(ctx, q.Namespace, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	switch {
+	case apierrors.IsNotFound(err):
 		// Outside a tree there can still be checks and policies.
 		if err := q.reachCopse(ctx); err != nil {
 			return err
@@ -103,9 +104,9 @@ func (q *inquiry) locate(ctx context.Context) error {
 		if _, err := q.kube.CoreV1().Namespaces().Get(ctx, q.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return notInTree(q.Namespace)
 		}
-	} else if err != nil {
+	case err != nil:
 		return fmt.Errorf("reading the place of namespace %s: %w", q.Namespace, err)
-	} else {
+	default:
 		q.view = view
 	}
 

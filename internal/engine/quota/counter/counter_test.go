@@ -19,9 +19,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-func pods(n int64) corev1.ResourceList {
-	return corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(n, resource.DecimalSI)}
-}
+var ninePods = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("9")}
 
 func budget(namespace string, hard corev1.ResourceList) ledger.Quota {
 	return ledger.Quota{Namespace: namespace, Name: "budget", UID: types.UID(namespace), Generation: 1, TreeQuotaSpec: v1alpha1.TreeQuotaSpec{Hard: hard}}
@@ -75,14 +73,14 @@ func TestCounterFollowsPodsAndMoves(t *testing.T) {
 		}, 1, 1, 17},
 	} {
 		step.do()
-		acme, shop := c.count(budget("acme", pods(9))), c.count(budget("shop", pods(9)))
+		acme, shop := c.count(budget("acme", ninePods)), c.count(budget("shop", ninePods))
 		if acme.Used.Pods().Value() != step.acme || shop.Used.Pods().Value() != step.shop || acme.Revision != step.revision {
 			t.Fatalf("after %s: acme has %s and shop %s at revision %d, want %d and %d at %d",
 				step.name, acme.Used.Pods(), shop.Used.Pods(), acme.Revision, step.acme, step.shop, step.revision)
 		}
 	}
 
-	shop := c.count(budget("shop", pods(9)))
+	shop := c.count(budget("shop", ninePods))
 	if !shop.SawDeleted("a") || !shop.SawDeleted("b") || shop.SawDeleted("d") {
 		t.Error("want tombstones for b and for a, which the new list lacks, and none for d")
 	}
@@ -103,7 +101,7 @@ func TestPodStuckTerminatingIsFreedByTheClock(t *testing.T) {
 		for _, want := range []int64{1, 0} {
 			time.Sleep(45 * time.Second) // of the bubble's clock
 			c.hold(func(counts Counts) {
-				if used := counts.Of(budget("acme", pods(9))).Used; used.Pods().Value() != want {
+				if used := counts.Of(budget("acme", ninePods)).Used; used.Pods().Value() != want {
 					t.Errorf("got %s, want %d", used.Pods(), want)
 				}
 			})

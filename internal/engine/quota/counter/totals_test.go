@@ -38,7 +38,7 @@ func TestTotalsAgreeWithARecount(t *testing.T) {
 			"drop the quotas": func(*rapid.T) { c.keepOnly(nil) },
 			// Not after every step, so that several changes can lie between two counts. A top of its own is a move's preview.
 			"count": func(t *rapid.T) {
-				quota, top := budget(name.Draw(t, "quota"), pods(9)), name.Draw(t, "top")
+				quota, top := budget(name.Draw(t, "quota"), ninePods), name.Draw(t, "top")
 				quota.Generation = generations[quota.Namespace]
 				want, got := map[string]int64{}, map[string]int64{}
 				var all int64
