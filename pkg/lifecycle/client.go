@@ -51,7 +51,7 @@ func New(objects dynamic.Interface, served discovery.ServerResourcesInterfaceWit
 
 // Result is the outcome for one object of a bulk call.
 type Result struct {
-	// Object is as it was listed.
+	// Object is the object as it was listed.
 	Object *unstructured.Unstructured
 	Err    error
 }
@@ -86,7 +86,7 @@ func (c *Client) Each(
 	return results, nil
 }
 
-// act finds the client for one object, and names the object in any error.
+// act calls do with the client for an object's type, and adds the object's name to any error.
 func (c *Client) act(ctx context.Context, object *unstructured.Unstructured, do func(client.Resource) error) error {
 	client, err := c.kinds.For(ctx, object)
 	switch {

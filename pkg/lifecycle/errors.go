@@ -8,7 +8,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// ErrFailed is in the error of a wait that ended early, because an error
+// ErrFailed is wrapped by the error of a wait that ended early, because an error
 // outlasted the severe threshold or the controller gave up.
 var ErrFailed = errors.New("failed")
 

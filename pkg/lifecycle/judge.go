@@ -21,7 +21,7 @@ const (
 	gone
 )
 
-// judge is the pure core of a wait. It is shown one object's versions in order.
+// judge decides when a wait is over, and does no I/O. It is shown one object's versions in order.
 //
 // Timestamps alone cannot tell a new result from an old one: they count whole seconds, on two
 // clocks. So where the judge has seen the request pending, it goes by the order of events instead.
@@ -32,11 +32,11 @@ type judge struct {
 	stamp string
 	uid   types.UID
 
-	// operation was pending in the version before.
+	// operation is the operation annotation of the previous version.
 	operation string
 	// earlier is the last report that is known to answer some other request; nil if no request was seen.
 	earlier *objects.Extension
-	// isAnswered is set once the controller has reported after that.
+	// isAnswered is set once the controller has reported something newer than earlier.
 	isAnswered bool
 	// isErring is set from the request's first error until no error is left.
 	isErring bool
@@ -44,15 +44,15 @@ type judge struct {
 
 type verdict struct {
 	isDone bool
-	// fatal ends the wait now.
+	// fatal, if set, ends the wait at once.
 	fatal error
-	// isErring ends the wait if it lasts.
+	// isErring says that the object reports an error, which ends the wait if it lasts for SevereThreshold.
 	isErring  bool
 	message   string
 	lastError *objects.LastError
 }
 
-// observe takes nil for an object that does not exist.
+// observe returns the verdict on the object's next version. A nil object means that it does not exist.
 func (j *judge) observe(object *unstructured.Unstructured) verdict {
 	switch {
 	case object == nil || j.uid != "" && object.GetUID() != j.uid:
@@ -64,7 +64,7 @@ func (j *judge) observe(object *unstructured.Unstructured) verdict {
 		return verdict{message: finalizing(object)}
 	}
 	found := health.Of(object, j.hasStatus)
-	// A wait has no rule that could settle this, so it ends as for an error, and does not run until its timeout.
+	// Only a custom health rule could tell, and a wait has none. So the wait ends as for an error, and does not run until its timeout.
 	if found.LacksEvidence && j.goal == ready {
 		return verdict{isErring: true, message: health.NoEvidence + "; wait for it with a ReadinessCheck, which takes a rule"}
 	}
@@ -131,13 +131,13 @@ func (j *judge) follow(report objects.Extension, operation string) {
 	case j.earlier == nil:
 	case !reflect.DeepEqual(report.LastOperation, j.earlier.LastOperation), !reflect.DeepEqual(report.LastError, j.earlier.LastError):
 		j.isAnswered = true
-	case j.operation == objects.Restore && operation == "": // it is asked for until it has succeeded
+	case j.operation == objects.Restore && operation == "": // the annotation stays until the restore has succeeded
 		j.isAnswered = true
 	}
 	j.operation = operation
 }
 
-// parseStamp is zero for what is no timestamp.
+// parseStamp parses a timestamp annotation, and returns the zero time if it is not valid.
 func parseStamp(stamp string) time.Time {
 	parsed, _ := time.Parse(time.RFC3339Nano, stamp)
 	return parsed

@@ -18,7 +18,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// conflictBackoff outlasts a controller that is busy writing the status.
+// conflictBackoff retries for long enough to get past a controller that is busy writing the status.
 var conflictBackoff = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
 
 var errHeld = errors.New("it is waiting for its state; finish its restore first")
@@ -57,7 +57,7 @@ func (c *Client) Reconcile(ctx context.Context, object *unstructured.Unstructure
 // two times tells them apart. After the delay the controller's clock has left that second, however it is set.
 func nextStamp(object *unstructured.Unstructured, now time.Time) (stamp string, delay time.Duration) {
 	at := now
-	if report, _ := objects.ReadExtension(object); report.LastOperation != nil { // one that cannot be read dates nothing
+	if report, _ := objects.ReadExtension(object); report.LastOperation != nil { // a status that cannot be read gives no time
 		if next := report.LastOperation.LastUpdateTime.Truncate(time.Second).Add(time.Second); next.After(now) {
 			at, delay = next, min(next.Sub(now), time.Second)
 		}
@@ -70,7 +70,8 @@ func nextStamp(object *unstructured.Unstructured, now time.Time) (stamp string, 
 
 func stampAt(at time.Time) *string { return new(at.UTC().Format(time.RFC3339Nano)) }
 
-// maySpeak includes a new custom resource, whose controller may be waiting to be asked before it writes a status.
+// maySpeak reports whether an object speaks the extension protocol, or is a new custom resource that might:
+// its controller may be waiting to be asked before it writes a status.
 func maySpeak(client client.Resource, object *unstructured.Unstructured) bool {
 	return objects.IsExtension(object) || client.HasStatus && object.Object["status"] == nil && objects.IsUnreported(object)
 }
@@ -138,10 +139,10 @@ func update(
 	return written, err
 }
 
-// annotations are to be set or, if nil, removed.
+// annotations maps each annotation to its new value, or to nil to remove it.
 type annotations map[string]*string
 
-// annotate fails with a conflict unless the object is still as it was read, so that no other request is overwritten unseen.
+// annotate patches an object's annotations. It fails with a conflict if the object has changed, so that no other request is overwritten unseen.
 func annotate(ctx context.Context, client client.Resource, object *unstructured.Unstructured, changes annotations) (*unstructured.Unstructured, error) {
 	type metadata struct {
 		ResourceVersion string      `json:"resourceVersion,omitempty"`

@@ -74,7 +74,7 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 		if err != nil || !objects.IsExtension(object) {
 			return err
 		}
-		// Also for one that is complete: what it refers to may be all that was lost.
+		// Restore these even if the extension object is complete: they may be all that was lost.
 		for _, referenced := range saved.Referenced {
 			if err := c.act(ctx, referenced, func(api client.Resource) error {
 				_, err := client.Place(ctx, api, objects.Portable(referenced), nil)
@@ -105,7 +105,7 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 	return restored, nil
 }
 
-// writeState is an update, because a merge patch cannot write a null.
+// writeState writes the saved state into the object's status. It uses an update, because a merge patch cannot write a null.
 func writeState(ctx context.Context, client client.Resource, current, saved *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if hasState(current, saved) {
 		return current, nil

@@ -99,7 +99,7 @@ func (f *follower) follow(ctx context.Context) error {
 	return nil
 }
 
-// isTransient is false for a refusal that asking again would not change.
+// isTransient reports whether a retry may succeed: after a 5xx, a 429, or an error that is not an API status.
 func isTransient(err error) bool {
 	var refusal apierrors.APIStatus
 	return !errors.As(err, &refusal) || refusal.Status().Code >= http.StatusInternalServerError || apierrors.IsTooManyRequests(err)

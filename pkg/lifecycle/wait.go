@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// retryInterval spaces attempts after a failure that no event will report the end of.
+// retryInterval is the pause between attempts after a failure whose end no watch event will report.
 const retryInterval = time.Second
 
 // Wait returns an object once it is ready. Give it what Reconcile or Restore returned, and it accepts
@@ -51,11 +51,11 @@ func (c *Client) Wait(
 	return result, nil
 }
 
-// await shows the judge every version of an object, starting with from if that has a resource version.
+// await shows the judge every version of an object until the wait is over. It starts with from, if that has a resource version.
 func (c *Client) await(ctx context.Context, client client.Resource, from *unstructured.Unstructured, j *judge) (*unstructured.Unstructured, error) {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	// It runs on this machine's clock, from the first sight of the error.
+	// The severe timer runs on this machine's clock, from when the error is first seen.
 	severe := time.AfterFunc(c.options.SevereThreshold, func() { end(fmt.Errorf("%w for %s", ErrFailed, c.options.SevereThreshold)) })
 	severe.Stop()
 	defer severe.Stop()

@@ -34,8 +34,8 @@ func addAppliedQuotas(g *group, budgets budgets) {
 	}
 }
 
-// appliedQuotas has one object for each quota in each namespace that it binds. A
-// watch on so many would turn one pod's event into one for every namespace, so there is none.
+// appliedQuotas serves AppliedQuota, of which there is one for each quota in each namespace that it binds.
+// It has no watch, which would turn one pod's event into an event for every namespace.
 type appliedQuotas struct {
 	names
 	rest.TableConvertor

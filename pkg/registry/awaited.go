@@ -16,11 +16,11 @@ import (
 
 const inForceTimeout = 10 * time.Second
 
-// awaited answers a write once it is in force, so that the client's very next write meets it.
+// awaited serves a stored kind, and answers a write only once it is in force, so that it applies to the client's very next request.
 type awaited[T metav1.Object] struct {
 	*stored
 	storeLoss func() error
-	// await returns what is still missing when it gives up, or "".
+	// await waits until the object is in force, and returns "". If it gives up, it returns what is still missing.
 	await func(context.Context, T) (missing string)
 }
 

@@ -7,7 +7,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// memberships is what the registry needs of the membership engine, which explains the methods.
+// memberships is what the registry needs of the membership engine. The methods are documented there.
 type memberships interface {
 	CheckCreate(ctx context.Context, sub *v1alpha1.Subnamespace, isDryRun bool) error
 	Provide(ctx context.Context, sub *v1alpha1.Subnamespace) error

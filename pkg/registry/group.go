@@ -37,7 +37,7 @@ type Backends struct {
 	Members memberships
 	Budgets budgets
 	Checks  checks
-	// StoreLoss is not nil while the store is lost, and nothing comes into force.
+	// StoreLoss returns an error while Copse's store is lost. No write comes into force during that time.
 	StoreLoss func() error
 	// TreeNamespace reads a namespace consistently, and answers NotFound if it is in no tree.
 	TreeNamespace func(ctx context.Context, name string) (metav1.Object, error)
@@ -71,7 +71,7 @@ type group struct {
 	err       error
 }
 
-// withoutProtobuf hides an encoding that the kinds lack. The namespace
+// withoutProtobuf hides the protobuf encoding, which Copse's kinds lack. Otherwise the namespace
 // controller would ask for it, and no namespace would finish deleting.
 type withoutProtobuf struct{ runtime.NegotiatedSerializer }
 
@@ -101,7 +101,7 @@ func (g *group) maker(kind string) func() runtime.Object {
 	return func() runtime.Object { return empty.DeepCopyObject() }
 }
 
-// selectableBy names the fields that a field selector may use.
+// selectableBy registers the fields that a field selector may use on a kind.
 func (g *group) selectableBy(kind string, fields []string) {
 	g.fail(g.scheme.AddFieldLabelConversionFunc(v1alpha1.SchemeGroupVersion.WithKind(kind), func(label, value string) (string, string, error) {
 		if !slices.Contains(fields, label) {

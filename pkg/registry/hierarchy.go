@@ -55,7 +55,7 @@ func addHierarchy(g *group, views *view.Store[*v1alpha1.EffectiveHierarchyConfig
 	})
 }
 
-// hierarchyConfigs lets a create replace the untouched default, so that a restore works.
+// hierarchyConfigs serves HierarchyConfig. It lets a create replace the untouched default object, so that a backup can be restored.
 type hierarchyConfigs struct{ *stored }
 
 func (s hierarchyConfigs) Create(

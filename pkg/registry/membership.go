@@ -34,7 +34,7 @@ func addMembership(g *group, members memberships) {
 	g.selectableBy("MyNamespace", []string{metav1.ObjectNameField, "status.parent"})
 }
 
-// namespaceMoves can only be created. It is in no category, because kubectl get would fail on it.
+// namespaceMoves serves NamespaceMove, which can only be created. The resource is in no category, because kubectl get would fail on it.
 type namespaceMoves struct {
 	members memberships
 }
@@ -58,7 +58,7 @@ func (m namespaceMoves) Create(ctx context.Context, object runtime.Object, admit
 	return move, err
 }
 
-// myNamespaces differs for each caller, so it is no view of the store, and has no watch.
+// myNamespaces serves MyNamespace. The answer differs for each caller, so it is not kept in a view store, and has no watch.
 type myNamespaces struct {
 	names
 	rest.TableConvertor
@@ -80,7 +80,7 @@ func (myNamespaces) Destroy()                {}
 func (myNamespaces) NamespaceScoped() bool   { return false }
 func (myNamespaces) GetSingularName() string { return "mynamespace" }
 
-// Get answers the same for another's namespace as for none.
+// Get returns one of the caller's namespaces. It answers NotFound for someone else's, just as for one that does not exist.
 func (m myNamespaces) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
 	found, err := m.find(ctx, name)
 	if err != nil {

@@ -46,7 +46,7 @@ func addQuota(g *group, views *view.Store[*v1alpha1.QuotaUsage]) {
 	})
 }
 
-// usageColumns are those of kubectl get resourcequota: the limits.* names apart from the rest.
+// usageColumns returns the two columns of kubectl get resourcequota: Limit for the limits.* names, and Request for the rest.
 func usageColumns[T any](of func(T) (used, hard corev1.ResourceList)) []column[T] {
 	cell := func(wantsLimits bool) func(T) string {
 		return func(object T) string {

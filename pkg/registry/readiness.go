@@ -24,7 +24,7 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 	checks := addStored(g, storedKind[check]{
 		names:    names{"ReadinessCheck", "readinesschecks", "rcheck"},
 		validate: validation.ValidateReadinessCheck,
-		// The upgrade that passes at once is the one that changes nothing.
+		// Warn even if the spec is unchanged: a Helm upgrade that leaves a gate as it was is the one that passes without waiting.
 		warnings: validation.ReadinessCheckWarnings, alwaysWarns: true,
 		columns: []column[check]{
 			text("Mode", "How the verdict follows the objects.", func(c check) string { return string(c.Spec.Mode) }),

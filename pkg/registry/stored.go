@@ -70,8 +70,8 @@ func addStored[T conditions.Object](g *group, kind storedKind[T]) *stored {
 	return result
 }
 
-// Watch answers 410 to a revision that etcd has not reached, which is from before a wipe or a
-// restore. The library would take it, and stay silent about every change up to that revision.
+// Watch starts a watch, but answers 410 to a revision that etcd has not reached, which is from before a wipe or a
+// restore. The generic store would accept it, and stay silent about every change up to that revision.
 func (s *stored) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
 	from, err := parseRevision(options.ResourceVersion)
 	if err != nil || from == 0 {
@@ -105,7 +105,7 @@ type strategy[T conditions.Object] struct {
 	kind storedKind[T]
 }
 
-// Go's generics cannot name a struct field, and every stored kind has these two.
+// specOf and statusOf use reflection, because Go's generics cannot name a struct field. Every stored kind has both fields.
 func specOf(object runtime.Object) reflect.Value {
 	return reflect.ValueOf(object).Elem().FieldByName("Spec")
 }
@@ -137,7 +137,7 @@ func (s strategy[T]) Validate(_ context.Context, object runtime.Object) field.Er
 	return append(errs, s.kind.validate(object.(T))...)
 }
 
-// ValidateUpdate passes an unchanged spec, so that a stricter release never traps an object behind its finalizers.
+// ValidateUpdate validates the spec only if it has changed, so that a stricter release never traps an object behind its finalizers.
 func (s strategy[T]) ValidateUpdate(_ context.Context, object, old runtime.Object) field.ErrorList {
 	if object.(T).GetGeneration() == old.(T).GetGeneration() {
 		return nil

@@ -37,8 +37,8 @@ func addSubnamespaces(g *group, members memberships) {
 	g.storage[records.plural] = subnamespaces{records, members}
 }
 
-// subnamespaces ties each record to its namespace. The record is written first and
-// deleted last, so that undoing a failure never means deleting a namespace.
+// subnamespaces serves Subnamespace, and ties each stored object (the record) to its namespace. The record is
+// written first and deleted last, so that undoing a failure never means deleting a namespace.
 type subnamespaces struct {
 	*stored
 	members memberships
@@ -59,7 +59,7 @@ func (s subnamespaces) Update(
 	endTurn := func() {}
 	defer func() { endTurn() }()
 	thenCheckUpdate := func(ctx context.Context, object, old runtime.Object) error {
-		endTurn() // that of an attempt that met a conflict
+		endTurn() // ends the turn of an earlier attempt that met a conflict
 		endTurn = func() {}
 		if err := admitUpdate(ctx, object, old); err != nil {
 			return err
@@ -95,7 +95,7 @@ func (s subnamespaces) provide(ctx context.Context, sub *v1alpha1.Subnamespace) 
 	}
 	undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), twinReadTimeout)
 	defer cancel()
-	// Past finalizers and admission: to its author, the record never existed.
+	// Delete straight from storage, bypassing finalizers and admission: to its author, the record never existed.
 	key, err := s.KeyFunc(ctx, sub.Name)
 	if err == nil {
 		err = s.Storage.Delete(undoing, key, s.New(), storage.NewUIDPreconditions(string(sub.UID)), storage.ValidateAllObjectFunc, false, nil, storage.DeleteOptions{})
@@ -106,7 +106,8 @@ func (s subnamespaces) provide(ctx context.Context, sub *v1alpha1.Subnamespace) 
 	return refusal
 }
 
-// Delete reads the record itself: the store may try a cached version first, whose deletionPolicy is out of date.
+// Delete releases the namespace, and then deletes the record. It reads the record itself,
+// because the generic store may try a cached version first, whose deletionPolicy is out of date.
 func (s subnamespaces) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (runtime.Object, bool, error) {
 	held, err := s.twin(ctx, name)
 	if err != nil {
@@ -128,7 +129,7 @@ func (s subnamespaces) Delete(ctx context.Context, name string, admit rest.Valid
 		return nil, false, err
 	}
 	defer done()
-	// The preconditions held a moment ago, and the namespace's going changes the status.
+	// The preconditions held a moment ago, and releasing the namespace changes the status, and so the resourceVersion.
 	options.Preconditions.ResourceVersion = nil
 	return s.stored.Delete(ctx, name, rest.ValidateAllObjectFunc, options)
 }

@@ -56,7 +56,7 @@ func ageColumn[T metav1.Object]() column[T] {
 
 type table[T runtime.Object] []column[T]
 
-// newTable puts a kind's own columns among those of every kind with conditions.
+// newTable returns a kind's table: its own columns, and the Name, Ready, Reason, Age and Message that every kind with conditions has.
 func newTable[T conditions.Object](own []column[T]) table[T] {
 	ready := func(object T) metav1.Condition {
 		return *cmp.Or(meta.FindStatusCondition(object.GetProgress().Conditions, v1alpha1.ConditionReady), &metav1.Condition{})
@@ -100,7 +100,7 @@ func (t table[T]) ConvertToTable(_ context.Context, object, options runtime.Obje
 	return result, err
 }
 
-// brief joins what fits in a cell.
+// brief joins the names of the first few items for a table cell, and counts the rest.
 func brief[T any](items []T, name func(T) string) string {
 	const shown = 4
 	var parts []string

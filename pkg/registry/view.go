@@ -32,7 +32,7 @@ const (
 	catchUpTimeout = 5 * time.Second
 )
 
-// viewKind describes a view.
+// viewKind describes a view: a kind that is computed in memory. Its twin is the stored object that it describes.
 type viewKind[T conditions.Object] struct {
 	names
 	clusterScoped bool
@@ -42,8 +42,8 @@ type viewKind[T conditions.Object] struct {
 	columns []column[T]
 }
 
-// served gives a view get, list and watch, and no other verb: controllers and
-// backup tools choose what to act on by the verbs.
+// served is the REST storage of a view. It has get, list and watch, and no other verb, because
+// controllers and backup tools choose what to act on by the verbs.
 type served[T conditions.Object] struct {
 	viewKind[T]
 	rest.TableConvertor
@@ -63,12 +63,12 @@ func (s *served[T]) Destroy()                {}
 func (s *served[T]) NamespaceScoped() bool   { return !s.clusterScoped }
 func (s *served[T]) GetSingularName() string { return strings.ToLower(s.kind) }
 
-// Get reads the twin first, so that it reflects any earlier write on any replica.
+// Get returns a view. It reads the view's twin first, so that the view reflects any earlier write on any replica.
 func (s *served[T]) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
 	return s.get(ctx, name, true)
 }
 
-// get may answer with the last view and a warning while the twin cannot be read, if allowsStale is set.
+// get implements Get. If the twin cannot be read and allowsStale is set, it returns the last view with a warning.
 func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (runtime.Object, error) {
 	key := objects.Key{Namespace: request.NamespaceValue(ctx), Name: name}
 	twin, err := s.readTwin(ctx, name)
@@ -143,7 +143,7 @@ func (s *served[T]) Watch(ctx context.Context, options *internalversion.ListOpti
 	})
 }
 
-// awaitSynced spares the clients of a new replica a 503: it is ready before it has read the types that tenants name.
+// awaitSynced waits briefly for the store to sync, to spare clients a 503: a new replica is ready before it has read the types that tenants name.
 func (s *served[T]) awaitSynced(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()

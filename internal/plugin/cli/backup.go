@@ -40,7 +40,7 @@ func newBackup(s *session) *cobra.Command {
 					items = append(items, asManifest(item))
 				}
 			}
-			// Views are refused while the store is lost. A backup of that must not replace a good one.
+			// Copse refuses to serve views while its store is lost. A backup of a lost store must not replace a good one.
 			if _, err := c.copse.EffectiveHierarchyConfigs(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{}); err != nil {
 				return fmt.Errorf("checking that the store is whole: %w", err)
 			}
@@ -54,7 +54,7 @@ func newBackup(s *session) *cobra.Command {
 	return command
 }
 
-// ownsNothing is true of a Subnamespace whose restore would bring back a namespace that has been deleted or moved.
+// ownsNothing reports whether a Subnamespace's namespace has been deleted or moved. Restoring such a Subnamespace would bring it back.
 func ownsNothing(sub unstructured.Unstructured) bool {
 	return slices.ContainsFunc(objects.Entries(sub.Object, "status", "conditions"), func(condition map[string]any) bool {
 		reason, _, _ := unstructured.NestedString(condition, "reason")
@@ -77,7 +77,7 @@ func parentsFirst(subs []unstructured.Unstructured) []unstructured.Unstructured 
 	return subs
 }
 
-// asManifest leaves out owners too: where they are missing, the garbage collector would delete the object.
+// asManifest reduces a stored object to a manifest. It drops ownerReferences too: with its owner missing, the object would be garbage-collected.
 func asManifest(stored unstructured.Unstructured) map[string]any {
 	manifest := unstructured.Unstructured{Object: map[string]any{"apiVersion": stored.GetAPIVersion(), "kind": stored.GetKind(), "spec": stored.Object["spec"]}}
 	manifest.SetName(stored.GetName())

@@ -17,10 +17,10 @@ import (
 // completionTimeout keeps a cluster that does not answer from freezing the shell.
 const completionTimeout = 3 * time.Second
 
-// candidates lists what an argument could be, given what is typed so far. After an error there are none.
+// candidates lists the possible completions of an argument, given what is typed so far. After an error it returns none.
 type candidates func(ctx context.Context, c *cluster, typed string) []string
 
-// completeArguments takes the candidates of each argument in turn.
+// completeArguments returns a completion function that uses positions[i] for the argument at position i.
 func (s *session) completeArguments(positions ...candidates) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		c, err := s.cluster()
@@ -39,7 +39,7 @@ func (s *session) completeArguments(positions ...candidates) cobra.CompletionFun
 	}
 }
 
-// completeNamespaceFlag is for a flag, whose place among the arguments does not matter.
+// completeNamespaceFlag completes the value of --namespace, wherever the flag stands among the arguments.
 func (s *session) completeNamespaceFlag(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return s.completeArguments(allNamespaceNames)(command, nil, typed)
 }
@@ -49,7 +49,7 @@ func myNamespaceNames(ctx context.Context, c *cluster, _ string) []string {
 	return mine.names
 }
 
-// allNamespaceNames is, for a tenant, their own.
+// allNamespaceNames lists every namespace or, for a tenant who may not do that, the tenant's own.
 func allNamespaceNames(ctx context.Context, c *cluster, typed string) []string {
 	if names := c.names(ctx, corev1.SchemeGroupVersion.WithResource("namespaces"), ""); len(names) > 0 {
 		return names

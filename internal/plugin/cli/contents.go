@@ -18,16 +18,16 @@ import (
 
 const volumeClaims = "persistentvolumeclaims"
 
-// What every namespace has, and nobody would miss.
+// These types and objects are in every namespace and nobody would miss them, so they are not shown.
 var (
 	derivedTypes    = []string{"events", "events.events.k8s.io", "endpoints", "endpointslices.discovery.k8s.io"}
 	standardObjects = []string{"serviceaccounts/default", "configmaps/kube-root-ca.crt"}
 )
 
-// contents is what a namespace holds of its own.
+// contents lists a namespace's own objects, which would be deleted with it.
 type contents struct {
 	Name string `json:"name"`
-	// Objects has the names under each resource.group. Copies are left out, and so are types that the caller may not list.
+	// Objects maps each resource.group to object names. Copies are left out, and so are types that the caller may not list.
 	Objects map[string][]string `json:"objects"`
 }
 
@@ -75,14 +75,14 @@ func (c *cluster) contentsBelow(ctx context.Context, sub *v1alpha1.Subnamespace)
 	return all, nil
 }
 
-// metadataClient is for sweeps, so it hides warnings about types that the user did not ask for.
+// metadataClient returns a metadata client that hides warnings, because it lists types that the user did not ask for.
 func (c *cluster) metadataClient() (metadata.Interface, error) {
 	config := rest.CopyConfig(c.config)
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	return metadata.NewForConfig(config)
 }
 
-// deletableTypes asks the cluster, not kubectl's cache, which may lack a new CRD.
+// deletableTypes returns the namespaced types that can be listed and deleted. It bypasses kubectl's discovery cache, which may lack a new CRD.
 func (c *cluster) deletableTypes() ([]schema.GroupVersionResource, error) {
 	lists, err := c.kube.Discovery().ServerPreferredNamespacedResources()
 	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {

@@ -21,9 +21,9 @@ type deleteOptions struct {
 	cascades, isAgreed bool
 }
 
-// deletion is the output of -o.
+// deletion is the output of kubectl copse delete -o.
 type deletion struct {
-	// Namespaces go with the Subnamespace. There are none if it retains its namespace, or no longer owns it.
+	// Namespaces are those deleted with the Subnamespace. There are none if it retains its namespace, or no longer owns it.
 	Namespaces []contents `json:"namespaces"`
 	Deleted    bool       `json:"deleted"`
 }
@@ -88,10 +88,10 @@ func (o *deleteOptions) run(ctx context.Context, s *session, c *cluster, name st
 	return nil
 }
 
-// isDisowned reports whether a Subnamespace's reason says that its namespace is gone, or is another's.
+// isDisowned reports whether a Subnamespace's condition reason says that its namespace is gone, or no longer belongs to it.
 func isDisowned(reason string) bool { return reason == "NotOwned" || reason == "NamespaceMissing" }
 
-// check has the server judge the delete before anyone is asked to confirm it.
+// check dry-runs the delete on the server, before the user is asked to confirm it.
 func (o *deleteOptions) check(ctx context.Context, c *cluster, sub *v1alpha1.Subnamespace) error {
 	err := c.copse.Subnamespaces(sub.Namespace).Delete(ctx, sub.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
 	// The server looks at this field last, so nothing else stands in the way.
@@ -127,7 +127,7 @@ func (o *deleteOptions) delete(ctx context.Context, c *cluster, sub *v1alpha1.Su
 	}
 	options := metav1.NewPreconditionDeleteOptions(string(sub.UID))
 	if !takesNamespace && sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyDelete {
-		options.PropagationPolicy = new(metav1.DeletePropagationOrphan) // the status that said so may be behind
+		options.PropagationPolicy = new(metav1.DeletePropagationOrphan) // the status that called the namespace disowned may be stale
 	}
 	if err := client.Delete(ctx, sub.Name, *options); err != nil {
 		return errors.Join(err, allowCascade(context.WithoutCancel(ctx), false))
@@ -135,7 +135,7 @@ func (o *deleteOptions) delete(ctx context.Context, c *cluster, sub *v1alpha1.Su
 	return nil
 }
 
-// agrees asks a question. The end of the input is a no.
+// agrees asks a question, and reports whether the user answers yes. The end of the input counts as no.
 func (s *session) agrees(ctx context.Context, question string) bool {
 	_, _ = fmt.Fprint(s.errOut, printable(question), " [y/N] ")
 	answers := make(chan string, 1)

@@ -20,11 +20,11 @@ import (
 )
 
 const (
-	// examTimeout is longer than a webhook's, so that its refusal is seen.
+	// examTimeout bounds each check. It is longer than a webhook's timeout, so that the webhook's refusal is seen.
 	examTimeout = 15 * time.Second
 
 	copyGuardName = "copse-copies"
-	// readTheLog is replaced by the command, for a caller who may find out Copse's namespace.
+	// readTheLog is the advice for a caller who cannot find out Copse's namespace. Others get the kubectl logs command in its place.
 	readTheLog = "Have a cluster admin read Copse's log."
 )
 
@@ -34,7 +34,7 @@ const (
 	resultOK      result = "OK"
 	resultWarning result = "Warning"
 	resultFailed  result = "Failed"
-	// resultSkipped is a check that the caller lacks the rights for.
+	// resultSkipped means that the caller lacks the rights for the check.
 	resultSkipped result = "Skipped"
 )
 
@@ -46,12 +46,12 @@ type finding struct {
 	Cure    string `json:"cure,omitempty"`
 }
 
-// concern is an error that does not fail the check.
+// concern is an error that makes a check's result Warning rather than Failed.
 type concern struct{ error }
 
 func (c concern) Unwrap() error { return c.error }
 
-// exam returns what it found to be well, or an error.
+// exam is one of the doctor's checks. Its run function describes what it found to be healthy, or returns an error.
 type exam struct {
 	name string
 	run  func(context.Context) (string, error)
@@ -138,7 +138,7 @@ func (c *cluster) examineAPI(ctx context.Context) (string, error) {
 	return fmt.Sprintf("Copse answers; tree namespaces that you may see: %d", len(mine.Items)), err
 }
 
-// examineStorage uses gets, which no cache answers.
+// examineStorage checks that Copse can read its etcd. It uses gets, because no cache answers those.
 func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 	// A store that was lost or set back can still be read, but Copse then withholds its views, and says why.
 	if _, err := c.effectiveConfigs(ctx, c.namespace); apierrors.IsServiceUnavailable(err) {
@@ -164,7 +164,7 @@ func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 	return "Copse reads its etcd, and the HierarchyConfig is not Stalled", nil
 }
 
-// examineAdmission asks for a namespace that is its own parent. Only Copse refuses that.
+// examineAdmission checks the webhook by dry-running a namespace that is its own parent, which only Copse refuses.
 func (c *cluster) examineAdmission(ctx context.Context) (string, error) {
 	name := "copse-doctor-" + rand.String(8)
 	_, err := c.kube.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.ParentLabel: name}}},
@@ -179,7 +179,7 @@ func (c *cluster) examineAdmission(ctx context.Context) (string, error) {
 	return "", err
 }
 
-// examineCopyGuard forges a copy. The guard lets cluster admins pass, so for them it looks that the policy is bound.
+// examineCopyGuard dry-runs a forged copy. The guard lets cluster admins pass, so for them it checks that the admission policy is bound.
 func (c *cluster) examineCopyGuard(ctx context.Context) (string, error) {
 	forged := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "copse-doctor-", Labels: map[string]string{v1alpha1.InheritedFromLabel: "copse-doctor"}}}
 	_, forgery := c.kube.CoreV1().ConfigMaps(c.namespace).Create(ctx, forged, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

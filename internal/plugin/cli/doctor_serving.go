@@ -19,7 +19,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// expiryNotice is shorter than the time before expiry at which Copse renews.
+// expiryNotice is how long before a certificate's expiry the doctor warns. Copse renews earlier than that.
 const expiryNotice = 21 * 24 * time.Hour
 
 // registration is what the doctor reads of an APIService.
@@ -99,7 +99,7 @@ func (c *cluster) examineCertificates(ctx context.Context) (string, error) {
 	return "trusted until " + slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly), nil
 }
 
-// verifyServing checks a CA bundle and, if there is one, the chain that it must vouch for. It returns when trust ends.
+// verifyServing checks a CA bundle, and verifies the serving chain against it if there is one. It returns the time at which trust expires.
 func verifyServing(bundle, chain []byte, dnsName string, now time.Time) (expiry time.Time, err error) {
 	authorities, err := certutil.ParseCertsPEM(bundle)
 	if err != nil {

@@ -74,7 +74,7 @@ func (s *session) diagnose(ctx context.Context, err error) error {
 	return err
 }
 
-// reachCopse asks for Copse's discovery document, which every user may read.
+// reachCopse checks that Copse is installed and answers. It asks for Copse's discovery document, which every user may read.
 func (c *cluster) reachCopse(ctx context.Context) error {
 	err := c.copse.RESTClient().Get().AbsPath("/apis", v1alpha1.SchemeGroupVersion.String()).MaxRetries(0).Do(ctx).Error()
 	switch {

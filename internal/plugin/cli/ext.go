@@ -20,7 +20,7 @@ import (
 
 const notAsked = "does not speak the extension protocol, so nothing was asked"
 
-// extStep is one step of the protocol on one object. It returns the words for its success.
+// extStep runs one step of the extension protocol on one object. It returns the words to print if the step succeeds.
 type extStep func(context.Context, *transfer.Cluster, *unstructured.Unstructured) (outcome string, err error)
 
 func newExt(s *session) *cobra.Command {
@@ -78,7 +78,7 @@ func newExt(s *session) *cobra.Command {
 	return command
 }
 
-// newExtStep makes a subcommand. One that takes objects away must be told which, and is done if there are none.
+// newExtStep builds a subcommand of ext. If takesAway is set (migrate, delete), it needs a name, -l or --all, and succeeds if nothing matches.
 func newExtStep(s *session, name, short string, takesAway bool, step extStep) *cobra.Command {
 	var flags lifecycleFlags
 	var selection extSelection
@@ -144,7 +144,7 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 	return command
 }
 
-// rehearse has the server check that the object exists and that the caller may write to it, as each step does first.
+// rehearse returns the dry run of a step. The server checks that the object exists and that the caller may write to it, as each step does first.
 func (c *cluster) rehearse(step string) extStep {
 	return func(ctx context.Context, _ *transfer.Cluster, object *unstructured.Unstructured) (string, error) {
 		mapper, err := c.ToRESTMapper()

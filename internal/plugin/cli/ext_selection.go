@@ -12,13 +12,13 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// extSelection is the objects that a step is for.
+// extSelection holds the flags that select the objects of an ext step.
 type extSelection struct {
 	selector           string
 	all, allNamespaces bool
 }
 
-// parse returns an object with no name for a bulk call.
+// parse turns TYPE[/NAME] and the flags into an object reference and a label selector. For a bulk call the reference has no name.
 func (e extSelection) parse(c *cluster, argument string, mustBeExplicit bool) (*unstructured.Unstructured, labels.Selector, error) {
 	typeName, name, isNamed := strings.Cut(argument, "/")
 	selector, err := labels.Parse(e.selector)
@@ -43,7 +43,7 @@ func (e extSelection) parse(c *cluster, argument string, mustBeExplicit bool) (*
 	return ref, selector, nil
 }
 
-// selectedNothing is no failure for a step that takes objects away.
+// selectedNothing returns the error for an empty selection. For a step that takes objects away (migrate, delete), it only warns.
 func (s *session) selectedNothing(kind string, takesAway bool) error {
 	none := fmt.Errorf("no %s was selected", kind)
 	if !takesAway {

@@ -68,7 +68,7 @@ func (o *outputFormat) print(out io.Writer, value any) error {
 }
 
 func escapeJSON(r rune) string {
-	if r == '\n' || utf16.RuneLen(r) > 1 { // indentation; and no control lies that high
+	if r == '\n' || utf16.RuneLen(r) > 1 { // newlines are the JSON's layout, and no control character lies above U+FFFF
 		return string(r)
 	}
 	return fmt.Sprintf(`\u%04x`, r)
@@ -96,7 +96,7 @@ func (d *dryRun) Set(value string) error {
 	return nil
 }
 
-// option is the DryRun field of a request's options.
+// option returns the value for the DryRun field of a request's options.
 func (d *dryRun) option() []string {
 	if *d {
 		return []string{metav1.DryRunAll}
@@ -104,7 +104,7 @@ func (d *dryRun) option() []string {
 	return nil
 }
 
-// note ends a line that reports a write.
+// note returns the suffix for a line that reports a write: " (dry run)", or nothing.
 func (d *dryRun) note() string {
 	if *d {
 		return " (dry run)"

@@ -12,10 +12,10 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// parallelReads bounds what a command asks of the cluster at a time.
+// parallelReads is how many reads a command sends at a time.
 const parallelReads = 8
 
-// forest is the tree namespaces that the caller may see.
+// forest holds the namespaces that are in a tree and that the caller may see.
 type forest struct {
 	// names are sorted, and so is each list of children.
 	names    []string
@@ -45,7 +45,7 @@ func (f forest) has(name string) bool {
 	return found
 }
 
-// wayUp is a namespace and the ancestors that the caller sees in a row, nearest first. It ends before a cycle closes.
+// wayUp returns a namespace and its ancestors, nearest first. It stops before one that the caller cannot see, or that closes a cycle.
 func (f forest) wayUp(name string) []string {
 	var way []string
 	for ; f.has(name) && !slices.Contains(way, name); name = f.members[name].Status.Parent {
@@ -54,7 +54,7 @@ func (f forest) wayUp(name string) []string {
 	return way
 }
 
-// subtree keeps top and what is below it. The depth labels bridge the namespaces that the caller does not see.
+// subtree returns top and all below it. Depth labels reveal the descendants that lie below a namespace that the caller cannot see.
 func (f forest) subtree(top string) forest {
 	var kept []v1alpha1.MyNamespace
 	for _, name := range f.names {
@@ -66,7 +66,7 @@ func (f forest) subtree(top string) forest {
 	return newForest(kept)
 }
 
-// subtree is what the caller sees of a namespace and all below it.
+// subtree returns what the caller can see of a namespace and all below it, or an error if that is nothing.
 func (c *cluster) subtree(ctx context.Context, top string) (forest, error) {
 	all, err := c.forest(ctx)
 	if err != nil {
@@ -84,7 +84,7 @@ func notInTree(namespace string) error {
 }
 
 // readEach reads from each place, several at a time, and joins the results in order. It
-// returns the places that the caller may not read apart, because tenants often meet some.
+// returns the forbidden places separately, and not as an error, because tenants often meet some.
 func readEach[Place, T any](ctx context.Context, places []Place, read func(context.Context, Place) ([]T, error)) (items []T, forbidden []Place, err error) {
 	results, isForbidden := make([][]T, len(places)), make([]bool, len(places))
 	reads, ctx := errgroup.WithContext(ctx)
@@ -111,7 +111,7 @@ func readEach[Place, T any](ctx context.Context, places []Place, read func(conte
 	return slices.Concat(results...), forbidden, nil
 }
 
-// readEverywhereOr lists cluster-wide if the caller may, and otherwise in the namespaces.
+// readEverywhereOr lists cluster-wide if the caller may, and otherwise in the given namespaces.
 func readEverywhereOr[T any](ctx context.Context, namespaces []string, list func(context.Context, string) ([]T, error)) ([]T, error) {
 	items, forbidden, err := readEach(ctx, []string{metav1.NamespaceAll}, list)
 	if len(forbidden) > 0 {
@@ -120,7 +120,7 @@ func readEverywhereOr[T any](ctx context.Context, namespaces []string, list func
 	return items, err
 }
 
-// The typed clients return an empty list with an error, so these need no branch.
+// The typed clients return an empty list along with an error, so these two functions need no error check.
 
 func (c *cluster) effectiveConfigs(ctx context.Context, namespace string) ([]v1alpha1.EffectiveHierarchyConfig, error) {
 	list, err := c.copse.EffectiveHierarchyConfigs(namespace).List(ctx, metav1.ListOptions{})

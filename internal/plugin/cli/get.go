@@ -99,7 +99,7 @@ func (o *getOptions) objectsOf(c *cluster, resource schema.GroupVersionResource)
 	}
 }
 
-// tablesOf asks for the columns that kubectl get shows.
+// tablesOf returns a function that lists one namespace's objects as a Table, with the columns that kubectl get shows.
 func (o *getOptions) tablesOf(c *cluster, resource schema.GroupVersionResource) func(context.Context, string) ([]metav1.Table, error) {
 	prefix := path.Join("/apis", resource.GroupVersion().String())
 	if resource.Group == "" {
@@ -119,7 +119,7 @@ func (o *getOptions) tablesOf(c *cluster, resource schema.GroupVersionResource) 
 	}
 }
 
-// show joins the namespaces' tables, and says where each copy is from.
+// show prints the namespaces' tables as one, with a column that says where each copy is from.
 func (o *getOptions) show(s *session, tables []metav1.Table, resource schema.GroupVersionResource, followsAnother bool) error {
 	if len(tables) == 0 {
 		return nil

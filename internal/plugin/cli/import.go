@@ -21,7 +21,7 @@ import (
 	"copse.dev/copse/internal/plugin/hnc"
 )
 
-// What the import reads of a cluster. The first two decide whether it is safe to apply.
+// These are the types that the import reads from a cluster. safetyTypes decide whether it is safe to apply.
 var (
 	safetyTypes = []schema.GroupVersionResource{appsv1.SchemeGroupVersion.WithResource("deployments"), rbacv1.SchemeGroupVersion.WithResource("rolebindings")}
 	hncTypes    = []schema.GroupVersionResource{
@@ -37,7 +37,7 @@ type importOptions struct {
 	dry     dryRun
 	output  outputFormat
 
-	// copiedTypes is set once the cluster has been read.
+	// copiedTypes holds the served types that the plan propagates. It is set once the cluster has been read.
 	copiedTypes map[schema.GroupResource]copiedType
 }
 
@@ -101,7 +101,7 @@ func (o *importOptions) run(ctx context.Context, s *session) error {
 	}
 	plan, err := state.Translate()
 	if err == nil && s.connected != nil {
-		// Only the plan says which types are copied, so their objects are read now, and it is made again.
+		// Only the plan says which types are copied, so their objects are read now, and the plan is made again.
 		o.copiedTypes, err = s.connected.readCopiedTypes(ctx, state, plan)
 		if err != nil {
 			return err
@@ -156,7 +156,7 @@ func (c *cluster) readInto(ctx context.Context, state *hnc.State, resources []sc
 	return nil
 }
 
-// cannotList does not wrap the error, because that says nothing about Copse.
+// cannotList returns the error for a failed list. It does not wrap err, which diagnose would take for a sign of trouble with Copse.
 func cannotList(resource schema.GroupResource, err error) error {
 	return withCure(errors.New("listing "+resource.String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f.")
 }

@@ -24,9 +24,9 @@ const (
 	actionCreated    action = "created"
 	actionConfigured action = "configured"
 	actionUnchanged  action = "unchanged"
-	// actionAnnotated is an object that HNC did not copy, and that Copse is now told not to copy.
+	// actionAnnotated means that HNC did not copy the object, and that an annotation now tells Copse not to copy it either.
 	actionAnnotated action = "annotated"
-	// actionKept is an object that says something else under Copse already. An import never undoes that.
+	// actionKept means that the object is already set up differently under Copse. An import never undoes that.
 	actionKept action = "kept"
 )
 
@@ -38,7 +38,7 @@ type change struct {
 	Action    action `json:"action"`
 }
 
-// importer writes a plan. It only ever adds, so it can be run again after a failure.
+// importer writes an hnc.Plan to the cluster. It only ever adds, so it can be run again after a failure.
 type importer struct {
 	*importOptions
 	*cluster
@@ -101,7 +101,7 @@ func (im *importer) write(ctx context.Context, plan *hnc.Plan) error {
 	return nil
 }
 
-// record makes one write and reports it.
+// record runs one write, retries it on a conflict, and reports what it did.
 func (im *importer) record(kind string, object metav1.Object, write func() (action, error)) error {
 	name := kind + " " + cache.MetaObjectToName(object).String()
 	var done action
@@ -183,7 +183,7 @@ func (im *importer) writeMember(ctx context.Context, member hnc.Member) (action,
 	return done, nil
 }
 
-// withAdded gives a namespace the import's keys. One that is in a tree already keeps the values that it has.
+// withAdded merges the import's labels and annotations with a namespace's. Unless overwrites is set, the namespace's values win.
 func withAdded(held *corev1.Namespace, added metav1.ObjectMeta, overwrites bool) *metav1.ObjectMeta {
 	lower, upper := added, held.ObjectMeta
 	if overwrites {

@@ -24,7 +24,7 @@ type copiedType struct {
 	kind     string
 }
 
-// readCopiedTypes gives the state the metadata of every object that the plan might copy. It leaves out the types that are not installed.
+// readCopiedTypes adds to state the metadata of every object that the plan might copy. It returns their types, except those not installed.
 func (c *cluster) readCopiedTypes(ctx context.Context, state *hnc.State, plan *hnc.Plan) (map[schema.GroupResource]copiedType, error) {
 	client, err := c.metadataClient()
 	if err != nil {

@@ -83,7 +83,7 @@ func (im *importer) awaitConfig(ctx context.Context) error {
 	return nil
 }
 
-// awaitTakeover waits until no imported namespace is on its way, and reports what Copse could not take over.
+// awaitTakeover waits until no imported namespace is still Reconciling, and reports what Copse could not take over.
 func (im *importer) awaitTakeover(ctx context.Context, plan *hnc.Plan) error {
 	members := sets.New[string]()
 	for _, member := range plan.Members {
@@ -139,7 +139,7 @@ func (im *importer) awaitQuotas(ctx context.Context, plan *hnc.Plan) error {
 	return nil
 }
 
-// reportLeftovers names the copies that Copse has not adopted. Nothing keeps them in step, or withdraws them.
+// reportLeftovers warns of each of HNC's copies that Copse has not adopted, and counts them. Nothing updates or deletes such a copy.
 func (im *importer) reportLeftovers(ctx context.Context) (count int, err error) {
 	config, err := im.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
 	if err != nil {

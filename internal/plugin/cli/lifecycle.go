@@ -14,7 +14,7 @@ import (
 	"copse.dev/copse/pkg/lifecycle"
 )
 
-// lifecycleFlags are those of every command that waits for controllers.
+// lifecycleFlags are the flags of every command that waits for controllers.
 type lifecycleFlags struct {
 	timeout, severeThreshold time.Duration
 }
@@ -38,12 +38,12 @@ func (f *lifecycleFlags) connect(s *session, config *rest.Config) (*transfer.Clu
 	return s.connectTrees(config, f.severeThreshold)
 }
 
-// connectTrees reports progress on the standard error, which leaves the standard output to results.
+// connectTrees builds a transfer.Cluster that reports progress on the standard error, which leaves the standard output to results.
 func (s *session) connectTrees(config *rest.Config, severeThreshold time.Duration) (*transfer.Cluster, error) {
 	return transfer.Connect(config, lifecycle.Options{SevereThreshold: severeThreshold, Progress: s.progress}, s)
 }
 
-// Step names what a command turns to next.
+// Step prints the name of the step that a command is starting.
 func (s *session) Step(text string) { s.errOut.line("%s", bold(text)) }
 
 func (s *session) progress(object *unstructured.Unstructured, message string) {

@@ -38,11 +38,11 @@ type outcome struct {
 
 	Succeeded bool   `json:"succeeded"`
 	Message   string `json:"message"`
-	// Codes are those of the object's last error.
+	// Codes are the error codes in the object's status.lastError.
 	Codes []string `json:"codes,omitempty"`
 }
 
-// outcomes gathers those of steps that run at once.
+// outcomes collects the outcomes of steps that run concurrently.
 type outcomes struct {
 	mu  sync.Mutex // guards all
 	all []outcome
@@ -90,7 +90,7 @@ type restoreReport struct {
 	// Namespaces and Objects are all that the snapshot holds. Parents come first.
 	Namespaces []string    `json:"namespaces"`
 	Objects    []objectRef `json:"objects"`
-	// Changed says whether this run wrote anything in the target. The two lists say what.
+	// Changed says whether this run wrote anything in the target. ChangedNamespaces and ChangedObjects say what.
 	Changed           bool        `json:"changed"`
 	ChangedNamespaces []string    `json:"changedNamespaces"`
 	ChangedObjects    []objectRef `json:"changedObjects"`
@@ -128,7 +128,7 @@ func showChanges(out *terminal, saved *snapshot.Snapshot, changes transfer.Chang
 type transferReport struct {
 	restoreReport
 
-	// Snapshot is the file. A dry run writes none.
+	// Snapshot is the path of the snapshot file. It is empty for a dry run, which writes none.
 	Snapshot      string `json:"snapshot,omitempty"`
 	SourceDeleted bool   `json:"sourceDeleted"`
 }
@@ -138,7 +138,7 @@ func summarizeSnapshot(saved *snapshot.Snapshot) string {
 		transfer.Count(len(saved.Namespaces), "namespace"), transfer.Count(len(saved.Objects), "object"), len(saved.Extensions()))
 }
 
-// listSnapshot is what a dry run shows.
+// listSnapshot prints the name of each namespace and object in a snapshot, for a dry run.
 func listSnapshot(out *terminal, saved *snapshot.Snapshot) {
 	for _, namespace := range saved.Namespaces {
 		out.line("Namespace %s", namespace.Name)

@@ -40,7 +40,7 @@ func newSetRoot(s *session) *cobra.Command {
 	})
 }
 
-// withMove completes a command whose arguments are a namespace and, unless it is to be a root, its parent.
+// withMove adds the flags and RunE of a move to a command. The arguments are a namespace and, unless it is to be a root, its new parent.
 func withMove(s *session, command *cobra.Command) *cobra.Command {
 	var (
 		output outputFormat
@@ -75,7 +75,8 @@ func withMove(s *session, command *cobra.Command) *cobra.Command {
 	return command
 }
 
-// ownerOf is nil if no Subnamespace owns the namespace. One that the caller cannot read is left where it is, and says so itself.
+// ownerOf returns the Subnamespace that owns a namespace, or nil if there is none or the caller cannot read it.
+// An unreadable Subnamespace is left where it is, and its own status reports the move.
 func (c *cluster) ownerOf(ctx context.Context, name string) *v1alpha1.Subnamespace {
 	namespace, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
@@ -92,7 +93,7 @@ func (c *cluster) ownerOf(ctx context.Context, name string) *v1alpha1.Subnamespa
 	return sub
 }
 
-// moveOwner claims the moved namespace in its new parent, and removes the old Subnamespace, which no longer owns it.
+// moveOwner creates a Subnamespace for the moved namespace in its new parent, and removes the old one, which no longer owns it.
 func (c *cluster) moveOwner(ctx context.Context, old *v1alpha1.Subnamespace, parent string) error {
 	if parent != "" {
 		next := &v1alpha1.Subnamespace{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{

@@ -19,7 +19,7 @@ import (
 
 const (
 	barWidth = 20
-	// namedUsers is how many namespaces a line names. -o has them all.
+	// namedUsers is how many namespaces a line of the table names. The output of -o has them all.
 	namedUsers = 4
 )
 
@@ -28,7 +28,7 @@ type quotaReport struct {
 	Namespace   string               `json:"namespace"`
 	Name        string               `json:"name"`
 	Enforcement v1alpha1.Enforcement `json:"enforcement"`
-	// Limits has the tightest first.
+	// Limits is sorted with the tightest limit first.
 	Limits []limitReport `json:"limits"`
 }
 
@@ -37,11 +37,11 @@ type limitReport struct {
 	Hard     resource.Quantity   `json:"hard"`
 	Used     resource.Quantity   `json:"used"`
 	Reserved resource.Quantity   `json:"reserved"`
-	// Percent counts what is used and reserved. It is 100 or more only if nothing is left.
+	// Percent is the share of the limit that is used or reserved. It is 100 or more only if nothing is left.
 	Percent int `json:"percent"`
-	// Users has the largest first.
+	// Users lists the namespaces that use the limit, the largest first.
 	Users []quotaUser `json:"users,omitempty"`
-	// UsedElsewhere is the part of the namespaces that the caller may not see.
+	// UsedElsewhere is the usage of the namespaces that the caller may not see.
 	UsedElsewhere *resource.Quantity `json:"usedElsewhere,omitempty"`
 }
 
@@ -149,7 +149,7 @@ func tightestFirst(a, b quotaReport) int {
 	return cmp.Or(cmp.Compare(tightest(b), tightest(a)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
-// share scales a part of hard, so that only nothing reads as 0 and only all of it as the whole. A limit of zero is full.
+// share returns part/hard on a scale from 0 to whole. Rounding never makes a partial use look empty or full. A limit of zero is full.
 func share(part, hard resource.Quantity, whole int) int {
 	if hard.IsZero() {
 		return whole

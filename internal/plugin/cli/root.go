@@ -72,7 +72,7 @@ func usageError(command *cobra.Command, err error) error {
 	return withCure(err, "See %s --help.", command.CommandPath())
 }
 
-// arguments accepts from least to most arguments, and otherwise shows how the command is used.
+// arguments returns a check that the number of arguments is between least and most. Its error shows how the command is used.
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(command *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {

@@ -47,7 +47,7 @@ func (s *session) HandleWarningHeaderWithContext(_ context.Context, _ int, _, te
 	s.Warn(text)
 }
 
-// Warn says each thing once, though a command may read it several times.
+// Warn prints a warning only once, though a command may meet it several times.
 func (s *session) Warn(text string) {
 	if _, isRepeat := s.warned.LoadOrStore(text, nil); !isRepeat {
 		s.warn("%s", text)
@@ -58,7 +58,7 @@ func (s *session) warn(format string, args ...any) {
 	s.errOut.line("%s "+format, append([]any{yellow("Warning:")}, args...)...)
 }
 
-// cluster is the caller's clients for one cluster.
+// cluster holds the caller's clients for one cluster.
 type cluster struct {
 	genericclioptions.RESTClientGetter
 
@@ -66,11 +66,11 @@ type cluster struct {
 	kube    kubernetes.Interface
 	copse   tenancyclient.TenancyV1alpha1Interface
 	dynamic dynamic.Interface
-	// namespace is that of -n, or else the context's.
+	// namespace is the value of -n, or else the namespace of the kubeconfig context.
 	namespace string
 }
 
-// connect makes the clients. It sends no request.
+// connect builds the clients for a cluster. It sends no request.
 func connect(flags genericclioptions.RESTClientGetter) (*cluster, error) {
 	config, err := flags.ToRESTConfig()
 	if err != nil {

@@ -52,7 +52,7 @@ func byCondition(condition string, value any) styled {
 	return yellow(value)
 }
 
-// objectName spells an object, or with no name a type, as kubectl takes it.
+// objectName formats an object as kubectl takes it, such as deployments.apps/web. With an empty name it formats just the type.
 func objectName(group, resource, name string) string {
 	return strings.TrimSuffix(schema.GroupResource{Group: group, Resource: resource}.String()+"/"+name, "/")
 }

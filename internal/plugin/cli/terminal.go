@@ -62,7 +62,7 @@ func red(value any) styled    { return styled{value, "31"} }
 func green(value any) styled  { return styled{value, "32"} }
 func yellow(value any) styled { return styled{value, "33"} }
 
-// Format pads before it colours, so that columns line up.
+// Format implements fmt.Formatter. It pads before it colours, so that columns line up.
 func (s styled) Format(state fmt.State, verb rune) {
 	text := printable(fmt.Sprintf(fmt.FormatString(state, verb), s.value))
 	if s.code != "" && text != "" {
@@ -71,7 +71,7 @@ func (s styled) Format(state fmt.State, verb rune) {
 	_, _ = io.WriteString(state, text)
 }
 
-// printable spells out what a terminal would obey rather than show.
+// printable escapes control characters and other unprintable runes, which a terminal might obey rather than show.
 func printable(text string) string {
 	return replaceUnprintable(text, func(r rune) string { return strings.Trim(strconv.QuoteRune(r), "'") })
 }

@@ -74,8 +74,8 @@ func newTransfer(s *session) *cobra.Command {
 	return command
 }
 
-// flagsFor names a second cluster. --as holds there too, so that the caller never acts with more rights
-// than they asked for; --server, --token and the like do not, so that no credential goes to the wrong one.
+// flagsFor returns kubectl's flags for a second cluster. --as applies there too, so that the caller never acts with more rights
+// than they asked for; --server, --token and the like do not, so that no credential goes to the wrong cluster.
 func (s *session) flagsFor(contextName, kubeconfig string) *genericclioptions.ConfigFlags {
 	flags := genericclioptions.NewConfigFlags(true).WithWrapConfigFn(s.tune)
 	flags.Context, flags.KubeConfig = &contextName, new(cmp.Or(kubeconfig, *s.flags.KubeConfig))

@@ -14,11 +14,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// treeNode is one line of the drawing, and part of the output of -o.
+// treeNode is one namespace in the drawing, and in the output of -o.
 type treeNode struct {
 	Name   string `json:"name"`
 	Parent string `json:"parent"`
-	// State is nil if Copse has none to give.
+	// State is the namespace's condition, or nil if Copse reports none.
 	State  *v1alpha1.Verdict `json:"state,omitempty"`
 	Checks []checkState      `json:"checks,omitempty"`
 	Quotas []quotaReport     `json:"quotas,omitempty"`
@@ -82,7 +82,7 @@ Each quota is shown where it begins to bind, by its tightest limit.`,
 	return command
 }
 
-// arrange links the namespaces. It also lists them level by level.
+// arrange links the namespaces into trees, and returns their top nodes. It also lists all nodes level by level.
 func arrange(f forest) (tops, byLevel []*treeNode) {
 	tops = []*treeNode{}
 	isTop := map[string]bool{}
@@ -106,7 +106,7 @@ func arrange(f forest) (tops, byLevel []*treeNode) {
 	return tops, byLevel
 }
 
-// describe gives a top the quotas from above too, since those namespaces are not drawn.
+// describe fills in a node's state, checks and quotas. A top node also gets its ancestors' quotas, since those namespaces are not drawn.
 func (node *treeNode) describe(all forest, isTop bool) {
 	status := all.members[node.Name].Status
 	node.State = status.Verdict
@@ -154,7 +154,7 @@ func (s *session) drawTrees(tops []*treeNode) {
 	}
 }
 
-// add draws a node and all below it. trunk is what runs down to the left of its children.
+// add draws a node and all below it. trunk is the prefix of vertical lines to the left of its children.
 func (d *drawing) add(node *treeNode, label, trunk string) {
 	status := faint("?")
 	if node.State == nil {

@@ -62,7 +62,7 @@ func newWait(s *session) *cobra.Command {
 	return command
 }
 
-// waiter follows one check.
+// waiter follows one ReadinessCheck and prints its reports.
 type waiter struct {
 	client          tenancyclient.TenancyV1alpha1Interface
 	namespace, name string
@@ -73,7 +73,7 @@ type waiter struct {
 	drawn int
 }
 
-// follow waits for a Copse whose watches are behind. Once it has seen the check, it rides out restarts too.
+// follow waits until the check is Ready or Stalled. It retries while Copse's watches are behind and, once it has seen the check, across restarts.
 func (w *waiter) follow(ctx context.Context) error {
 	for isDown := false; ; {
 		err := w.watch(ctx)
@@ -115,7 +115,7 @@ func isOver(report *v1alpha1.ReadinessStatus) bool {
 	return condition == v1alpha1.ConditionReady || condition == v1alpha1.ConditionStalled
 }
 
-// read gets the report as of now. No other can end the wait: a watch may
+// read gets and shows a consistent report. Only such a report may end the wait: a watch may
 // reach another replica, and show the objects as they were before the wait began.
 func (w *waiter) read(ctx context.Context) error {
 	current := &v1alpha1.ReadinessStatus{}
@@ -127,7 +127,7 @@ func (w *waiter) read(ctx context.Context) error {
 	return nil
 }
 
-// watch returns when the check is over, or must be read again.
+// watch shows the check's reports until the check is Ready or Stalled, or must be read again.
 func (w *waiter) watch(ctx context.Context) error {
 	if err := w.read(ctx); err != nil {
 		return err
@@ -155,7 +155,7 @@ func (w *waiter) watch(ctx context.Context) error {
 	return nil
 }
 
-// show redraws in place on a terminal, and elsewhere adds a report if it is news.
+// show prints a report if it differs from the last one. On a terminal it redraws in place.
 func (w *waiter) show(next *v1alpha1.ReadinessStatus) {
 	previous, status := w.last, next.Status
 	w.last = next
@@ -163,7 +163,7 @@ func (w *waiter) show(next *v1alpha1.ReadinessStatus) {
 		return
 	}
 	if w.out.coloured {
-		// Back over the last report, with wrapping off so that each line takes one row.
+		// Move the cursor back over the last report, and turn wrapping off so that each line takes one row.
 		_, _ = fmt.Fprint(w.out, strings.Repeat("\x1b[A", w.drawn), "\r\x1b[J\x1b[?7l")
 		defer func() { _, _ = fmt.Fprint(w.out, "\x1b[?7h") }()
 	}

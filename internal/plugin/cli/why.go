@@ -14,7 +14,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// explanation is the output of -o.
+// explanation is what kubectl copse why has found out, and its output with -o.
 type explanation struct {
 	Group     string `json:"group"`
 	Resource  string `json:"resource"`
@@ -38,7 +38,7 @@ const (
 	originInherited origin = "Inherited"
 	originOwn       origin = "Own"
 	originAbsent    origin = "Absent"
-	// originUnknown is an object that is no copy, and that the caller may not get.
+	// originUnknown means that the object is not a copy, and that the caller may not get it.
 	originUnknown origin = "Unknown"
 )
 
@@ -48,9 +48,9 @@ type inquiry struct {
 	explanation
 
 	resource schema.GroupVersionResource
-	// object is nil if there is none, or the caller may not get it.
+	// object is the object in question, or nil if it does not exist or the caller may not get it.
 	object *unstructured.Unstructured
-	// view is nil outside a tree.
+	// view is the namespace's EffectiveHierarchyConfig, or nil if the namespace is in no tree.
 	view *v1alpha1.EffectiveHierarchyConfig
 }
 
@@ -125,7 +125,7 @@ func (q *inquiry) locate(ctx context.Context) error {
 	return nil
 }
 
-// path is the namespace after its ancestors.
+// path returns the namespace's ancestors, root first, followed by the namespace itself.
 func (q *inquiry) path() []string {
 	if q.view == nil {
 		return []string{q.Namespace}

@@ -41,7 +41,7 @@ type selection struct {
 	Effect string `json:"effect"`
 }
 
-// findCharges costs the object with the server's own accounting.
+// findCharges works out what the object takes of each TreeQuota, with the same accounting code as the server.
 func (q *inquiry) findCharges(ctx context.Context) error {
 	if q.object == nil {
 		return nil
@@ -91,7 +91,7 @@ func (q *inquiry) findSelections(ctx context.Context) error {
 	return nil
 }
 
-// selectionsIn looks at the policies and checks of one namespace or, for none, at the cluster's.
+// selectionsIn returns a namespace's BindingPolicies and ReadinessChecks that select the object or, for "", the ClusterBindingPolicies.
 func (q *inquiry) selectionsIn(ctx context.Context, namespace string) (found []selection, err error) {
 	if namespace == metav1.NamespaceNone {
 		resolutions, err := q.copse.ClusterBindingResolutions().List(ctx, metav1.ListOptions{})
@@ -126,7 +126,7 @@ func (q *inquiry) bindingBy(kind string, policy metav1.Object, status v1alpha1.B
 	return []selection{{kind, policy.GetNamespace(), policy.GetName(), "binds it to " + cmp.Or(conditions.FirstFew(clusters), "no cluster")}}
 }
 
-// checksIn matches the checks' targets, because a ReadinessStatus names only the objects that block.
+// checksIn returns the ReadinessChecks that select the object. It matches their targets, because a ReadinessStatus names only blockers.
 func (q *inquiry) checksIn(ctx context.Context, namespace string) (found []selection, err error) {
 	if q.object == nil {
 		return nil, nil

@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// traceOrigin says where the object comes from, or what keeps each ancestor's from arriving.
+// traceOrigin explains where the object comes from, or why an ancestor's object of that name is not copied here.
 func (q *inquiry) traceOrigin(ctx context.Context) error {
 	if q.object != nil && metav1.GetControllerOf(q.object) == nil {
 		q.InheritedFrom = q.object.GetLabels()[v1alpha1.InheritedFromLabel]
@@ -64,7 +64,7 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 	return q.traceUp(ctx, judge, namesIt)
 }
 
-// sourceOf is the namespace that an object of the inquiry's group is copied from, if it is a copy.
+// sourceOf returns the namespace that an object in the inquiry's API group is copied from, or "" if the object is not a copy.
 func (q *inquiry) sourceOf(resource, name string) string {
 	for _, copied := range q.view.Status.Inherited {
 		if copied.Group == q.Group && copied.Resource == resource && copied.Name == name {
@@ -74,7 +74,7 @@ func (q *inquiry) sourceOf(resource, name string) string {
 	return ""
 }
 
-// judge takes the type's mode from the namespace's own view, because a tenant cannot read the HierarchyConfig.
+// judge builds the copies.Judge for the type. The mode is from the EffectiveHierarchyConfig, because a tenant cannot read the HierarchyConfig.
 func (q *inquiry) judge(ctx context.Context) (copies.Judge, error) {
 	judge := copies.Judge{Resource: q.resource.GroupResource(), Mode: v1alpha1.ModeIgnore}
 	for _, count := range q.view.Status.Resources {
@@ -143,7 +143,7 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Judge, isExplained b
 	return nil
 }
 
-// fateOf ends a sentence about an ancestor's object.
+// fateOf returns the end of a sentence that says why an ancestor's object is not copied here, or that nothing prevents it.
 func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Judge) string {
 	if why := judge.WhyNotTo(source, q.path(), q.view.Labels); why != "" {
 		return "which is not copied here: " + why

@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
-// HNC's flags that bear on the import.
+// These are the flags of HNC's manager that matter to the import.
 const (
 	excludedNamespaceFlag = "excluded-namespace"
 	includedRegexFlag     = "included-namespace-regex"
@@ -29,7 +29,7 @@ var (
 	unpropagatedFlags = []string{"unpropagated-annotation", "unpropagated-label"}
 )
 
-// settings are the values of those flags. They are nil if HNC's Deployment is not in the input.
+// settings holds the values of HNC's flags, by name. It is nil if HNC's Deployment is not in the input.
 type settings map[string][]string
 
 func (t *translation) readSettings() {
@@ -63,7 +63,7 @@ func (t *translation) readSettings() {
 	}
 }
 
-// manages reports whether HNC lets a key be set. If its flags are unknown, any may be.
+// manages reports whether HNC's flags allow a managed label or annotation with this key. If the flags are unknown, every key is allowed.
 func (s settings) manages(part tree.Part, key string) bool {
 	return s == nil || slices.ContainsFunc(s[managedFlags[part]], func(pattern string) bool {
 		matches, _ := regexp.MatchString("^(?:"+pattern+")$", key) // HNC does not start with a bad pattern
@@ -71,10 +71,10 @@ func (s settings) manages(part tree.Part, key string) bool {
 	})
 }
 
-// A bare dot is read as a dot, which is what people mean by example.com/.* .
+// globLike matches the regular expressions that a glob can express. A bare dot is read as a dot, which is what people mean by example.com/.* .
 var globLike = regexp.MustCompile(`^\^?((?:[-\w/]|\\[./-]|\.\*?)+)\$?$`)
 
-// globOf rewrites a regular expression that is no more than a glob.
+// globOf converts a regular expression to a glob, and reports false if a glob cannot express it.
 func globOf(pattern string) (glob string, ok bool) {
 	match := globLike.FindStringSubmatch(pattern)
 	if match == nil {
@@ -142,7 +142,7 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 	}
 }
 
-// manage lets the keys that match a glob flow down and be set by Subnamespaces, as HNC's managed keys do.
+// manage makes the keys that match a glob inherited, and lets Subnamespaces set them, like HNC's managed keys.
 func (t *translation) manage(part tree.Part, glob string) {
 	spec := &t.plan.Config.Spec
 	inherited, tenant := &spec.InheritLabels, &spec.TenantLabels
@@ -169,7 +169,7 @@ func appendNew[T any](list []T, items ...T) []T {
 	return list
 }
 
-// MergeConfig adds the plan's config to the one that a cluster has. Nothing of that is removed, and a type keeps its mode.
+// MergeConfig adds the plan's HierarchyConfig to the cluster's. It removes nothing, and a type that is already listed keeps its mode.
 func (p *Plan) MergeConfig(held v1alpha1.HierarchyConfigSpec) (merged v1alpha1.HierarchyConfigSpec, notes []Note) {
 	merged, ours := *held.DeepCopy(), p.Config.Spec
 	for _, entry := range ours.Resources {

@@ -26,7 +26,7 @@ type ObjectKey struct {
 
 func (k ObjectKey) String() string { return k.Resource.String() + " " + k.Namespace + "/" + k.Name }
 
-// AddMetadata reads what the import must know of an object whose type HNC may copy.
+// AddMetadata records whether an object is a copy or has a finalizer. It is for objects of the types that HNC may copy.
 func (s *State) AddMetadata(resource schema.GroupResource, item metav1.Object) {
 	if s.finalized == nil {
 		s.finalized, s.copied = map[ObjectKey]map[string]string{}, sets.New[ObjectKey]()
@@ -58,7 +58,7 @@ func propagates(mode v1alpha1.PropagationMode) bool {
 	return mode == v1alpha1.ModePropagate || mode == v1alpha1.ModeAllowPropagate
 }
 
-// findUncopied lists the objects that only a finalizer kept HNC from copying.
+// findUncopied adds to the plan the objects that HNC would have copied if they had no finalizer.
 func (t *translation) findUncopied() {
 	modes := t.plan.CopiedTypes()
 	byName := func(a, b ObjectKey) int { return cmp.Compare(a.String(), b.String()) }
@@ -80,7 +80,7 @@ func (s *State) isCopses(name string) bool {
 	return namespace != nil && metav1.HasLabel(namespace.ObjectMeta, v1alpha1.ParentLabel)
 }
 
-// isOffered reports whether an object's exceptions let it be copied to some namespace. Copse's spelling of one wins over HNC's.
+// isOffered reports whether an object's propagate.* annotations let it be copied to some namespace. Copse's annotation wins over HNC's.
 func isOffered(mode v1alpha1.PropagationMode, annotations map[string]string) bool {
 	exception := func(name string) string {
 		return cmp.Or(strings.TrimSpace(annotations["propagate.copse.dev/"+name]), strings.TrimSpace(annotations["propagate."+Group+"/"+name]))

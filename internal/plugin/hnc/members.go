@@ -22,7 +22,7 @@ func (m managedKeys) of(part tree.Part) []pair {
 	return m.Annotations
 }
 
-// inForce is what HNC gives a namespace and passes on to its children.
+// inForce holds the labels, annotations and cascading deletion that HNC gives a namespace and passes on to its children.
 type inForce struct {
 	keys     map[tree.Part]labels.Set
 	cascades bool
@@ -65,8 +65,8 @@ func (t *translation) translateMembers(places []place) {
 	}
 }
 
-// keysInForce picks the stated keys that HNC really set, and has the config let them flow down.
-// One that an ancestor also sets is left out: Git would otherwise fight Copse over its value.
+// keysInForce returns the stated labels or annotations that HNC really set, and makes them inherited in the plan's HierarchyConfig.
+// A key that an ancestor also sets is left out: a GitOps tool would otherwise fight Copse over its value.
 func (t *translation) keysInForce(about string, part tree.Part, stated []pair, above labels.Set) labels.Set {
 	own := labels.Set{}
 	for _, entry := range stated {
@@ -90,7 +90,7 @@ func (t *translation) keysInForce(about string, part tree.Part, stated []pair, a
 	return own
 }
 
-// isValid also keeps a star in a key from becoming a glob that lets tenants set any key.
+// isValid reports whether a namespace can have the label or annotation. This also keeps a * from becoming a glob that lets tenants set any key.
 func isValid(part tree.Part, entry pair) bool {
 	if part == tree.Annotations {
 		return len(content.IsLabelKey(strings.ToLower(entry.Key))) == 0
@@ -115,13 +115,13 @@ var instructions = []string{
 	"argocd.argoproj.io/sync-wave", "argocd.argoproj.io/sync-options", "argocd.argoproj.io/managed-by", "kustomize.toolkit.fluxcd.io/prune",
 }
 
-// ownKeys keeps the name, and the labels and annotations that no controller or deployment tool wrote.
+// ownKeys returns metadata with the object's name, and only the labels and annotations that no controller or deployment tool wrote.
 func ownKeys(held *metav1.ObjectMeta, namespace string) metav1.ObjectMeta {
 	own := metav1.ObjectMeta{Name: held.Name, Namespace: namespace, Labels: maps.Clone(held.Labels), Annotations: maps.Clone(held.Annotations)}
 	for _, part := range tree.Parts {
 		maps.DeleteFunc(part.Of(&own), func(key, _ string) bool {
 			domain, _, _ := strings.Cut(key, "/")
-			// Whoever wrote an anchor must not have an admin's import move a namespace for them.
+			// The move-from annotation is dropped, or an anchor's author could make an admin's import move a namespace for them.
 			return key == corev1.LabelMetadataName || key == v1alpha1.MoveFromAnnotation || strings.HasSuffix("."+domain, "."+Group) || tree.IsDerived(key) ||
 				objects.IsOwnership(key) && !slices.Contains(instructions, key)
 		})

@@ -15,12 +15,12 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// place is where a namespace goes.
+// place is a namespace's position in the imported trees.
 type place struct {
 	name, parent string
 	// path runs from the highest ancestor that exists to the namespace itself.
 	path []string
-	// anchor is nil unless one owns the namespace.
+	// anchor is the SubnamespaceAnchor that owns the namespace, or nil if there is none.
 	anchor *object[managedKeys]
 }
 
@@ -76,9 +76,9 @@ func (t *translation) statedParents() map[string]string {
 			parents[name] = ""
 			continue
 		}
-		// Under hncLabels, Copse writes depth labels on namespaces that HNC never knew.
+		// With spec.hncLabels set, Copse writes HNC's depth labels on namespaces that HNC never knew.
 		if _, isStated := parents[name]; !isStated && !t.isCopses(name) {
-			// Saved namespaces tell the tree even without their HierarchyConfigurations.
+			// The depth labels give the parent even if the input lacks the HierarchyConfiguration.
 			for key, depth := range namespace.Labels {
 				if ancestor, found := strings.CutSuffix(key, depthLabelSuffix); found && depth == "1" {
 					parents[name] = max(parents[name], ancestor)
@@ -91,7 +91,7 @@ func (t *translation) statedParents() map[string]string {
 	return parents
 }
 
-// owners finds the anchor that owns each subnamespace. It adds the parents that only an anchor tells.
+// owners finds the anchor that owns each subnamespace. It also adds to parents those that only an anchor states.
 func (t *translation) owners(parents map[string]string) (map[string]*object[managedKeys], error) {
 	owners, stated := map[string]*object[managedKeys]{}, maps.Clone(parents)
 	for _, anchor := range sorted(t.anchors) {
@@ -113,7 +113,7 @@ func (t *translation) owners(parents map[string]string) (map[string]*object[mana
 	return owners, nil
 }
 
-// flawOf says why an anchor does not own the namespace of its name, if it does not. A Subnamespace could delete that.
+// flawOf says why an anchor does not own the namespace of its name, or returns "". A Subnamespace made from it could delete that namespace.
 func (t *translation) flawOf(anchor *object[managedKeys], statedParent string) string {
 	switch namespace := t.namespace(anchor.Name); {
 	case anchor.DeletionTimestamp != nil:
@@ -130,7 +130,7 @@ func (t *translation) flawOf(anchor *object[managedKeys], statedParent string) s
 	return ""
 }
 
-// gone finds the namespaces that are known not to exist, or not for long.
+// gone returns the namespaces that are known to be missing or are being deleted.
 func (t *translation) gone(wanted sets.Set[string], parents map[string]string) sets.Set[string] {
 	gone := sets.New[string]()
 	for name := range wanted {
@@ -150,7 +150,7 @@ func (t *translation) gone(wanted sets.Set[string], parents map[string]string) s
 	return gone
 }
 
-// pathTo walks up from a namespace, and says what keeps it out of Copse's trees, if anything does.
+// pathTo returns a namespace's path from its highest existing ancestor, or the reason why the namespace cannot be in a Copse tree.
 func pathTo(name string, parents map[string]string, gone sets.Set[string]) (path []string, obstacle string) {
 	for at := name; at != ""; at = parents[at] {
 		switch {

@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// reviewRights reports the RBAC that means something else under Copse.
+// reviewRights adds a note for each role or RoleBinding that would grant something different under Copse.
 func (t *translation) reviewRights() {
 	parents, withCopies := sets.New[string](), sets.New[string]()
 	for _, member := range t.plan.Members {
@@ -21,7 +21,7 @@ func (t *translation) reviewRights() {
 		withCopies.Insert(binding.Labels[InheritedFromLabel] + "/" + binding.Name)
 	}
 	for key, binding := range t.bindings {
-		// In a whole cluster the copies show whether a binding travels. In files, any might.
+		// In a whole cluster, the copies show whether HNC propagates a binding. In files, any binding might be propagated.
 		travels := withCopies.Has(key) || !t.Complete && !isCopy(binding.Labels)
 		for _, subject := range binding.Subjects {
 			if travels && parents.Has(binding.Namespace) && subject.Kind == rbacv1.ServiceAccountKind && subject.Namespace == "" {

@@ -23,12 +23,12 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// HNC's names.
+// These are names that HNC uses.
 const (
 	Group = "hnc.x-k8s.io"
-	// Namespace is where its manifests install it.
+	// Namespace is where HNC's manifests install it.
 	Namespace = "hnc-system"
-	// InheritedFromLabel marks its copies.
+	// InheritedFromLabel marks the copies that HNC made.
 	InheritedFromLabel = Group + "/inherited-from"
 
 	subnamespaceOfAnnotation = Group + "/subnamespace-of"
@@ -36,7 +36,7 @@ const (
 	depthLabelSuffix         = ".tree." + Group + "/depth"
 )
 
-// GroupVersion is the only one that HNC 1.x serves.
+// GroupVersion is the only API version that HNC 1.x serves.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha2"}
 
 type object[Spec any] struct {
@@ -44,7 +44,7 @@ type object[Spec any] struct {
 
 	Spec   Spec `json:"spec"`
 	Status struct {
-		// State is an anchor's.
+		// State is set only on a SubnamespaceAnchor.
 		State      string             `json:"status"`
 		Conditions []metav1.Condition `json:"conditions"`
 	} `json:"status"`
@@ -82,10 +82,10 @@ type quotaSpec struct {
 
 // State is what is known of a cluster that HNC manages. The zero value is empty.
 type State struct {
-	// Complete says that a namespace which was not added does not exist.
+	// Complete says that the whole cluster was read, so a namespace that was not added does not exist.
 	Complete bool
 
-	// Each is keyed by namespace/name, so that the later of two wins, as with kubectl apply.
+	// These maps are keyed by namespace/name, so that the later of two objects wins, as with kubectl apply.
 	namespaces  map[string]*metav1.PartialObjectMetadata
 	hierarchies map[string]*object[hierarchySpec]
 	anchors     map[string]*object[managedKeys]
@@ -102,7 +102,7 @@ type State struct {
 	notes []Note
 }
 
-// Add reads one object. Kinds that do not bear on the import are passed over.
+// Add records one object of the input. It ignores kinds that do not matter to the import.
 func (s *State) Add(item *unstructured.Unstructured) error {
 	if err := s.add(item); err != nil {
 		return fmt.Errorf("%s: %w", describe(item.GetKind(), item), err)
@@ -112,7 +112,7 @@ func (s *State) Add(item *unstructured.Unstructured) error {
 
 func (s *State) add(item *unstructured.Unstructured) error {
 	kind := item.GroupVersionKind()
-	plural, _ := meta.UnsafeGuessKindToResource(kind) // files do not say; with a cluster, AddMetadata is called again
+	plural, _ := meta.UnsafeGuessKindToResource(kind) // files give no plural; with a cluster, AddMetadata is called again
 	s.AddMetadata(plural.GroupResource(), item)
 	switch kind.GroupKind() {
 	case schema.GroupKind{Kind: "Namespace"}:
@@ -196,7 +196,7 @@ func decode(fields map[string]any, into any) (unknown []error, err error) {
 
 func (s *State) namespace(name string) *metav1.PartialObjectMetadata { return s.namespaces["/"+name] }
 
-// hierarchy is empty for a namespace that has none.
+// hierarchy returns a namespace's HierarchyConfiguration, or an empty one if it has none.
 func (s *State) hierarchy(namespace string) *object[hierarchySpec] {
 	return cmp.Or(s.hierarchies[namespace+"/hierarchy"], &object[hierarchySpec]{})
 }

@@ -15,11 +15,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
 
-// Plan is what Copse needs to take over, in the order in which to write it. Quotas
-// come last, because a namespace that is over its budget could not join a tree.
+// Plan holds the objects that Copse needs to take over from HNC, in the order in which to write them.
+// Quotas come last, because a namespace that is over its quota could not join a tree.
 type Plan struct {
 	Config *v1alpha1.HierarchyConfig
-	// Members has each parent before its children.
+	// Members lists the namespaces to import, parents before their children.
 	Members []Member
 	Quotas  []*v1alpha1.TreeQuota
 	// Uncopied are the objects that must be annotated to stay uncopied, before anything else is written.
@@ -30,18 +30,18 @@ type Plan struct {
 // Member is one namespace of a tree.
 type Member struct {
 	Name, Parent string
-	// Subnamespace is set if an anchor owns the namespace. Otherwise the two below are.
+	// Subnamespace is set if an anchor owns the namespace. Otherwise Added and Namespace are set.
 	Subnamespace *v1alpha1.Subnamespace
 	// Added holds the labels and annotations that the import sets on the namespace.
 	Added metav1.ObjectMeta
-	// Namespace also has the namespace's other keys, so that applying it removes none.
+	// Namespace is the full manifest. It also has the namespace's other labels and annotations, so that applying it removes none.
 	Namespace *corev1.Namespace
 }
 
 // Note reports something that has no equivalent, or that changes.
 type Note struct {
 	About, Text string
-	// LosesAccess is set if someone would lose a right. It must be put right before the import.
+	// LosesAccess is set if someone would lose a permission. Such a problem must be fixed before the import.
 	LosesAccess bool
 }
 
@@ -58,7 +58,7 @@ func (t *translation) note(about, format string, args ...any) {
 	t.plan.Notes = append(t.plan.Notes, Note{About: about, Text: fmt.Sprintf(format, args...)})
 }
 
-// Translate makes the plan. It does not depend on the order in which objects were added.
+// Translate turns HNC's objects into a Plan. The result does not depend on the order in which they were added.
 func (s *State) Translate() (*Plan, error) {
 	t := &translation{State: s, plan: Plan{Notes: slices.Clone(s.notes)}}
 	t.readSettings()

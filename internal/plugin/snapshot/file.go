@@ -42,7 +42,7 @@ func digestOf(content []byte) (string, error) {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(canonical)), err
 }
 
-// Encode returns the text of a file. It refuses a snapshot that Decode would.
+// Encode returns the text of a snapshot file. It refuses any snapshot that Decode would refuse.
 func (s *Snapshot) Encode() ([]byte, error) {
 	if err := s.validate(); err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (s *Snapshot) Encode() ([]byte, error) {
 	return append(text, '\n'), err
 }
 
-// Decode reads the text of a file. An error starts with the name.
+// Decode parses and validates the text of a snapshot file. Each error starts with name, which says where the text is from.
 func Decode(name string, from io.Reader) (*Snapshot, error) {
 	text, err := io.ReadAll(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
@@ -117,7 +117,7 @@ func decodeStrictly(text []byte, into any) error {
 	return nil
 }
 
-// Read reads a file.
+// Read reads and validates a snapshot file.
 func Read(path string) (*Snapshot, error) {
 	from, err := os.Open(path)
 	if err != nil {
@@ -127,7 +127,7 @@ func Read(path string) (*Snapshot, error) {
 	return Decode(path, from)
 }
 
-// Write replaces a file in one step, with mode 0600, and returns when it is on the disk.
+// Write atomically replaces a file with the snapshot, with mode 0600, and returns when the data is on the disk.
 func (s *Snapshot) Write(path string) error {
 	text, err := s.Encode()
 	if err == nil {
@@ -152,7 +152,7 @@ func replace(path string, text []byte) error {
 		return err
 	}
 	for _, entry := range entries {
-		// A run that was killed has left Secrets in it.
+		// A run that was killed may have left a partial file, which holds Secrets.
 		if strings.HasPrefix(entry.Name(), prefix) {
 			_ = os.Remove(filepath.Join(dir, entry.Name()))
 		}
@@ -171,7 +171,7 @@ func replace(path string, text []byte) error {
 	}
 	if folder, err := os.Open(dir); err == nil {
 		defer folder.Close()
-		_ = folder.Sync() // not every system can
+		_ = folder.Sync() // not every system can sync a directory
 	}
 	return nil
 }

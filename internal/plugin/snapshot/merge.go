@@ -10,9 +10,9 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// Merge brings a transfer's snapshot up to date, and never replaces saved state with nothing. Of what the source
-// no longer has, it keeps extension objects, what they refer to, and whole namespaces; once the source is
-// being removed, everything. The earlier one may be nil. Neither is changed.
+// Merge updates a transfer's earlier snapshot, which may be nil, from a later one, and changes neither. It never replaces saved state
+// with nothing. Of what the source no longer has, it keeps extension objects, the objects that they refer to, and whole namespaces.
+// Once the source is being removed, it keeps everything.
 func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 	if earlier == nil {
 		return later, nil
@@ -38,7 +38,7 @@ func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 		case !isSame(before.Manifest, now.Manifest) && hasState(before.Manifest):
 			return nil, fmt.Errorf("it holds the state of an earlier %s", objects.Name(before.Manifest))
 		default:
-			// What waits for an extension object stops being ready when that is migrated.
+			// An object that depends on an extension object stops being ready when the extension object is migrated.
 			now.Ready = now.Ready || before.Ready
 			for _, field := range emptied(before.Manifest, now.Manifest) {
 				now.Manifest = now.Manifest.DeepCopy()
@@ -74,7 +74,7 @@ func Lost(earlier, later *Snapshot) (names []string) {
 	return names
 }
 
-// isSame also goes by purpose: state that was kept for one means nothing to another.
+// isSame reports whether two objects have the same UID and spec.purpose. State that was kept for one purpose means nothing to another.
 func isSame(a, b *unstructured.Unstructured) bool {
 	purposeOfA, aHasOne, _ := unstructured.NestedString(a.Object, "spec", "purpose")
 	purposeOfB, bHasOne, _ := unstructured.NestedString(b.Object, "spec", "purpose")

@@ -1,4 +1,4 @@
-// Package snapshot is a saved subtree, and the file that holds one.
+// Package snapshot defines a saved subtree of namespaces, and reads and writes the file that holds it.
 package snapshot
 
 import (
@@ -16,9 +16,9 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Snapshot is the content of a file. Every later release must read these fields.
+// Snapshot is a saved subtree: the content of a snapshot file. Every later release must be able to read these fields.
 type Snapshot struct {
-	// Namespaces come after their parents. The first is the top.
+	// Namespaces lists parents before their children. The first is the top of the subtree.
 	Namespaces []Namespace `json:"namespaces"`
 	// Objects are sorted by key.
 	Objects []Object `json:"objects,omitempty"`
@@ -26,7 +26,7 @@ type Snapshot struct {
 	RemovingSource bool `json:"removingSource,omitempty"`
 }
 
-// Namespace is one namespace, less the keys that follow from its place.
+// Namespace is a saved namespace, without the labels and annotations that Copse derives from its position in the tree.
 type Namespace struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
@@ -34,19 +34,19 @@ type Namespace struct {
 	Parent      *string           `json:"parent,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
-	// Subnamespace is the manifest of its owner, if it has one.
+	// Subnamespace is the manifest of the Subnamespace that owns the namespace, if there is one.
 	Subnamespace *unstructured.Unstructured `json:"subnamespace,omitempty"`
-	// Inherits lists the types, as RESOURCE.GROUP, of its copies of objects in the snapshot.
+	// Inherits lists the types, as RESOURCE.GROUP, of which the namespace held copies from another namespace in the snapshot.
 	Inherits []string `json:"inherits,omitempty"`
-	// Ready says that every copy was in place.
+	// Ready says that the namespace had all its copies when it was saved.
 	Ready bool `json:"ready,omitempty"`
 }
 
 // Object is one saved object.
 type Object struct {
-	// Manifest is as portable.Of returns it.
+	// Manifest is the object as objects.Portable returns it.
 	Manifest *unstructured.Unstructured `json:"manifest"`
-	// Ready says that its status was ready, so that a restore can expect as much.
+	// Ready says that the object was ready when it was saved, so a restore can wait for it to be ready again.
 	Ready bool `json:"ready,omitempty"`
 	// Migrated says that an extension object's controller had let go of it.
 	Migrated bool `json:"migrated,omitempty"`
@@ -69,7 +69,7 @@ func (s *Snapshot) Sort() {
 	slices.SortFunc(s.Objects, func(a, b Object) int { return KeyOf(a.Manifest).compare(KeyOf(b.Manifest)) })
 }
 
-// Find returns nil for an object that was not saved.
+// Find returns the saved object with the key, or nil if there is none.
 func (s *Snapshot) Find(key Key) *Object {
 	if i, found := slices.BinarySearchFunc(s.Objects, key, func(o Object, key Key) int { return KeyOf(o.Manifest).compare(key) }); found {
 		return &s.Objects[i]
@@ -77,7 +77,7 @@ func (s *Snapshot) Find(key Key) *Object {
 	return nil
 }
 
-// Namespace returns nil for one that was not saved.
+// Namespace returns the saved namespace with the name, or nil if there is none.
 func (s *Snapshot) Namespace(name string) *Namespace {
 	if i := slices.IndexFunc(s.Namespaces, func(n Namespace) bool { return n.Name == name }); i >= 0 {
 		return &s.Namespaces[i]
@@ -105,7 +105,7 @@ func (s *Snapshot) Referenced(extension *unstructured.Unstructured) (referenced 
 	return referenced
 }
 
-// validate checks what the rest of the code takes for granted. A digest shows damage, not who wrote the file.
+// validate checks what the rest of the code takes for granted. The digest only detects damage: anyone could have written the file.
 func (s *Snapshot) validate() error {
 	if len(s.Namespaces) == 0 {
 		return errors.New("content.namespaces is empty")

@@ -15,16 +15,16 @@ import (
 
 // Changes is what one run writes in the target or, in a dry run, would write. The zero value is empty.
 type Changes struct {
-	// Namespaces are those that it makes, or gives labels or annotations.
+	// Namespaces are those that the run creates, or adds labels or annotations to.
 	Namespaces sets.Set[string]
-	// Objects are those that it creates, or hands to their controller.
+	// Objects are those that the run creates, or hands to their controller.
 	Objects sets.Set[snapshot.Key]
 }
 
 // IsEmpty reports whether the run leaves the target as it was.
 func (c Changes) IsEmpty() bool { return len(c.Namespaces)+len(c.Objects) == 0 }
 
-// add takes over what was done under a plan. A run lays its snapshot over the target several times.
+// add records the changes of a plan. One run makes several plans, so their changes accumulate.
 func (c *Changes) add(p *plan) {
 	c.Objects = c.Objects.Union(p.pending)
 	for _, at := range p.places {
@@ -34,7 +34,7 @@ func (c *Changes) add(p *plan) {
 	}
 }
 
-// findPending sets p.pending.
+// findPending sets p.pending to the saved objects that must still be written in the target.
 func (c *Cluster) findPending(ctx context.Context, p *plan) error {
 	var found problems
 	var mu sync.Mutex // guards p.pending

@@ -86,7 +86,7 @@ func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {
 	return nil
 }
 
-// rehearse returns nil for an object that cannot be tried until another in the snapshot is there.
+// rehearse dry-runs the restore of an object. It returns nil if the object needs a Role or ServiceAccount that the snapshot will provide.
 func (p *plan) rehearse(ctx context.Context, api client.Resource, saved *unstructured.Unstructured) (placed *unstructured.Unstructured, err error) {
 	err = persist(ctx, func() error {
 		placed, err = client.Place(ctx, api, saved, dryRun)
@@ -143,7 +143,7 @@ func (r rights) toRestore(object snapshot.Object, client client.Resource, at *pl
 	}
 }
 
-// warnOfLostCopies compares the two clusters' HierarchyConfigs, as far as a tenant can see them.
+// warnOfLostCopies warns of the types that the source copied within the subtree and the target does not, as far as a tenant can see.
 func (c *Cluster) warnOfLostCopies(ctx context.Context, p *plan) error {
 	top := p.places[0]
 	if top.parent == nil || top.scope() == "" {

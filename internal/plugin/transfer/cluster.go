@@ -34,22 +34,22 @@ import (
 const (
 	parallelRequests  = 16
 	requestsPerSecond = 400
-	// catchUpTime is how long a write is tried again while what it depends on is on its way.
+	// catchUpTime is how long a write is retried while something that it depends on is still being set up.
 	catchUpTime = 15 * time.Second
 )
 
-// Options are the flags of the three commands.
+// Options are the flags of the commands snapshot, restore and transfer.
 type Options struct {
-	// Parent replaces the top's parent. Empty makes it a root.
+	// Parent, if set, replaces the parent of the subtree's top namespace. "" makes that namespace a root.
 	Parent *string
 	// IntoExisting accepts namespaces in the target that a restore did not make.
 	IntoExisting bool
-	// SkipUnreadable goes on although some types could not be listed.
+	// SkipUnreadable continues even if some types cannot be listed.
 	SkipUnreadable bool
-	// WithoutVolumeData goes on although there are PersistentVolumeClaims.
+	// WithoutVolumeData continues even if there are PersistentVolumeClaims, whose data is not saved.
 	WithoutVolumeData bool
 	SkipQuotaCheck    bool
-	// Wait expects everything that was ready to be so again.
+	// Wait waits until everything that was ready when it was saved is ready again.
 	Wait         bool
 	DeleteSource bool
 	DryRun       bool
@@ -61,19 +61,19 @@ type Reporter interface {
 	Warn(text string)
 }
 
-// Cluster is the caller's way into one cluster.
+// Cluster holds the caller's clients for one cluster.
 type Cluster struct {
 	Lifecycle *lifecycle.Client
 
 	kube  kubernetes.Interface
 	copse tenancyclient.TenancyV1alpha1Interface
 	kinds *client.Resolver
-	// lister drops warnings: it lists every type, deprecated ones too.
+	// lister is a client that hides warnings, because it lists every type, deprecated ones too.
 	lister dynamic.Interface
 	report Reporter
 }
 
-// Connect makes the clients. It sends no request.
+// Connect builds the clients for a cluster. It sends no request.
 func Connect(config *rest.Config, options lifecycle.Options, report Reporter) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(requestsPerSecond, requestsPerSecond)
@@ -112,7 +112,7 @@ func (p *problems) add(err error) {
 	p.byText[err.Error()] = err
 }
 
-// err lists them under a heading, one to a line.
+// err returns one error that lists the problems under a heading, one to a line, or nil if there are none.
 func (p *problems) err(heading string) error {
 	const most = 50
 	p.mu.Lock()
@@ -130,7 +130,7 @@ func (p *problems) err(heading string) error {
 	return fmt.Errorf("%s:\n%s", heading, strings.Join(lines, "\n"))
 }
 
-// each runs a function for every item, with at most limit at a time; -1 is for waits, which must hold up no other.
+// each calls do for every item, at most limit at a time, and adds the errors to found. Waits pass -1 (no limit), so that none holds up another.
 func each[T any](found *problems, limit int, items []T, do func(T) error) {
 	var group errgroup.Group
 	group.SetLimit(limit)
@@ -143,7 +143,7 @@ func each[T any](found *problems, limit int, items []T, do func(T) error) {
 	_ = group.Wait() // none returns an error
 }
 
-// persist tries a write again while it fails for a reason that a new namespace soon outgrows.
+// persist retries a write, for up to catchUpTime, while it fails with an error that is transient in a new namespace.
 func persist(ctx context.Context, write func() error) (err error) {
 	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, catchUpTime, true, func(context.Context) (bool, error) {
 		err = write()
@@ -161,10 +161,10 @@ func lacksAccount(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "error looking up service account")
 }
 
-// isHidden is for a namespace: a tenant is told Forbidden whether or not it exists.
+// isHidden reports whether an error is NotFound or Forbidden. A tenant is told Forbidden whether or not a namespace exists.
 func isHidden(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
 
-// may asks about the caller. The resource may end in a subresource, as in an RBAC rule.
+// may reports whether the caller has a right. The resource may end in a subresource, as in an RBAC rule.
 func (c *Cluster) may(ctx context.Context, right access.Right) (bool, error) {
 	resource, subresource, _ := strings.Cut(right.Resource.Resource, "/")
 	review, err := c.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
@@ -178,7 +178,7 @@ func (c *Cluster) may(ctx context.Context, right access.Right) (bool, error) {
 	return review.Status.Allowed, nil
 }
 
-// rights is a set of those that a step will need.
+// rights is the set of permissions that a step will need.
 type rights map[access.Right]bool
 
 func (r rights) need(resource schema.GroupResource, namespace string, verbs ...string) {
@@ -199,7 +199,7 @@ func (c *Cluster) checkRights(ctx context.Context, found *problems, where string
 	})
 }
 
-// Count is a number with its noun.
+// Count formats a number with its noun, such as "1 object" or "2 objects".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun

@@ -25,10 +25,10 @@ const (
 	isTerminating fate = "being deleted"
 )
 
-// fateOf takes the kinds that the snapshot could list.
+// fateOf decides whether an object is saved and, if not, why. readable holds the kinds that the caller could list.
 func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKind]) fate {
 	owner := metav1.GetControllerOfNoCopy(object)
-	// An owner that is not in the snapshot makes nothing again.
+	// An owner that is not in the snapshot will not recreate the object in the target.
 	isOwned := owner != nil && readable.Has(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
 	switch {
 	case object.GetDeletionTimestamp() != nil:

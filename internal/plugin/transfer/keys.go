@@ -17,8 +17,8 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// restoreKeys adds a namespace's keys. When a namespace becomes exempt from an inherited key, Copse takes that
-// key off, whatever value it has by then. So the namespace's own value is added again once that has happened.
+// restoreKeys adds a namespace's saved labels and annotations. When a namespace becomes exempt from an inherited key, Copse removes
+// that key, whatever value it has by then. So the namespace's own value is added again once that has happened.
 func (c *Cluster) restoreKeys(ctx context.Context, at *place) error {
 	add := func() error { return c.addKeys(ctx, at, nil) }
 	err := persist(ctx, add)
@@ -31,7 +31,7 @@ func (c *Cluster) restoreKeys(ctx context.Context, at *place) error {
 	return persist(ctx, add)
 }
 
-// addKeys gives a namespace those of its own keys that it was not born with. It changes none that the namespace has as its own.
+// addKeys adds the saved labels and annotations that a namespace lacks. It never changes a value that is the namespace's own.
 func (c *Cluster) addKeys(ctx context.Context, at *place, dryRun []string) error {
 	if objects.IsOriginal(at.live, at.origin()) {
 		return nil
@@ -117,7 +117,7 @@ func (c *Cluster) writeKeys(ctx context.Context, at *place, held *tree.Namespace
 	if !apierrors.IsForbidden(err) {
 		return nil, err
 	}
-	// One key that takes a cluster admin must not keep the others out.
+	// Retry the keys one by one: a key that only a cluster admin may set must not keep the others out.
 	for _, key := range keys {
 		err := write(key)
 		if apierrors.IsForbidden(err) {

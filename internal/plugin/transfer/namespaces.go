@@ -25,18 +25,18 @@ type place struct {
 	saved  *snapshot.Namespace
 	parent *string
 	depth  int
-	// live is nil until it exists.
+	// live is the namespace in the target, or nil until it exists.
 	live *corev1.Namespace
-	// isOurs says that a restore of this namespace made it, or at least its Subnamespace.
+	// isOurs says that the target's namespace, or at least its Subnamespace, came from the saved namespace.
 	isOurs bool
-	// above is the nearest ancestor that exists, whose rights and quotas will reach it; "" if there is none.
+	// above is the nearest ancestor that exists in the target, or "". The namespace will inherit its rights and quotas.
 	above          string
 	bySubnamespace bool
-	// isChanged says that this run has made it or given it keys or, in a dry run, would.
+	// isChanged says that this run has created the namespace or added labels or annotations to it or, in a dry run, would.
 	isChanged bool
 }
 
-// scope is the namespace to ask about this one's rights and quotas.
+// scope returns the namespace in which to check rights and quotas: this one if it exists, or else its nearest existing ancestor.
 func (p *place) scope() string {
 	if p.live != nil {
 		return p.saved.Name
@@ -46,17 +46,17 @@ func (p *place) scope() string {
 
 func (p *place) origin() metav1.Object { return &metav1.ObjectMeta{UID: p.saved.UID} }
 
-// plan is a snapshot laid over the target.
+// plan is a snapshot together with what the target already has of it.
 type plan struct {
 	*snapshot.Snapshot
-	// places has the order of the snapshot's namespaces.
+	// places has one entry for each of the snapshot's namespaces, in the same order.
 	places []*place
 	byName map[string]*place
 	// pending are the objects that were still to be written when findPending looked.
 	pending sets.Set[snapshot.Key]
 }
 
-// locate finds out what the target has of a snapshot's namespaces.
+// locate looks up the snapshot's namespaces in the target, and returns the plan for restoring them.
 func (c *Cluster) locate(ctx context.Context, saved *snapshot.Snapshot, options Options) (*plan, error) {
 	mayCreate, err := c.may(ctx, access.Right{Verb: "create", Resource: namespaces})
 	if err != nil {
@@ -155,7 +155,7 @@ func (c *Cluster) checkParent(ctx context.Context, top *place, mayCreate bool) e
 	return err
 }
 
-// create makes a namespace below a parent, which for a dry run may stand in for its own.
+// create creates a namespace, or its Subnamespace, below parent. A dry run may pass an existing ancestor in place of the real parent.
 func (c *Cluster) create(ctx context.Context, at *place, parent *string, dryRun []string) error {
 	owner := objects.Ref(subnamespaceKind, "", at.saved.Name)
 	if at.saved.Subnamespace != nil {
@@ -176,7 +176,7 @@ func (c *Cluster) create(ctx context.Context, at *place, parent *string, dryRun 
 	askedAnnotations, _, _ := unstructured.NestedStringMap(owner.Object, "spec", "annotations")
 	keys := metav1.ObjectMeta{Name: at.saved.Name, Labels: labels.Merge(at.saved.Labels, askedLabels), Annotations: labels.Merge(at.saved.Annotations, askedAnnotations)}
 	keys.Annotations[objects.OriginAnnotation] = string(at.saved.UID)
-	delete(keys.Annotations, v1alpha1.NamePrefixAnnotation) // it comes last: names below may be older than it
+	delete(keys.Annotations, v1alpha1.NamePrefixAnnotation) // it is added later: the names of descendants may be older than the prefix
 	if parent != nil {
 		keys.Labels[v1alpha1.ParentLabel] = *parent
 	}
@@ -184,7 +184,7 @@ func (c *Cluster) create(ctx context.Context, at *place, parent *string, dryRun 
 	return err
 }
 
-// makeNamespaces returns when each has what it inherits from the target.
+// makeNamespaces creates the missing namespaces, waits until each has what it inherits, and restores labels and annotations.
 func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 	for _, at := range p.places {
 		if at.live != nil {

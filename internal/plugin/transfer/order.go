@@ -8,7 +8,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// stage orders a restore. What restricts comes before what it restricts, and what is named comes before what names it.
+// stage is an object's place in the order of a restore. Restrictions come before what they restrict, and an object before those that name it.
 type stage int
 
 const (
@@ -20,7 +20,7 @@ const (
 	stageAccounts
 	stageConfiguration
 	stageAccess
-	// Extension objects come before an owner can make them afresh, without their state.
+	// Extension objects come before their owners, which would otherwise create them afresh, without their state.
 	stageExtensions
 	// A Pod that no controller owns comes before a controller's pods can take its room in a quota.
 	stagePods

@@ -20,7 +20,7 @@ const (
 	enforceLabel      = podSecurityPrefix + "enforce"
 )
 
-// strictness is 0 for privileged, and for a namespace that names no level.
+// strictness ranks a Pod Security level: 2 for restricted, 1 for baseline, and 0 for privileged or no level.
 func strictness(level string) int { return slices.Index([]string{"baseline", "restricted"}, level) + 1 }
 
 // isStricter reports whether a label is one of Pod Security's, and its mode has a stricter level in a than in b.
@@ -29,7 +29,7 @@ func isStricter(a, b map[string]string, label string) bool {
 	return strings.HasPrefix(label, podSecurityPrefix) && strictness(a[mode]) > strictness(b[mode])
 }
 
-// ownLabels are those that a namespace had set on it when it was saved, or its Subnamespace's if they enforce a stricter level.
+// ownLabels returns the namespace's saved labels, or those of its Subnamespace if they enforce a stricter Pod Security level.
 func (p *place) ownLabels() map[string]string {
 	if p.saved.Subnamespace == nil {
 		return p.saved.Labels
@@ -43,7 +43,7 @@ func (p *place) ownLabels() map[string]string {
 
 // awaitPodSecurity waits until each namespace enforces the level that it was saved with, and that of its parent if it inherits it.
 func (c *Cluster) awaitPodSecurity(ctx context.Context, found *problems, p *plan) {
-	// A tenant learns nothing here, but a level that a tenant's Subnamespace sets is there before any child is made.
+	// A tenant cannot read the config, but a level that a tenant's Subnamespace sets is there before any child is made.
 	config, err := c.readConfig(ctx, p)
 	if err != nil {
 		found.add(err)
@@ -62,7 +62,7 @@ func (c *Cluster) checkPodSecurity(ctx context.Context, at *place, isInherited b
 	if err != nil {
 		return fmt.Errorf("reading namespace %s: %w", name, err)
 	}
-	// The original namespace has the level that its admins have given it since.
+	// If this is the very namespace that was saved, it keeps whatever level its admins have given it since.
 	if own := at.ownLabels(); !objects.IsOriginal(live, at.origin()) && isStricter(own, live.Labels, enforceLabel) {
 		return lasting{fmt.Errorf("namespace %s was saved with the label %s=%s, and in the target its level is lower or not set; "+
 			"have a cluster admin run this command, or set that label", name, enforceLabel, own[enforceLabel])}
@@ -86,7 +86,7 @@ func (c *Cluster) checkPodSecurity(ctx context.Context, at *place, isInherited b
 	return nil
 }
 
-// warnOfPodSecurity tells a dry run of a level that the caller could not give a new namespace.
+// warnOfPodSecurity warns, in a dry run, if the caller could not give a new namespace its saved Pod Security level.
 func (c *Cluster) warnOfPodSecurity(ctx context.Context, at *place) error {
 	if !at.bySubnamespace || !isStricter(at.saved.Labels, nil, enforceLabel) {
 		return nil

@@ -23,13 +23,13 @@ import (
 // inForceTime is how long a policy or a quota may take to come into force.
 const inForceTime = 30 * time.Second
 
-// fromCache reads what kube-apiserver's watch cache has sent out. Its admission plugins are fed by that cache.
+// fromCache makes a get read from kube-apiserver's watch cache, which also feeds its admission plugins.
 var fromCache = metav1.GetOptions{ResourceVersion: "0"}
 
-// lasting is a failure that waiting will not cure.
+// lasting marks an error that waiting will not fix, so that await stops at once.
 type lasting struct{ error }
 
-// await returns once a test passes. Otherwise it returns the last reason that the test gave.
+// await polls test until it passes, fails with a lasting error, or inForceTime is up. It returns the test's last error.
 func await(ctx context.Context, test func() error) error {
 	var last error
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, inForceTime, true, func(context.Context) (bool, error) {
@@ -48,8 +48,8 @@ func notInForce(what string) string {
 	return what + " are not in force, so the restore stops before any workload or RoleBinding; put this right, and run the same command again"
 }
 
-// enforcePolicies restores the subtree's policies. It returns when each namespace has
-// those, the ones that it inherits from the target, and its Pod Security level.
+// enforcePolicies restores the subtree's policies, such as NetworkPolicies and LimitRanges. It returns when each namespace
+// has those, the ones that it inherits from the target, and its Pod Security level.
 func (c *Cluster) enforcePolicies(ctx context.Context, p *plan) error {
 	policies := p.inStages(stagePolicies, stagePolicies)
 	if err := c.write(ctx, p, policies, notInForce("the policies")); err != nil {
@@ -111,7 +111,7 @@ func (c *Cluster) awaitCopies(ctx context.Context, found *problems, p *plan, obj
 	})
 }
 
-// readConfig returns an empty spec to a tenant, who may not read the HierarchyConfig.
+// readConfig returns the HierarchyConfig's spec. The spec is empty for a tenant, who may not read it.
 func (c *Cluster) readConfig(ctx context.Context, p *plan) (v1alpha1.HierarchyConfigSpec, error) {
 	if len(p.places) == 1 { // nothing flows down, and a namespace outside the trees needs no Copse
 		return v1alpha1.HierarchyConfigSpec{}, nil
@@ -126,7 +126,7 @@ func (c *Cluster) readConfig(ctx context.Context, p *plan) (v1alpha1.HierarchyCo
 	return config.Spec, nil
 }
 
-// dueIn picks the objects that a namespace must hold: its own, and those that the target copies to it.
+// dueIn returns the items that a namespace must hold: its own, and those that Copse copies to it in the target.
 func (c *Cluster) dueIn(ctx context.Context, at *place, items []*unstructured.Unstructured, config v1alpha1.HierarchyConfigSpec) ([]*unstructured.Unstructured, error) {
 	name, effective := at.saved.Name, &v1alpha1.EffectiveHierarchyConfig{}
 	excluded, err := selector.ParseLabels(config.ExcludeObjects)
@@ -171,7 +171,7 @@ func modeOf(effective *v1alpha1.EffectiveHierarchyConfig, client client.Resource
 	return v1alpha1.ModeIgnore
 }
 
-// checkServed says why an object, or its copy, is not yet in force in a namespace.
+// checkServed returns an error while an object, or its copy, is not yet in force in a namespace.
 func (c *Cluster) checkServed(ctx context.Context, saved *unstructured.Unstructured, namespace string) error {
 	ref := objects.Ref(saved.GroupVersionKind(), namespace, saved.GetName())
 	client, err := c.kinds.For(ctx, ref)

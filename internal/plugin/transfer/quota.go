@@ -17,16 +17,16 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// budget is one quota of the target or of the snapshot.
+// budget is a TreeQuota or ResourceQuota, in the target or in the snapshot, that the subtree must fit in.
 type budget struct {
 	key   snapshot.Key
 	spec  v1alpha1.TreeQuotaSpec
 	taken corev1.ResourceList
-	// binds names the saved namespaces that it will bind.
+	// binds names the saved namespaces to which the quota will apply.
 	binds sets.Set[string]
 }
 
-// checkQuotas adds up what the subtree will take, which dry runs do not: they try one object at a time.
+// checkQuotas checks that the whole subtree fits in the target's quotas. Dry runs cannot show that: they try one object at a time.
 func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, absent, remade []listed) {
 	budgets, err := c.budgets(ctx, p)
 	if err != nil {
@@ -57,7 +57,7 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 	}
 }
 
-// has errs on the side of counting an object.
+// has reports whether the target has an object. After a failed read it reports false, so that the object is counted.
 func (c *Cluster) has(ctx context.Context, p *plan, object listed) bool {
 	if p.byName[object.GetNamespace()].live == nil {
 		return false
@@ -66,7 +66,7 @@ func (c *Cluster) has(ctx context.Context, p *plan, object listed) bool {
 	return err == nil
 }
 
-// cost counts what can be read of an object. The dry run reports one that cannot be measured.
+// cost returns what an object takes of the quota, as far as that can be read. The dry run reports an object that cannot be measured.
 func (b *budget) cost(object listed) corev1.ResourceList {
 	return b.costIn(object.GetNamespace(), object)
 }

@@ -87,7 +87,7 @@ func (c *Cluster) AwaitQuota(ctx context.Context, held *v1alpha1.TreeQuota) erro
 	})
 }
 
-// checkCounted says why kube-apiserver does not enforce a ResourceQuota yet. It goes by status.hard, and ignores the spec.
+// checkCounted returns an error until kube-apiserver enforces a ResourceQuota. Admission goes by status.hard, and ignores the spec.
 func (c *Cluster) checkCounted(served *unstructured.Unstructured) error {
 	var native corev1.ResourceQuota
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(served.Object, &native); err != nil {
@@ -107,7 +107,7 @@ func (c *Cluster) warnOfExcess(name string, used, hard corev1.ResourceList) {
 	}
 }
 
-// exceeded names the limits that some usage is above, sorted.
+// exceeded returns the sorted names of the limits that used is above.
 func exceeded(used, hard corev1.ResourceList) []corev1.ResourceName {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(hard)), func(name corev1.ResourceName) bool {
 		amount := used[name]

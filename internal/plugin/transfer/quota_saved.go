@@ -34,7 +34,7 @@ func subtreeOf(saved *snapshot.Snapshot, top string) sets.Set[string] {
 	return names
 }
 
-// boundBy names the saved namespaces that a TreeQuota in one of them binds.
+// boundBy returns the saved namespaces that a TreeQuota binds, given the quota's namespace and its spec.target.
 func boundBy(saved *snapshot.Snapshot, namespace, target string) sets.Set[string] {
 	if !subtreeOf(saved, namespace).Has(cmp.Or(target, namespace)) {
 		return nil
@@ -42,7 +42,7 @@ func boundBy(saved *snapshot.Snapshot, namespace, target string) sets.Set[string
 	return subtreeOf(saved, cmp.Or(target, namespace))
 }
 
-// savedBudgets reads those of the snapshot's own quotas that the target lacks and that refuse what does not fit.
+// savedBudgets returns the snapshot's own quotas that the target lacks, except Warn quotas, which refuse nothing.
 func (p *plan) savedBudgets(isAbsent func(*unstructured.Unstructured) bool) ([]*budget, error) {
 	var budgets []*budget
 	for _, manifest := range p.inStages(stageResourceQuotas, stageTreeQuotas) {
@@ -62,7 +62,7 @@ func (p *plan) savedBudgets(isAbsent func(*unstructured.Unstructured) bool) ([]*
 	return budgets, nil
 }
 
-// checkSavedQuotas refuses a snapshot whose workloads or access would not fit in its own quotas.
+// checkSavedQuotas refuses a snapshot whose workloads or RoleBindings would not fit in its own quotas.
 func (c *Cluster) checkSavedQuotas(found *problems, p *plan, absent, remade []listed) {
 	keys := sets.New[snapshot.Key]()
 	for _, object := range absent {
@@ -148,14 +148,14 @@ func (p *plan) copiesOf(budgets []*budget) []*budget {
 	return copies
 }
 
-// heirsOf names the namespaces below one that had copies of a type when they were saved.
+// heirsOf returns the descendants of a namespace that held copies of a type when they were saved.
 func (p *plan) heirsOf(namespace string, resource schema.GroupResource) []string {
 	return slices.DeleteFunc(sets.List(subtreeOf(p.Snapshot, namespace)), func(name string) bool {
 		return name == namespace || !slices.Contains(p.byName[name].saved.Inherits, resource.String())
 	})
 }
 
-// listLike lists one kind in a namespace. It adds the ConfigMap that Kubernetes is about to make there, if that is still missing.
+// listLike lists one kind in a namespace. For ConfigMaps it adds kube-root-ca.crt if Kubernetes has not created that yet.
 func (c *Cluster) listLike(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]listed, error) {
 	rootCA := objects.Ref(kind, namespace, "kube-root-ca.crt")
 	client, err := c.kinds.For(ctx, rootCA)
@@ -177,7 +177,7 @@ func (c *Cluster) listLike(ctx context.Context, kind schema.GroupVersionKind, na
 	return objects, nil
 }
 
-// surplusOf picks the data that counts towards a limit which would be passed by the data, its copies and what the target holds.
+// surplusOf returns the data that counts towards an exceeded limit, when the data, its copies and what the target holds are added up.
 func (p *plan) surplusOf(budgets []*budget, data, held []listed) []*unstructured.Unstructured {
 	surplus := map[snapshot.Key]*unstructured.Unstructured{}
 	for _, b := range budgets {

@@ -26,7 +26,7 @@ func (r rights) toRemove(all []snapshot.Namespace) {
 	}
 }
 
-// removeSource deletes nothing unless the source still holds only what the target was verified to have.
+// removeSource deletes the subtree from the source, but only if it still holds nothing beyond what the target was verified to have.
 func (t *Transfer) removeSource(ctx context.Context) error {
 	t.Source.report.Step("Removing the source")
 	live, err := t.Source.survey(ctx, t.Top, t.Saved.RemovingSource, t.Options)
@@ -53,7 +53,7 @@ func (t *Transfer) removeSource(ctx context.Context) error {
 	if err := t.Saved.Write(t.File); err != nil {
 		return err
 	}
-	// Unconfirmed, they would keep their namespace from going.
+	// Extension objects go first: unless their deletion is confirmed, they block the deletion of their namespace.
 	each(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error { return t.Source.Lifecycle.Delete(ctx, extension) })
 	if err := found.err("removing the source's extension objects"); err != nil {
 		return err
@@ -61,7 +61,7 @@ func (t *Transfer) removeSource(ctx context.Context) error {
 	return t.removeNamespaces(ctx, live)
 }
 
-// hasSaved compares after a merge, because saved state stands in for none.
+// hasSaved reports whether the snapshot holds an object as it is now. It merges first, so state that the object has since lost is no change.
 func (t *Transfer) hasSaved(object snapshot.Object) bool {
 	saved := t.Saved.Find(snapshot.KeyOf(object.Manifest))
 	if saved == nil {
@@ -71,7 +71,7 @@ func (t *Transfer) hasSaved(object snapshot.Object) bool {
 	return err == nil && objects.Digest(merged.Objects[0].Manifest) == objects.Digest(saved.Manifest)
 }
 
-// removeNamespaces takes children first, so that no delete has to cascade. Kubernetes empties them afterwards.
+// removeNamespaces deletes the source's namespaces, children first, so that no delete has to cascade. Kubernetes empties them afterwards.
 func (t *Transfer) removeNamespaces(ctx context.Context, live *survey) error {
 	for _, namespace := range slices.Backward(t.Saved.Namespaces) {
 		var err error
@@ -79,7 +79,7 @@ func (t *Transfer) removeNamespaces(ctx context.Context, live *survey) error {
 		switch {
 		case now != nil && now.Subnamespace == nil:
 			err = t.Source.kube.CoreV1().Namespaces().Delete(ctx, namespace.Name, *metav1.NewPreconditionDeleteOptions(string(namespace.UID)))
-		case namespace.Subnamespace != nil: // a delete that was cut short may have left the record
+		case namespace.Subnamespace != nil: // a delete that was cut short may have left the Subnamespace
 			err = t.Source.removeSubnamespace(ctx, namespace, now != nil)
 		}
 		if err != nil && !apierrors.IsNotFound(err) && (now != nil || !isHidden(err)) {

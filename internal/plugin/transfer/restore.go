@@ -48,7 +48,7 @@ func (c *Cluster) restore(ctx context.Context, saved *snapshot.Snapshot, options
 	return c.verify(ctx, saved, true)
 }
 
-// warnOfTwoOwners cannot refuse: after a disaster, there is no source left to ask.
+// warnOfTwoOwners warns that two controllers may own an external resource. It cannot refuse: after a disaster, no source is left to ask.
 func (c *Cluster) warnOfTwoOwners(p *plan) {
 	for _, object := range p.Objects {
 		switch at := p.byName[object.Manifest.GetNamespace()]; {
@@ -61,7 +61,7 @@ func (c *Cluster) warnOfTwoOwners(p *plan) {
 	}
 }
 
-// prepare makes the namespaces and checks again, now that the target can judge each object in its own.
+// prepare creates the namespaces and repeats the checks, now that the target can dry-run each object in its own namespace.
 func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options Options, changes *Changes) (*plan, error) {
 	isNew := slices.ContainsFunc(p.places, func(at *place) bool { return at.live == nil })
 	c.report.Step("Making " + Count(len(p.places), "namespace") + " in the target")
@@ -98,7 +98,7 @@ func (c *Cluster) fill(ctx context.Context, p *plan, changes *Changes) error {
 			return err
 		}
 	}
-	// What an extension object refers to is restored with it, while it is on hold.
+	// Lifecycle.Restore writes the objects that an extension object refers to, while the extension object is on hold.
 	referenced := sets.New[snapshot.Key]()
 	for _, extension := range p.Extensions() {
 		for _, object := range p.Referenced(extension) {
@@ -112,7 +112,7 @@ func (c *Cluster) fill(ctx context.Context, p *plan, changes *Changes) error {
 }
 
 // write restores objects, stage by stage. Within a stage the deepest namespaces come
-// first, or an ancestor's copy would take the name of an object of their own.
+// first. Otherwise the copy of an ancestor's object could take the name of a descendant's own object.
 func (c *Cluster) write(ctx context.Context, p *plan, objects []*unstructured.Unstructured, heading string) error {
 	type turn struct {
 		stage stage
@@ -139,7 +139,7 @@ func (c *Cluster) write(ctx context.Context, p *plan, objects []*unstructured.Un
 	return nil
 }
 
-// verify checks that the cluster has every object, and waits for the extension objects or for all that was ready.
+// verify checks that the cluster has every object, and waits for the extension objects and, if waitsForAll, for all else that was ready.
 func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsForAll bool) error {
 	c.report.Step("Verifying the target")
 	var found problems
@@ -157,7 +157,7 @@ func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsFor
 		return err
 	}
 
-	// The rest may well be waiting for the extension objects, and be called failed meanwhile.
+	// The extension objects are awaited first: the rest may depend on them, and report failure meanwhile.
 	var rest []*unstructured.Unstructured
 	for _, object := range saved.Objects {
 		if waitsForAll && object.Ready && !objects.IsExtension(object.Manifest) && !dependsOnCluster(object.Manifest) {

@@ -25,15 +25,15 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// unsaved are the types that describe one cluster's moment. Subnamespaces are saved with their namespaces.
+// unsaved are the types that are not listed. Events and Leases matter only in their own cluster; Subnamespaces are saved with their namespaces.
 var unsaved = sets.New("events", "events.events.k8s.io", "leases.coordination.k8s.io", subnamespaces.String())
 
-// survey is a subtree as it is now.
+// survey is a fresh reading of a subtree: its snapshot, and what a transfer needs beside that.
 type survey struct {
 	snapshot.Snapshot
-	// extensions are as they were listed.
+	// extensions are the extension objects as they were listed, with their whole status.
 	extensions []*unstructured.Unstructured
-	// remade are the objects that are not saved because the target will make their like.
+	// remade are the objects that are not saved because controllers in the target will recreate them.
 	remade []listed
 }
 
@@ -42,7 +42,7 @@ type listed struct {
 	resource schema.GroupResource
 }
 
-// Save reads a subtree.
+// Save returns a snapshot of the namespace top and all below it.
 func (c *Cluster) Save(ctx context.Context, top string, options Options) (*snapshot.Snapshot, error) {
 	found, err := c.survey(ctx, top, false, options)
 	if err != nil {
@@ -101,7 +101,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	return s, found.err("the subtree of " + top + " cannot be saved")
 }
 
-// warnOfQuotasLeft names the quotas that were set for this subtree, but lie above it.
+// warnOfQuotasLeft warns of each TreeQuota that targets the subtree from an ancestor, and so is not saved.
 func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot) error {
 	if saved.Namespaces[0].Parent == nil {
 		return nil
@@ -123,7 +123,7 @@ func (s *survey) addCopy(object listed) {
 	namespace.Inherits = sets.List(sets.New(namespace.Inherits...).Insert(object.resource.String()))
 }
 
-// saveExtensions adds what their states refer to, even if a controller owns that.
+// saveExtensions saves the extension objects, and the objects that their states refer to, even those that a controller owns.
 func (c *Cluster) saveExtensions(ctx context.Context, found *problems, s *survey, saved map[snapshot.Key]snapshot.Object) {
 	var mu sync.Mutex // guards saved
 	each(found, parallelRequests, s.extensions, func(extension *unstructured.Unstructured) error {
@@ -147,7 +147,7 @@ func (c *Cluster) saveExtensions(ctx context.Context, found *problems, s *survey
 	})
 }
 
-// listAll lists every type that can be created. It also says which kinds it could read.
+// listAll lists the objects of every namespaced type that can be created. It also returns the kinds that it could read.
 func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Namespace, options Options) (objects []listed, readable sets.Set[schema.GroupKind]) {
 	served, err := c.kinds.Discovery.ServerPreferredNamespacedResourcesWithContext(ctx)
 	if _, isPartial := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); isPartial && options.SkipUnreadable {
@@ -202,7 +202,7 @@ func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Na
 	return objects, readable
 }
 
-// judgeForbidden lets every tenant past the types that only an admin uses, unless one of them may be about to be lost.
+// judgeForbidden reports the types that the caller may not list. Every tenant has some, so it only warns, unless vital objects may be lost.
 func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupResource][]string, namespaceCount int, options Options) {
 	var all, vital []string
 	for resource, in := range forbidden {
@@ -227,7 +227,7 @@ func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupReso
 	}
 }
 
-// promisesReadiness reports whether an object's being ready here means that its restored self will be.
+// promisesReadiness reports whether an object is ready now, and can be expected to be ready again after a restore.
 func promisesReadiness(object *unstructured.Unstructured, hasStatus bool) bool {
 	mode, _, _ := unstructured.NestedString(object.Object, "spec", "mode")
 	switch {

@@ -20,8 +20,8 @@ import (
 
 // Transfer moves a subtree between clusters.
 //
-// Progress is read from the two clusters, not from a log that could disagree with them. The file
-// guards the state against whatever happens to the source, and marks the start of its removal.
+// Progress is read from the two clusters, not from a log that could disagree with them. The snapshot file
+// keeps the state safe whatever happens to the source, and records that the source's removal has begun.
 type Transfer struct {
 	Source, Target *Cluster
 	Top            string
@@ -36,7 +36,7 @@ type Transfer struct {
 	Changes Changes
 }
 
-// Run does what is left of the transfer.
+// Run carries out the transfer, or resumes one that was interrupted.
 func (t *Transfer) Run(ctx context.Context) (err error) {
 	t.Saved, err = snapshot.Read(t.File)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -67,7 +67,7 @@ func (t *Transfer) Run(ctx context.Context) (err error) {
 	if err := t.protectTarget(ctx, p, live); err != nil {
 		return err
 	}
-	// Before anything is let go: the disk may be full, and an object may vanish when it is migrated.
+	// Write the file before any controller lets go: the disk may be full, and an object may vanish when it is migrated.
 	if err := t.Saved.Write(t.File); err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (t *Transfer) update(ctx context.Context) (*survey, error) {
 }
 
 func (t *Transfer) check(ctx context.Context, live *survey) (*plan, error) {
-	// Asked first: in the same cluster every other complaint would mislead.
+	// This is checked first: if both are the same cluster, every other error would mislead.
 	if top, err := t.Target.kube.CoreV1().Namespaces().Get(ctx, t.Top, metav1.GetOptions{}); err == nil && top.UID == live.Namespaces[0].UID {
 		return nil, errors.New("the source and the target are the same cluster; check --to-context, or use kubectl copse set-parent")
 	}
@@ -158,7 +158,7 @@ func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) err
 	if err := t.Target.enforcePolicies(ctx, p); err != nil {
 		return err
 	}
-	// A controller may change data as it lets go. So data must wait, and with it the quotas that it must precede.
+	// A controller may change data as it lets go. So data is restored later, and so are the quotas if some data must precede them.
 	surplus, err := t.Target.findSurplus(ctx, p)
 	if err != nil || len(surplus) > 0 {
 		return err
@@ -174,7 +174,7 @@ func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) err
 	return found.err(unfit + " under its own policies and quotas; those were made, and a second run will use them")
 }
 
-// checkOneOwner refuses an object that both sides have in hand, or that another target was given.
+// checkOneOwner refuses an extension object that controllers in both clusters manage, or that was given to another target.
 func (t *Transfer) checkOneOwner(ctx context.Context, extension *unstructured.Unstructured, p *plan) error {
 	if !objects.IsReleased(extension) {
 		if there, err := t.Target.Get(ctx, extension); err == nil && objects.IsFrom(there, extension) && !objects.IsReleased(there) {
@@ -188,7 +188,7 @@ func (t *Transfer) checkOneOwner(ctx context.Context, extension *unstructured.Un
 	return checkNotGiven(extension, target)
 }
 
-// checkNotGiven holds before the controller has let go too: the other transfer may be waiting for that.
+// checkNotGiven refuses an object that was given to another target, even before its controller lets go: that transfer may be waiting for it.
 func checkNotGiven(extension *unstructured.Unstructured, target types.UID) error {
 	given, isGiven := extension.GetAnnotations()[objects.TransferredAnnotation]
 	if !isGiven || given == string(target) {
@@ -198,7 +198,7 @@ func checkNotGiven(extension *unstructured.Unstructured, target types.UID) error
 		objects.Name(extension), given, objects.TransferredAnnotation)
 }
 
-// checkAllManaged includes what an owner will make again: that too is deleted with the source.
+// checkAllManaged runs checkManaged on the saved objects, and on those that an owner will recreate: they too are deleted with the source.
 func (t *Transfer) checkAllManaged(found *problems, live *survey) {
 	for _, object := range live.Objects {
 		found.add(t.checkManaged(object.Manifest))
@@ -208,7 +208,8 @@ func (t *Transfer) checkAllManaged(found *problems, live *survey) {
 	}
 }
 
-// checkManaged goes by the finalizer, the one sign that a custom resource stands for something outside the cluster.
+// checkManaged warns of a custom resource with a finalizer, or refuses it if the source is to be deleted.
+// A finalizer is the only sign that a custom resource stands for something outside the cluster.
 func (t *Transfer) checkManaged(saved *unstructured.Unstructured) error {
 	if len(saved.GetFinalizers()) == 0 || scheme.Scheme.IsGroupRegistered(saved.GroupVersionKind().Group) {
 		return nil
@@ -233,7 +234,7 @@ func (t *Transfer) migrate(ctx context.Context, live *survey, target types.UID) 
 	return found.err("the source has not let go")
 }
 
-// give names an object's target. Of two transfers that race, only one succeeds.
+// give annotates an extension object with the UID of its target namespace. Of two transfers that race, only one succeeds.
 func (c *Cluster) give(ctx context.Context, extension *unstructured.Unstructured, target types.UID) error {
 	client, err := c.kinds.For(ctx, extension)
 	if err != nil {
@@ -255,7 +256,7 @@ func (c *Cluster) give(ctx context.Context, extension *unstructured.Unstructured
 	})
 }
 
-// save reads the source again, because a controller writes its last state as it lets go.
+// save reads the source again and writes the snapshot file, because a controller writes its last state as it lets go.
 func (t *Transfer) save(ctx context.Context) error {
 	t.Source.report.Step(fmt.Sprintf("Saving the subtree in %s, which holds its Secrets (mode 0600)", t.File))
 	live, err := t.update(ctx)
@@ -297,7 +298,7 @@ func (t *Transfer) restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := t.Target.makeNamespaces(ctx, p); err != nil { // one may be new
+	if err := t.Target.makeNamespaces(ctx, p); err != nil { // the source may have gained a namespace
 		return err
 	}
 	if err := t.Target.fill(ctx, p, &t.Changes); err != nil {
@@ -306,7 +307,7 @@ func (t *Transfer) restore(ctx context.Context) error {
 	return t.Target.verify(ctx, t.Saved, t.Wait)
 }
 
-// finish is for a source that is gone. It creates nothing: the target has been in charge since it was verified.
+// finish completes a transfer whose source namespaces are gone. It creates nothing: the target has been in charge since it was verified.
 func (t *Transfer) finish(ctx context.Context, live *survey) error {
 	if err := t.Target.verify(ctx, t.Saved, false); err != nil {
 		return fmt.Errorf("the source is gone, and kubectl copse restore -f %s brings back what it had; %w", t.File, err)

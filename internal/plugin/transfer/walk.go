@@ -24,8 +24,8 @@ var (
 	namespaces       = corev1.Resource("namespaces")
 )
 
-// walk reads a subtree's namespaces, parents first, less those that are being deleted.
-// While a transfer is removing them, one that can no longer be read is taken for deleted.
+// walk reads a subtree's namespaces, parents first, and skips those that are being deleted.
+// While a transfer is removing them, a namespace that can no longer be read counts as deleted.
 func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found []snapshot.Namespace, err error) {
 	for queue := []string{top}; len(queue) > 0; queue = queue[1:] {
 		name := queue[0]
@@ -78,14 +78,14 @@ func isOwned(namespace *corev1.Namespace) bool {
 	return owner != "" && owner == namespace.Labels[v1alpha1.ParentLabel]
 }
 
-// ownerOf is nil if the Subnamespace has been deleted.
+// ownerOf returns the manifest of the Subnamespace that owns a namespace, or nil if that Subnamespace has been deleted.
 func (c *Cluster) ownerOf(ctx context.Context, parent string, asked *tree.Namespace) (*unstructured.Unstructured, error) {
 	ref := objects.Ref(subnamespaceKind, parent, asked.Name)
 	owner, err := c.Get(ctx, ref)
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil
-	case apierrors.IsForbidden(err): // the top's lies outside the subtree
+	case apierrors.IsForbidden(err): // the top namespace's Subnamespace lies outside the subtree
 		ref.Object["spec"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&v1alpha1.SubnamespaceSpec{Labels: asked.Labels, Annotations: asked.Annotations})
 		return ref, err
 	case err != nil:

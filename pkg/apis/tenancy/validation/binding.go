@@ -64,7 +64,7 @@ func validateWildcardSelector(selector v1alpha1.ObjectSelector, named sets.Set[s
 	return validateObjectSelector(selector, named, path)
 }
 
-// BindingPolicyWarnings names the fields of KubeStellar's that a spec sets and that have no effect.
+// BindingPolicyWarnings warns of each KubeStellar field that a spec sets and that has no effect in Copse.
 func BindingPolicyWarnings(spec v1alpha1.BindingPolicySpec) (warnings []string) {
 	for i, clause := range spec.Downsync {
 		ignored := func(name string) {

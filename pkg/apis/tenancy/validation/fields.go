@@ -92,7 +92,7 @@ func validateLabelSelector(selector metav1.LabelSelector, path *field.Path) fiel
 	return metavalidation.ValidateLabelSelector(&selector, metavalidation.LabelSelectorValidationOptions{}, path)
 }
 
-// validateObjectSelector adds the selector's types to named, which holds those of the object's earlier selectors.
+// validateObjectSelector checks a selector, and adds its types to named, which holds those of the object's earlier selectors.
 func validateObjectSelector(selector v1alpha1.ObjectSelector, named sets.Set[schema.GroupResource], path *field.Path) field.ErrorList {
 	group := ptr.Deref(selector.APIGroup, "")
 	errs := validateGroup(group, path.Child("apiGroup"))

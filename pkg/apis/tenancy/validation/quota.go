@@ -53,7 +53,7 @@ func ValidateTreeQuota(quota *v1alpha1.TreeQuota) field.ErrorList {
 	return slices.Concat(errs, validateHard(spec, path.Child("hard")), validateMeasures(spec, path.Child("measures")), validateScopes(spec, path))
 }
 
-// ValidateTreeQuotaUpdate checks what an update changes. Who may write a quota depends on its target.
+// ValidateTreeQuotaUpdate refuses a change of spec.target, because who may write a quota depends on its target.
 func ValidateTreeQuotaUpdate(quota, old *v1alpha1.TreeQuota) field.ErrorList {
 	return invalidUnless(quota.Spec.Target == old.Spec.Target, quota.Spec.Target, field.NewPath("spec", "target"),
 		"cannot be changed; create another TreeQuota, and delete this one")
@@ -139,7 +139,7 @@ func validateScopes(spec *v1alpha1.TreeQuotaSpec, path *field.Path) field.ErrorL
 		if scope == corev1.ResourceQuotaScopeVolumeAttributesClass {
 			scoped = accounting.VolumeClaims
 		}
-		// A ResourceQuota takes some such limits, and then never counts them.
+		// A ResourceQuota accepts some limits that its scopes do not apply to, and then never counts them. A TreeQuota refuses them.
 		isForOneType := !slices.ContainsFunc(types, func(resource schema.GroupResource) bool { return resource != scoped })
 		takesNothing := scope == corev1.ResourceQuotaScopeBestEffort && slices.ContainsFunc(slices.Collect(maps.Keys(spec.Hard)), isCPUOrMemory)
 		return slices.Concat(

@@ -68,7 +68,7 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 	})...)
 }
 
-// ReadinessCheckWarnings says what is allowed, and unlikely to be meant.
+// ReadinessCheckWarnings warns of a spec that is valid but probably a mistake: a gate in a Helm chart with no spec.revision.
 func ReadinessCheckWarnings(check *v1alpha1.ReadinessCheck) []string {
 	isFromHelm := check.Labels["app.kubernetes.io/managed-by"] == "Helm" || check.Annotations["meta.helm.sh/release-name"] != ""
 	// Helm creates a hook anew for each release.
