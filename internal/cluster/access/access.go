@@ -19,10 +19,11 @@ type Right struct {
 	Verb      string
 	Resource  schema.GroupResource
 	Namespace string
-	// Name narrows it to one object.
+	// Name, if set, narrows the right to one object.
 	Name string
 }
 
+// String describes the right for a message, as in "create pods in namespace shop".
 func (r Right) String() string {
 	if r.Namespace == "" {
 		return fmt.Sprintf("%s %s cluster-wide", r.Verb, r.Resource)
@@ -30,7 +31,7 @@ func (r Right) String() string {
 	return fmt.Sprintf("%s %s in namespace %s", r.Verb, r.Resource, r.Namespace)
 }
 
-// Reviewer asks with no cache, so that a right that was just granted or revoked counts at once.
+// Reviewer makes SubjectAccessReviews. It has no cache, so a right that was just granted or revoked counts at once.
 type Reviewer struct {
 	Reviews authorizationclient.SubjectAccessReviewInterface
 }
@@ -53,7 +54,7 @@ func (r Reviewer) Allows(ctx context.Context, who user.Info, right Right) (bool,
 	return review.Status.Allowed, nil
 }
 
-// IsDenied tells the authorizer's refusal from admission's. Both are a 403 with the same reason and details, so only the wording differs.
+// IsDenied reports whether an error is the authorizer's refusal, not admission's. Both are the same 403, so only the wording tells them apart.
 func IsDenied(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
 }

@@ -18,10 +18,10 @@ import (
 	"k8s.io/client-go/dynamic"
 )
 
-// ErrNotServed is no NotFound, which a delete would take for success.
+// ErrNotServed says that the cluster does not serve a kind. It is not a NotFound error, which a delete would take for success.
 var ErrNotServed = errors.New("the cluster does not serve")
 
-// Resource is for the objects of one kind in one namespace.
+// Resource is a dynamic client for the objects of one kind in one namespace.
 type Resource struct {
 	dynamic.ResourceInterface
 	GroupResource schema.GroupResource
@@ -29,12 +29,12 @@ type Resource struct {
 	HasStatus     bool
 }
 
-// Resolver reads the discovery of only those groups that it is asked about. It is safe for concurrent use.
+// Resolver finds the client for any kind. It reads the discovery of only the groups that it is asked about, and is safe for concurrent use.
 type Resolver struct {
 	Dynamic   dynamic.Interface
 	Discovery discovery.ServerResourcesInterfaceWithContext
 
-	known sync.Map // of a kind's Client, less its interface, and its resource
+	known sync.Map // from a GroupVersionKind to its known entry, whose client has no ResourceInterface
 }
 
 type known struct {

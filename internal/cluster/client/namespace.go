@@ -11,8 +11,8 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// WriteNamespaceKeys gives a namespace the labels and annotations of next, and touches
-// nothing else. It fails with a conflict unless the namespace is still as held.
+// WriteNamespaceKeys patches a namespace to have the labels and annotations of next, and changes
+// nothing else. It fails with a conflict unless the namespace still has the resourceVersion of held.
 func WriteNamespaceKeys(ctx context.Context, client coreclient.NamespaceInterface, held, next *tree.Namespace, dryRun []string) (*tree.Namespace, error) {
 	if tree.SameKeys(held, next) {
 		return held, nil

@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// Place creates a saved object, less its status, unless one exists that stands for it.
+// Place creates a saved object, less its status, unless an existing object can be taken for it; see objects.StandsFor.
 func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
 	manifest := saved.DeepCopy()
 	delete(manifest.Object, "status")
@@ -20,10 +20,10 @@ func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstruc
 	objects.Annotate(manifest, objects.OriginAnnotation, string(saved.GetUID()))
 	objects.Annotate(manifest, objects.DigestAnnotation, objects.Digest(saved))
 
-	// Reading first spares a quota the duplicate, and needs no right to create what is there.
+	// Reading first keeps a quota from being charged for a duplicate, and needs no right to create an object that exists.
 	existing, err := client.Get(ctx, saved.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		// Strict, or an older CRD would drop the fields that it does not know.
+		// Validation is strict, because an older CRD would otherwise drop the fields that it does not know.
 		created, err := client.Create(ctx, manifest, metav1.CreateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
 		if !apierrors.IsAlreadyExists(err) {
 			return created, err

@@ -14,17 +14,17 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Change names the namespaces that an event touches.
+// Change names the namespaces that one event affects.
 type Change struct {
-	// Below are the namespace itself and, if it moved or its keys changed, all below it.
+	// Below are the namespace itself and, if it moved or its labels or annotations changed, all its descendants.
 	Below []string
-	// Above are those whose subtree gained, lost or relabelled a member, that member included.
+	// Above are the namespaces whose subtree gained, lost or relabelled a member, that member included.
 	Above []string
 	// Moved is set if some namespace's position changed.
 	Moved bool
 }
 
-// Hold keeps the forest as its listener last heard of it, until release is called. The listener must not call it.
+// Hold blocks changes until release is called, so the forest stays as its listener last heard of it. The listener must not call Hold.
 func (f *Forest) Hold() (release func()) {
 	f.announcing.RLock()
 	return f.announcing.RUnlock
@@ -59,7 +59,7 @@ func (f *Forest) Listed() bool {
 	return f.listed
 }
 
-// Problem is set while the watch of namespaces is down. Any of them may then have moved unseen.
+// Problem returns why the watch of namespaces is down, or nil if it is up. While it is down, any namespace may have moved unseen.
 func (f *Forest) Problem() *objects.WatchProblem {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
@@ -75,7 +75,7 @@ func (f *Forest) Await(ctx context.Context, revision uint64) error {
 	})
 }
 
-// AwaitCensus returns once the forest has seen every change that came before a consistent list of all namespaces.
+// AwaitCensus returns once the forest has caught up with a census, which sums up a consistent list of all namespaces.
 func (f *Forest) AwaitCensus(ctx context.Context, census watches.Census) error {
 	return f.changed.Until(ctx, func() bool {
 		f.mu.RLock()
@@ -84,7 +84,7 @@ func (f *Forest) AwaitCensus(ctx context.Context, census watches.Census) error {
 	})
 }
 
-// AwaitChange returns once a namespace is no longer at a revision. Zero stands for not existing.
+// AwaitChange returns once the forest has seen a namespace change from the given revision. Revision zero means that it did not exist.
 func (f *Forest) AwaitChange(ctx context.Context, name string, revision uint64) error {
 	return f.changed.Until(ctx, func() bool {
 		f.mu.RLock()

@@ -31,10 +31,10 @@ type Forest struct {
 	revision   uint64
 	namespaces map[string]*tree.Namespace
 	children   map[string]sets.Set[string] // by the parent's name, which need not exist; roots are under ""
-	subtrees   map[string]*tree.Subtree    // those that were asked for since they last changed
+	subtrees   map[string]*tree.Subtree    // caches the subtrees that were asked for since they last changed
 }
 
-// New returns an empty forest, under the rules of an empty config. It calls listener after each change; that must not block.
+// New returns an empty forest, under the rules of an empty config. It calls listener, which must not block, after each change.
 func New(ownNamespace string, listener func(Change)) *Forest {
 	return &Forest{
 		listener:   listener,
@@ -98,8 +98,8 @@ func (f *Forest) position(name string) tree.Position {
 	return f.rules.Locate(name, func(name string) *tree.Namespace { return f.namespaces[name] })
 }
 
-// Subtree returns a namespace with all below it, and the revision at which that holds.
-// Outside a tree it is the namespace alone.
+// Subtree returns a namespace with all its descendants, and the revision at which that holds.
+// For a namespace in no tree, the subtree is the namespace alone.
 func (f *Forest) Subtree(name string) (*tree.Subtree, uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -116,7 +116,7 @@ func (f *Forest) Subtree(name string) (*tree.Subtree, uint64) {
 	return subtree, f.revision
 }
 
-// below is name and every namespace whose way up passes it.
+// below returns name and the names of all its descendants.
 func (f *Forest) below(name string) sets.Set[string] {
 	found := sets.New(name)
 	for queue := []string{name}; len(queue) > 0; queue = queue[1:] {

@@ -9,10 +9,10 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// fewNamespaces is the most that are listed one by one, and not by listing the whole cluster.
+// fewNamespaces is the most namespaces that CatchUp lists one by one. For a larger subtree it lists the whole cluster.
 const fewNamespaces = 32
 
-// Lister makes consistent lists.
+// Lister sums up a consistent list of a type. *watches.Manager implements it.
 type Lister interface {
 	Census(ctx context.Context, of objects.Type, namespace string, counts func(namespace string) bool) (watches.Census, error)
 }

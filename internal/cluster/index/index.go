@@ -17,15 +17,16 @@ import (
 	"copse.dev/copse/internal/core/selector"
 )
 
-// manyNamespaces is where scanning everything again is simpler than finding out what a change to the tree touches.
+// manyNamespaces is how many namespaces a change to the tree may affect before it is simpler for the selections to scan everything again.
 const manyNamespaces = 64
 
-// ID names an object.
+// ID names an object by its type, namespace and name.
 type ID struct {
 	Resource schema.GroupResource
 	objects.Key
 }
 
+// String formats the ID for a message, as in "deployments.apps shop/web".
 func (id ID) String() string {
 	if id.Namespace == "" {
 		return id.Resource.String() + " " + id.Name
@@ -48,21 +49,21 @@ func (id ID) Compare(other ID) int {
 type Object[Facts any] struct {
 	ResourceVersion string
 	Labels          map[string]string
-	// Facts are what the engine needs.
+	// Facts are what the engine that owns the index needs of the object.
 	Facts Facts
 }
 
-// Subscribe starts to feed a sink with one type. fields are those that the clauses which cover it read.
+// Subscribe starts to feed a sink with the objects of one type. fields are those that the clauses on that type read.
 type Subscribe[Facts any] func(resource schema.GroupResource, fields sets.Set[string], sink watches.Sink[*Object[Facts]]) Subscription
 
-// Subscription is a *watches.Subscription.
+// Subscription is the part of *watches.Subscription that the index uses.
 type Subscription interface {
 	SetFields(sets.Set[string])
 	Stop()
 }
 
 // Index watches the types that its selections cover, and keeps each selection up to date.
-// An object's event meets only the selections that could match it.
+// An object's event is tested only against the selections that could match it.
 type Index[Facts any] struct {
 	forest    *forest.Forest
 	subscribe Subscribe[Facts]
@@ -73,9 +74,9 @@ type Index[Facts any] struct {
 	// treeBound are the selections that depend on the forest, by scope.
 	treeBound map[string]sets.Set[*Selection[Facts]]
 	wildcards sets.Set[*Selection[Facts]]
-	// served says of each type that a wildcard may cover whether it is namespaced. It is nil until known.
+	// served lists the types that a wildcard may cover, and says whether each is namespaced. It is nil until known.
 	served map[schema.GroupResource]bool
-	// events counts the changes of objects.
+	// events counts the changes of objects, and so gives each change a number.
 	events uint64
 }
 
@@ -87,7 +88,7 @@ func New[Facts any](forest *forest.Forest, subscribe Subscribe[Facts]) *Index[Fa
 	}
 }
 
-// Select follows what the clauses select in a namespace's subtree or, for "", in the whole
+// Select starts a selection of what the clauses match in the subtree of the namespace scope or, for "", in the whole
 // cluster. enqueue is called, with the index locked, when there is something new to drain.
 func (x *Index[Facts]) Select(scope string, clauses []selector.Clause, enqueue func()) *Selection[Facts] {
 	s := &Selection[Facts]{
@@ -112,7 +113,7 @@ func (x *Index[Facts]) Select(scope string, clauses []selector.Clause, enqueue f
 	return s
 }
 
-// SetServed says which types wildcards cover, and whether each is namespaced. Nil says that this is not known.
+// SetServed sets the types that wildcards cover, and whether each is namespaced. A nil map means that they are not known.
 func (x *Index[Facts]) SetServed(isNamespaced map[schema.GroupResource]bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -126,7 +127,7 @@ func (x *Index[Facts]) SetServed(isNamespaced map[schema.GroupResource]bool) {
 	}
 }
 
-// Marks returns an object, or nil, its type, and whether any marked clause selects it. isKnown is false if it is too early to say.
+// Marks returns an object (nil if absent), its type, and whether a clause with IsMarked selects it. isKnown is false if it is too early to say.
 func (x *Index[Facts]) Marks(id ID) (object *Object[Facts], of objects.Type, isMarked, isKnown bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -149,7 +150,7 @@ func (x *Index[Facts]) typesOf(clauses []selector.Clause) sets.Set[schema.GroupR
 	return resources
 }
 
-// cover changes the types of a selection, and starts and stops the watches that only it needs.
+// cover sets the types that a selection covers, and starts and stops the watches that only this selection needs.
 func (x *Index[Facts]) cover(s *Selection[Facts], resources sets.Set[schema.GroupResource]) {
 	for _, t := range slices.Clone(s.selected) {
 		if !resources.Has(t.entry.of.resource) {
@@ -192,7 +193,7 @@ func (x *Index[Facts]) cover(s *Selection[Facts], resources sets.Set[schema.Grou
 	}
 }
 
-// ForestChanged has the selections test again the objects in the namespaces that a change may have moved in or out.
+// ForestChanged marks the namespaces that a change may have moved into or out of a selection, so that its next drain retests their objects.
 func (x *Index[Facts]) ForestChanged(change forest.Change) {
 	if len(change.Above) == 0 {
 		return

@@ -12,7 +12,7 @@ import (
 type entry[Facts any] struct {
 	of  *watchedType[Facts]
 	key objects.Key
-	// object is nil while its deletion is being passed on.
+	// object is nil while the selections are being told of its deletion.
 	object     *Object[Facts]
 	selectedBy []*selected[Facts]
 }
@@ -28,14 +28,14 @@ func (e *entry[Facts]) selectedIn(s *Selection[Facts]) *selected[Facts] {
 	return nil
 }
 
-// selected says that a selection selects an object. Both sides list it, so that neither has to look the other up by name.
+// selected records that a selection selects an object. Both of them point to it, so that neither has to look the other up by name.
 type selected[Facts any] struct {
 	selection *Selection[Facts]
 	entry     *entry[Facts]
 	clauses   []int
-	// position is in the selection's ties.
+	// position is this record's index in selection.selected.
 	position int32
-	// isKnown is set if the selection's owner holds some version of the object.
+	// isKnown is set if an earlier drain gave the selection's owner some version of the object.
 	isKnown bool
 }
 
@@ -48,7 +48,7 @@ func (s *Selection[Facts]) add(e *entry[Facts], clauses []int) {
 	s.selected, e.selectedBy = append(s.selected, t), append(e.selectedBy, t)
 }
 
-// follow is update after a change to the object or its namespace. last is nil if the object's end was not seen.
+// follow calls update after an object or its namespace has changed, and records any departure. last is nil if its last version was not seen.
 func (t *selected[Facts]) follow(last *Object[Facts], clauses []int) {
 	s := t.selection
 	hasRoom := len(s.departures) < len(s.lost)+maxPassingObjects
@@ -58,7 +58,7 @@ func (t *selected[Facts]) follow(last *Object[Facts], clauses []int) {
 	t.update(clauses)
 }
 
-// update makes a tie part of the next drain or, with no clauses, cuts it.
+// update sets the clauses that select the object, and includes it in the next drain. With no clauses, it drops the object from the selection.
 func (t *selected[Facts]) update(clauses []int) {
 	s := t.selection
 	t.clauses = clauses
@@ -73,7 +73,7 @@ func (t *selected[Facts]) update(clauses []int) {
 	t.moveTo(last)
 	s.selected = slices.Delete(s.selected, last, last+1)
 	t.entry.selectedBy = slices.DeleteFunc(t.entry.selectedBy, func(other *selected[Facts]) bool { return other == t })
-	// Or objects that come and go between two drains would pile up.
+	// Only an object that the owner knows is reported as lost. Otherwise those that come and go between two drains would pile up.
 	if t.isKnown {
 		s.lost.Insert(t.entry.id())
 	}

@@ -11,16 +11,16 @@ import (
 	"copse.dev/copse/internal/core/selector"
 )
 
-// maxPassingObjects bounds the departures of a selection that is not being drained.
+// maxPassingObjects bounds the departures that a selection keeps for objects that came and went between two drains.
 const maxPassingObjects = 1024
 
 // Match is an object that a selection has gained or that has changed, or, if Object is nil, one that it has lost.
 type Match[Facts any] struct {
 	ID
 	Object *Object[Facts]
-	// Clauses are the positions of those that select it. They are shared, and must not be changed.
+	// Clauses are the indexes of the clauses that select the object. The slice is shared: do not change it.
 	Clauses []int
-	// HasLeft marks a departure: Object is the last version of one that was deleted or has
+	// HasLeft marks a departure: Object is the last version of an object that was deleted or has
 	// stopped matching, and Clauses are those that selected it. See ReportDepartures.
 	HasLeft bool
 }
@@ -29,32 +29,32 @@ type Match[Facts any] struct {
 type TypeState struct {
 	Resource schema.GroupResource
 	objects.WatchState
-	// IsNamed is false if only a wildcard for resources covers it.
+	// IsNamed is true if some clause names the resource, and false if only a wildcard covers it.
 	IsNamed bool
 }
 
-// Selection is what one check or policy selects.
+// Selection is the set of objects that one readiness check or binding policy selects. Its owner calls Drain to learn what has changed.
 type Selection[Facts any] struct {
 	index   *Index[Facts]
 	scope   string
 	clauses []selector.Clause
-	// positions is 0, 1, 2 and so on. The matches of a single clause share it.
+	// positions is 0, 1, 2 and so on. A match of a single clause uses a slice of it as its Clauses, which saves an allocation.
 	positions []int
 	enqueue   func()
 
 	// The index's mutex guards the rest.
 	traits map[schema.GroupResource][]selector.Trait
-	// selected are what it selects. Those from the position drained on have changed since the last drain.
+	// selected has a record for each selected object. Those from the index drained onwards have changed since the last drain.
 	selected []*selected[Facts]
 	drained  int
-	// lost is what it selected at the last drain, and does no more.
+	// lost holds the objects that were selected at the last drain, and no longer are.
 	lost            sets.Set[ID]
 	dirtyNamespaces sets.Set[string]
 	dirtyTypes      sets.Set[schema.GroupResource]
 	isEnqueued      bool
-	// lastEvent keeps one event from testing it twice.
+	// lastEvent is the number of the last event that was tested against the selection, so that no event is tested twice.
 	lastEvent uint64
-	// departures are those since the last drain, in order. They are kept only if reportsDepartures is set.
+	// departures are the objects that have left since the last drain, in order. They are kept only if reportsDepartures is set.
 	departures        []Match[Facts]
 	reportsDepartures bool
 }
@@ -80,7 +80,7 @@ func (s *Selection[Facts]) Stop() {
 	}
 }
 
-// Drain returns what has changed since the last drain, and the types, sorted, all from
+// Drain returns what has changed since the last drain, and the state of each type, sorted, all from
 // one moment. While a type is loading it returns nothing, and isComplete is false.
 func (s *Selection[Facts]) Drain() (changes []Match[Facts], types []TypeState, isComplete bool) {
 	x := s.index
@@ -104,7 +104,7 @@ func (s *Selection[Facts]) Drain() (changes []Match[Facts], types []TypeState, i
 		changes = append(changes, Match[Facts]{ID: t.entry.id(), Object: t.entry.object, Clauses: t.clauses})
 		t.isKnown = true
 	}
-	// New sets, since a cleared one would keep the room of its largest burst.
+	// The sets are made anew, since a cleared set would keep the memory of its largest burst.
 	s.drained, s.lost, s.dirtyNamespaces, s.dirtyTypes = len(s.selected), sets.New[ID](), sets.New[string](), sets.New[schema.GroupResource]()
 	return changes, types, true
 }
@@ -143,7 +143,7 @@ func (s *Selection[Facts]) retestDirty() {
 	}
 }
 
-// namespacesToScan are those in which it selects some of a type, or could.
+// namespacesToScan returns the namespaces in which the selection has objects of a type, or could select some.
 func (s *Selection[Facts]) namespacesToScan(watched *watchedType[Facts]) sets.Set[string] {
 	namespaces, candidates := sets.New[string](), maps.Keys(watched.objects)
 	for _, t := range s.selected {

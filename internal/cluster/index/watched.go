@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/internal/core/selector"
 )
 
-// watchedType is the objects of one type, and the selections that cover it.
+// watchedType holds the objects of one type, and the selections that cover the type.
 type watchedType[Facts any] struct {
 	index      *Index[Facts]
 	resource   schema.GroupResource
@@ -19,7 +19,7 @@ type watchedType[Facts any] struct {
 	routes     selector.Routes[*Selection[Facts]]
 
 	subscription Subscription
-	// wantedFields are those that the subscription was last asked for, and fields those that the objects have.
+	// wantedFields are the fields that the subscription was last asked for, and fields are those that the objects have now.
 	wantedFields, fields sets.Set[string]
 	state                objects.WatchState
 	revision             uint64
@@ -76,7 +76,7 @@ func (w *watchedType[Facts]) replace(items map[objects.Key]*Object[Facts], isSam
 			}
 		}
 	}
-	// A namespace at a time, so that it is located once, and its map is made at its full size.
+	// The items are grouped by namespace, so that each namespace is located once, and its map is made at its full size.
 	listed := map[string]*[]*entry[Facts]{}
 	for key, item := range items {
 		if listed[key.Namespace] == nil {
@@ -133,7 +133,7 @@ func (w *watchedType[Facts]) entriesIn(namespace string, expected int) map[strin
 	return w.objects[namespace]
 }
 
-// put takes a new version of an object.
+// put stores a new version of an object, and tells the selections.
 func (w *watchedType[Facts]) put(key objects.Key, item *Object[Facts], at selector.Place) {
 	entries := w.entriesIn(key.Namespace, 1)
 	if entries[key.Name] == nil {
@@ -144,7 +144,7 @@ func (w *watchedType[Facts]) put(key objects.Key, item *Object[Facts], at select
 	w.announce(e, item, at)
 }
 
-// remove takes a deletion. last is the object's last version, or nil if that was not seen.
+// remove drops a deleted object, and tells the selections. last is the object's last version, or nil if that was not seen.
 func (w *watchedType[Facts]) remove(key objects.Key, last *Object[Facts]) {
 	e := w.get(key)
 	if e == nil {
@@ -158,7 +158,7 @@ func (w *watchedType[Facts]) remove(key objects.Key, last *Object[Facts]) {
 	}
 }
 
-// announce shows a changed object to the selections that hold it, and to those that could.
+// announce tests a changed object against the selections that select it, and against those that could.
 func (w *watchedType[Facts]) announce(e *entry[Facts], last *Object[Facts], at selector.Place) {
 	w.index.events++
 	event := w.index.events

@@ -8,10 +8,10 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 )
 
-// MaxSeries caps each gauge whose labels come from tenants' objects.
+// MaxSeries caps the series of each gauge, since their labels may come from tenants' objects.
 const MaxSeries = 10_000
 
-// The label values of these come from Copse's own code, so they are few.
+// These metrics take their label values from Copse's own code, so they have few series.
 var (
 	AdmissionDuration = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "copse_admission_duration_seconds", Help: "Time to answer an admission review.", Buckets: prometheus.ExponentialBuckets(0.0005, 2, 16),
@@ -28,14 +28,14 @@ var (
 	})
 )
 
-// Gauge is read at each scrape. Read calls emit once for each series.
+// Gauge is a metric that is computed at each scrape. Read calls emit once for each series.
 type Gauge struct {
 	Name, Help string
 	Labels     []string
 	Read       func(emit Emit)
 }
 
-// Emit gives one series.
+// Emit reports the value of one series of a Gauge.
 type Emit func(value float64, labelValues ...string)
 
 // Register serves the gauges, and the metrics above. Call it once.
@@ -55,6 +55,7 @@ func (g Gauge) description() *prometheus.Desc {
 	return prometheus.NewDesc(g.Name, g.Help, g.Labels, nil)
 }
 
+// Describe implements prometheus.Collector, as does Collect.
 func (c *collector) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- dropped
 	for _, gauge := range c.gauges {

@@ -21,33 +21,33 @@ import (
 const publishDelay = 5 * time.Millisecond
 
 var (
-	// ErrGone says that a key has no view.
+	// ErrGone is returned by a Compute for a key that has no view.
 	ErrGone = errors.New("no twin")
-	// ErrNotYet says that something is still loading. The engine enqueues the key again when it has.
+	// ErrNotYet is returned by a Compute while something is loading. The engine enqueues the key again once that has loaded.
 	ErrNotYet = errors.New("still loading")
-	// ErrPartial comes with a view that must not be served. Its conditions say why.
+	// ErrPartial is returned by a Compute with an incomplete view, which must not be served. The view's conditions say why.
 	ErrPartial = errors.New("incomplete")
 )
 
-// Compute returns a view with its status filled in, and the twin that it describes.
+// Compute returns a view with its status filled in, and its twin: the stored object that the view describes.
 type Compute[T any] func(objects.Key) (view T, twin metav1.Object, err error)
 
-// Publisher keeps a store in step with an engine.
+// Publisher computes the view of each key that an engine enqueues, and puts it in a Store.
 type Publisher[T conditions.Object] struct {
 	store     *Store[T]
 	compute   Compute[T]
 	published func(objects.Key)
 	queue     work.Queue[objects.Key]
-	// unpublished are the keys from the start that have no answer yet. Only the one worker uses it.
+	// unpublished are the keys that existed at the start and have no result yet. Only the queue's single worker uses it.
 	unpublished sets.Set[objects.Key]
 
 	mu sync.Mutex // guards refreshes
-	// refreshes are closed by the next computation of their key that gives an answer.
+	// refreshes holds a channel for each waiting Refresh. The next computation of its key that gives a result closes it.
 	refreshes map[objects.Key][]chan struct{}
 }
 
 // NewPublisher returns a publisher, whose queue has the name of the views' resource. The store is synced
-// once each of keys has an answer. published is called after each view that is stored, even if it has not changed.
+// once each of keys has a result. published is called after each view that is stored, even if it has not changed.
 func NewPublisher[T conditions.Object](resource string, store *Store[T], keys func() []objects.Key, compute Compute[T], published func(objects.Key)) *Publisher[T] {
 	p := &Publisher[T]{store: store, compute: compute, published: published, refreshes: map[objects.Key][]chan struct{}{}}
 	p.queue = work.Queue[objects.Key]{Name: resource, Delay: publishDelay, Job: p.publish, Keys: func() []objects.Key {
@@ -66,7 +66,7 @@ func (p *Publisher[T]) EnqueueAfter(key objects.Key, delay time.Duration) {
 	p.queue.AddAfter(key, max(delay, publishDelay))
 }
 
-// Refresh returns once the store has the answer of a computation that began after the call.
+// Refresh computes a view again at once, and returns when the store has the result of a computation that began after the call.
 func (p *Publisher[T]) Refresh(ctx context.Context, key objects.Key) error {
 	done := make(chan struct{})
 	p.mu.Lock()
@@ -82,7 +82,7 @@ func (p *Publisher[T]) Refresh(ctx context.Context, key objects.Key) error {
 	}
 }
 
-// dropRefresh reports whether the refresh was still waiting.
+// dropRefresh removes a Refresh call's channel from refreshes, and reports whether it was still there.
 func (p *Publisher[T]) dropRefresh(key objects.Key, done chan struct{}) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -154,7 +154,7 @@ func (p *Publisher[T]) describe(view T, key objects.Key, twin metav1.Object) {
 	conditions.Stamp(view.GetProgress(), previous, metav1.Now())
 }
 
-// UIDOf is the UID of a twin's view. It must differ from the twin's, because
+// UIDOf derives a view's UID from its twin's. The two must differ, because
 // the garbage collector tells objects apart by UID alone.
 func UIDOf(twin metav1.Object) types.UID {
 	return types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte("https://copse.dev/view/"+twin.GetUID())).String())

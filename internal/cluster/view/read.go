@@ -29,8 +29,8 @@ func (s *Store[T]) reflecting(key objects.Key, twinRevision uint64) (view T, fou
 	return view, false
 }
 
-// Await returns a view once it reflects its twin at twinRevision or later and
-// accept, if not nil, takes it. The view is shared: do not change it.
+// Await returns a view once it reflects its twin at twinRevision or later, and
+// accept, if not nil, returns true for it. The view is shared: do not change it.
 func (s *Store[T]) Await(ctx context.Context, key objects.Key, twinRevision uint64, accept func(T) bool) (view T, err error) {
 	err = s.changed.Until(ctx, func() (found bool) {
 		view, found = s.reflecting(key, twinRevision)
@@ -54,7 +54,7 @@ func byKey[T conditions.Object](a, b T) int {
 	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 }
 
-// All returns what has been computed so far, withheld or not, sorted. The views are shared: do not change them.
+// All returns every view that has been computed so far, withheld or not, sorted. The views are shared: do not change them.
 func (s *Store[T]) All() []T {
 	s.mu.RLock()
 	all := maps.Clone(s.withheld)
@@ -96,14 +96,14 @@ func (s *Store[T]) snapshot(filter Filter) ([]*version[T], uint64, error) {
 	return versions, s.revision, nil
 }
 
-// NotSynced is the answer in place of one that would be empty or partial.
+// NotSynced returns the 503 error that a client gets in place of an empty or partial answer.
 func NotSynced() error {
 	err := apierrors.NewServiceUnavailable("Copse is still computing this view; try again shortly")
 	err.ErrStatus.Details = &metav1.StatusDetails{RetryAfterSeconds: 1}
 	return err
 }
 
-// ForReader copies the top of a view: an encoder sets the kind of the object that it is given, and nothing below.
+// ForReader returns a shallow copy of a view. That is enough for an encoder, which sets the object's kind and changes nothing else.
 func ForReader[T conditions.Object](view T) T {
 	copied := reflect.New(reflect.TypeOf(view).Elem())
 	copied.Elem().Set(reflect.ValueOf(view).Elem())

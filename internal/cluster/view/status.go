@@ -15,7 +15,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// statusDelay bounds the etcd writes that a busy view causes.
+// statusDelay gathers a view's changes into one write of its twin's status, which bounds the etcd writes that a busy view causes.
 const statusDelay = 100 * time.Millisecond
 
 // StatusClient is the part of a typed client that writes status.
@@ -23,7 +23,7 @@ type StatusClient[T any] interface {
 	UpdateStatus(context.Context, T, metav1.UpdateOptions) (T, error)
 }
 
-// WriteStatus stores the status of updated, which is a changed copy of stored, unless nothing has changed. It dates the conditions.
+// WriteStatus writes the status of updated, an edited copy of stored, unless nothing has changed. It sets the conditions' transition times.
 func WriteStatus[T conditions.Object](ctx context.Context, client StatusClient[T], stored, updated T) error {
 	conditions.Stamp(updated.GetProgress(), stored.GetProgress().Conditions, metav1.Now())
 	if equality.Semantic.DeepEqual(updated, stored) {
@@ -36,7 +36,7 @@ func WriteStatus[T conditions.Object](ctx context.Context, client StatusClient[T
 }
 
 // MirrorStatus returns a queue, for the leader to run, that copies a view's conditions to its twin, of the given resource.
-// also, if not nil, adds to the twin's status from a view that is served.
+// The function also, if not nil, copies more of the view into the twin's status. It is not called for a withheld view.
 func MirrorStatus[View, Twin conditions.Object, Client StatusClient[Twin]](
 	resource string, views *Store[View], twins watches.Stored[Twin], clientIn func(namespace string) Client, also func(View, Twin),
 ) *work.Queue[objects.Key] {

@@ -30,7 +30,7 @@ const defaultHistory = 8192
 type Store[T conditions.Object] struct {
 	empty     T
 	ownFields func(T) fields.Set
-	// weigh may be nil. It gives how many more transitions one of a large view counts as.
+	// weigh, if not nil, returns how many extra transitions a transition of a large view counts as.
 	weigh   func(T) int
 	history int
 	changed work.Signal
@@ -41,7 +41,7 @@ type Store[T conditions.Object] struct {
 	oldest      uint64 // the first revision from which the log is complete
 	entries     map[string]map[string]*entry[T]
 	log         list.List // of *event[T], by revision
-	transitions int       // in log, weighed
+	transitions int       // the total weight of the transitions in log
 	withheld    map[objects.Key]T
 }
 
@@ -83,7 +83,7 @@ func NewStore[T conditions.Object](empty T, ownFields func(T) fields.Set, now ti
 	}
 }
 
-// New returns an empty view.
+// New returns an empty object of the view's kind.
 func (s *Store[T]) New() T { return s.empty.DeepCopyObject().(T) }
 
 // Fields returns what a field selector sees of a view.
@@ -107,14 +107,14 @@ func (s *Store[T]) MarkSynced() {
 
 // AwaitSynced returns once lists and watches are answered, or ctx has ended.
 func (s *Store[T]) AwaitSynced(ctx context.Context) {
-	_ = s.changed.Until(ctx, func() bool { // a list then says that it is not
+	_ = s.changed.Until(ctx, func() bool { // if ctx ends first, a list reports that the store is not synced
 		s.mu.RLock()
 		defer s.mu.RUnlock()
 		return s.synced
 	})
 }
 
-// Set takes over a view that was computed from its twin at twinRevision.
+// Set stores a view that was computed from its twin at twinRevision. The store then owns the view: do not change it.
 func (s *Store[T]) Set(view T, twinRevision uint64) {
 	defer s.changed.Fire()
 	s.mu.Lock()
@@ -146,7 +146,7 @@ func (s *Store[T]) Set(view T, twinRevision uint64) {
 	view.SetResourceVersion(formatRevision(s.revision))
 	held.version = &version[T]{view: view, fields: s.Fields(view), revision: s.revision}
 	if before != nil && maps.Equal(before.view.GetLabels(), view.GetLabels()) && maps.Equal(before.fields, held.version.fields) {
-		before = held.version // selectors cannot tell them apart, so the old content can go
+		before = held.version // selectors cannot tell the two versions apart, so the old content can go
 	}
 	s.record(held, &event[T]{revision: s.revision, before: before, after: held.version})
 }

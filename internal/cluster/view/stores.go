@@ -31,7 +31,7 @@ func NewStores(now time.Time) Stores {
 		Binding:        NewStore(&v1alpha1.BindingResolution{}, nil, now),
 		ClusterBinding: NewStore(&v1alpha1.ClusterBindingResolution{}, nil, now),
 	}
-	// The log would otherwise hold thousands of deleted resolutions, of megabytes each.
+	// Large resolutions weigh more, or the log would hold thousands of deleted ones, of megabytes each.
 	stores.Binding.weigh = func(view *v1alpha1.BindingResolution) int { return len(view.Status.Objects) / objectsPerWeight }
 	stores.ClusterBinding.weigh = func(view *v1alpha1.ClusterBindingResolution) int { return len(view.Status.Objects) / objectsPerWeight }
 	return stores

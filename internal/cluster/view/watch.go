@@ -34,7 +34,7 @@ func passes[T conditions.Object](v *version[T], filter Filter) bool {
 		(filter.Fields == nil || filter.Fields.Matches(v.fields))
 }
 
-// WatchOptions says where a watch starts.
+// WatchOptions says what a watch covers and where it starts.
 type WatchOptions struct {
 	Filter
 	// Revision is where to resume; zero is now. With InitialEvents, the state must be at least this new.
@@ -45,8 +45,8 @@ type WatchOptions struct {
 	Bookmarks bool
 }
 
-// Watch streams changes until ctx ends or the watch is stopped. A revision that
-// the log does not reach, now or later, gets 410 as an event, where clients expect it.
+// Watch streams changes until ctx ends or the watch is stopped. If the log does not reach the watch's
+// revision, now or later, the watch gets 410 as an error event, which is where clients expect it.
 func (s *Store[T]) Watch(ctx context.Context, options WatchOptions) (watch.Interface, error) {
 	var initial []*version[T]
 	from := options.Revision
@@ -105,7 +105,7 @@ func (w *watcher[T]) ResultChan() <-chan watch.Event { return w.events }
 func (w *watcher[T]) Stop()                          { w.stop() }
 
 func (w *watcher[T]) sendInitial(ctx context.Context, initial []*version[T]) {
-	// In this order, a client that is cut off and resumes from its last event misses no view.
+	// The views go out by revision, so that a client that is cut off and resumes from its last event misses none.
 	slices.SortFunc(initial, func(a, b *version[T]) int { return cmp.Compare(a.revision, b.revision) })
 	for _, v := range initial {
 		w.send(ctx, watch.Event{Type: watch.Added, Object: copyAt(v.view, v.revision)})
@@ -153,7 +153,7 @@ func (w *watcher[T]) bookmark(ctx context.Context, annotations map[string]string
 }
 
 func (w *watcher[T]) send(ctx context.Context, e watch.Event) {
-	// Once an event has been dropped no later one may follow, and select alone picks at random.
+	// Once an event has been dropped no later one may follow, and the select below picks at random if both cases are ready.
 	if ctx.Err() != nil {
 		return
 	}

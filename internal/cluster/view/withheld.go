@@ -9,7 +9,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// withhold takes a view that is good only for its conditions. Until the next Set,
+// withhold stores an incomplete view, of which only the conditions may be used. Until the next Set,
 // a get of it answers 503, and so does a list that it would be missing from.
 func (s *Store[T]) withhold(view T) {
 	s.mu.Lock()
@@ -18,7 +18,7 @@ func (s *Store[T]) withhold(view T) {
 	s.changed.Fire()
 }
 
-// Withheld returns the answer for a view that is withheld, or nil.
+// Withheld returns the 503 error for a view that is withheld, and nil for any other.
 func (s *Store[T]) Withheld(key objects.Key) error {
 	if view, isWithheld, _ := s.latest(key); isWithheld {
 		return withheldError(view)

@@ -19,8 +19,8 @@ type Cache[T any] struct {
 	items map[string]map[string]*T
 }
 
-// NewCache returns a cache that calls changed for each object's change, with
-// nil for an absent side, and reset when anything may have changed.
+// NewCache returns a cache that calls changed for each object's change, with a nil before for a new object
+// and a nil after for a deleted one. It calls reset when anything may have changed.
 func NewCache[T any](changed func(key objects.Key, before, after *T), reset func()) *Cache[T] {
 	return &Cache[T]{changed: changed, reset: reset, items: map[string]map[string]*T{}}
 }
@@ -31,7 +31,7 @@ func Notify(m *Manager, target Target, changed func()) (stop func()) {
 	return Subscribe(m, target, FromMetadata(func(metav1.Object) *nothing { return &nothing{} }), NewCache(func(objects.Key, *nothing, *nothing) { changed() }, changed))
 }
 
-// State returns the cache's state.
+// State returns the state of the watch that feeds the cache.
 func (c *Cache[T]) State() objects.WatchState {
 	c.mu.RLock()
 	defer c.mu.RUnlock()

@@ -11,14 +11,14 @@ import (
 
 const censusPage = 2000
 
-// Census sums up a consistent list. A watch on a quiet type never reaches that
-// list's revision, but one that has seen Newest and holds Count objects has caught up too.
+// Census sums up a consistent list: its revision, its newest object's revision, and how many objects it has. A watch on a quiet type
+// never reaches the list's Revision, but one that has seen Newest and holds Count objects has caught up too.
 type Census struct {
 	Revision, Newest uint64
 	Count            int
 }
 
-// Census lists a type in one namespace, or in all, and sums up the objects in those that counts accepts.
+// Census lists a type in one namespace, or in all, and sums up the objects in the namespaces for which counts returns true.
 func (m *Manager) Census(ctx context.Context, of objects.Type, namespace string, counts func(namespace string) bool) (census Census, err error) {
 	for options := (metav1.ListOptions{Limit: censusPage}); ; {
 		listed, err := m.source(of, Target{Namespace: namespace}, asMetadata).ListWithContext(ctx, options)

@@ -23,13 +23,13 @@ type DefinitionWatch[D comparable] struct {
 	read    func(*unstructured.Unstructured) D
 
 	mu sync.Mutex // guards the rest
-	// listeners has the name of the definition that each one follows. cache and stop are set while there are any.
+	// listeners maps each listener to the name of the definition that it follows. cache and stop are set while there are listeners.
 	listeners map[*definitionListener[D]]string
 	cache     *Cache[D]
 	stop      func()
 }
 
-// definitionListener is called on a goroutine of its own, so that a busy one holds up no other.
+// definitionListener is told that a definition may have changed. Each call has its own goroutine, so a busy listener holds up no other.
 type definitionListener[D any] func(*Cache[D])
 
 // NewDefinitionWatch returns a watch that starts with its first subscriber.

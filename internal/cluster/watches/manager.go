@@ -28,23 +28,23 @@ type Target struct {
 	// DetectsSilence makes the watch fail within stallTimeout if it stays open and delivers nothing, at
 	// the price of a new request every briefWatchSeconds.
 	DetectsSilence bool
-	// isSlow marks the watch of the slow projections.
+	// isSlow marks the separate watch that serves the projections with IsSlow.
 	isSlow bool
 }
 
 // Manager shares watches among subscribers.
 type Manager struct {
 	discovery discovery.DiscoveryInterface
-	// source lists and watches a target in one form.
+	// source returns the client that lists and watches a target in one form.
 	source func(objects.Type, Target, form) *cache.ListWatch
-	// ctx ends every watch.
+	// ctx is the parent of every watch's context, so all watches end with it.
 	ctx context.Context
 
 	mu      sync.Mutex // guards watches, and each one's subscribers
 	watches map[Target]*shared
 }
 
-// shared is the watch of one target.
+// shared is the one watch of a target, which all its subscribers share.
 type shared struct {
 	target      Target
 	startedAt   time.Time
@@ -143,7 +143,7 @@ func (m *Manager) run(ctx context.Context, watch *shared) {
 	}
 }
 
-// The states of a watch, beside the reasons of a problem.
+// These are the states of a watch that has reported no problem. Otherwise its state is the problem's reason.
 const (
 	StateLoading = "Loading"
 	StateCurrent = "Current"

@@ -7,7 +7,7 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// form is how a watch receives its objects. It takes the highest that a subscriber needs, and each costs more than the last.
+// form is the encoding in which a watch receives objects. Each costs more than the last, and a watch uses the highest that a subscriber needs.
 type form int
 
 const (
@@ -25,26 +25,26 @@ func formFor(subscribers []subscriber) (needed form) {
 
 // Projection reduces an object to what one subscriber keeps. It must not change the object.
 type Projection[T any] struct {
-	// IsSlow keeps a projection that can take long on a watch apart, where it holds up no quick one.
+	// IsSlow puts a projection that can take long on a separate watch, where it cannot hold up the quick ones.
 	IsSlow  bool
 	form    form
 	project func(objects.Type, metav1.Object) T
 }
 
-// FromObject projects whole objects, with any fields that this build does not know.
+// FromObject returns a projection of whole, unstructured objects, which include any fields that this build does not know.
 func FromObject[T any](project func(objects.Type, *unstructured.Unstructured) T) Projection[T] {
 	return Projection[T]{form: asUnstructured, project: func(of objects.Type, object metav1.Object) T {
 		return project(of, object.(*unstructured.Unstructured))
 	}}
 }
 
-// FromBuiltIn projects whole objects of a built-in type. They come by protobuf, as its v1 Go type,
+// FromBuiltIn returns a projection of whole objects of a built-in type. They come by protobuf, as its v1 Go type,
 // or unstructured if another subscriber needs that or the cluster prefers another version.
 func FromBuiltIn[T any](project func(metav1.Object) T) Projection[T] {
 	return Projection[T]{form: asBuiltIn, project: func(_ objects.Type, object metav1.Object) T { return project(object) }}
 }
 
-// FromMetadata projects metadata. A watch with no other subscribers receives nothing more.
+// FromMetadata returns a projection of objects' metadata. If all its subscribers are of this sort, a watch receives only metadata.
 func FromMetadata[T any](project func(metav1.Object) T) Projection[T] {
 	return Projection[T]{form: asMetadata, project: func(_ objects.Type, object metav1.Object) T { return project(object) }}
 }

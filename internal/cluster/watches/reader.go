@@ -19,7 +19,7 @@ const (
 	// type whose conversion webhook is down.
 	stallTimeout = 15 * time.Second
 	// briefWatchSeconds is how long a watch lasts if its silence must be detected. A quiet type
-	// gives no sign of life, but the end of a watch that was asked for is one.
+	// sends no events, but a watch that ends when it was asked to shows that the connection is alive.
 	briefWatchSeconds = 10
 )
 
@@ -30,24 +30,24 @@ type reader struct {
 	stream *stream
 	form   form
 	source *cache.ListWatch
-	// resumeAt is the resourceVersion to go on from, with no list. It is empty for a stream's first reader.
+	// resumeAt is the resourceVersion from which to watch without listing first. It is empty for a stream's first reader.
 	resumeAt string
 	// ctx ends when the reflector does, and its cause says why.
 	ctx context.Context
-	// stop ends the reflector, and waits for that.
+	// stop ends the reflector, and waits until it has returned.
 	stop func()
 
-	// stall runs whenever the subscribers are not being kept up to date.
+	// stall is the timer that ends the reader with errStalled. It runs whenever the subscribers are not being kept up to date.
 	stall *time.Timer
 	// isOpen is set while a watch is open.
 	isOpen bool
-	// deliverList is set while a list waits for its watch. Without the right to watch, the list would look current and not be.
+	// deliverList holds a list back until its watch has opened. If Copse may list but not watch, the list would look current and not be.
 	deliverList func()
 }
 
 var _ cache.TransformingStore = (*reader)(nil)
 
-// read starts a reader.
+// read starts a reader for the stream. If resumeAt is set, the reader watches from that resourceVersion and does not list.
 func (s *stream) read(ctx context.Context, form form, resumeAt string) *reader {
 	ctx, cancel := context.WithCancelCause(ctx)
 	r := &reader{stream: s, form: form, source: s.manager.source(s.of, s.watch.target, form), resumeAt: resumeAt, ctx: ctx}
@@ -64,7 +64,7 @@ func (s *stream) read(ctx context.Context, form form, resumeAt string) *reader {
 	return r
 }
 
-// IsWatchListSemanticsUnSupported makes the reflector list and then watch. A brief watch could end before a list that it streams.
+// IsWatchListSemanticsUnSupported, if true, makes the reflector list and then watch. A brief watch could end before a list that it streams.
 func (r *reader) IsWatchListSemanticsUnSupported() bool {
 	return r.stream.watch.target.DetectsSilence || r.resumeAt != ""
 }
@@ -110,7 +110,7 @@ func (r *reader) opened() {
 	}
 }
 
-// Transformer lets a streamed list drop each object as it arrives.
+// Transformer projects each object of a streamed list as it arrives, so that the whole objects are not kept.
 func (r *reader) Transformer() cache.TransformFunc {
 	return func(object any) (any, error) {
 		r.stall.Reset(stallTimeout)

@@ -17,22 +17,22 @@ const (
 	passingFailures = 3
 	// versionChangeTime is how long a type may seem gone while its CRD moves to another version.
 	versionChangeTime = 3 * time.Second
-	// longestRefusedPause is how rarely a watch is tried that has long been forbidden. A wildcard may cover dozens.
+	// longestRefusedPause is the longest pause between tries of a watch that stays forbidden. A wildcard may cover dozens of such types.
 	longestRefusedPause = 30 * time.Second
 )
 
-// backoff paces a watch's retries. Its cap is also how late a new CRD is noticed.
+// backoff returns the delays between a watch's retries. Its cap is also the longest that a new CRD goes unnoticed.
 func backoff() *wait.Backoff {
 	return &wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: 3 * time.Second}
 }
 
-// retries follows a run of failures, and decides when subscribers hear of them and when to try again.
+// retries tracks a watch's run of failures, and decides when subscribers hear of them and when to try again.
 type retries struct {
 	delays   *wait.Backoff
 	failures int
 	// lostAt is when a watch that had listed broke.
 	lostAt time.Time
-	// reason is that of the problem that has been reported since reportedAt.
+	// reason is the reason of the problem that was reported last, and reportedAt is when it was first reported.
 	reason     string
 	reportedAt time.Time
 }

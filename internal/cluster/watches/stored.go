@@ -22,22 +22,22 @@ func (s Stored[T]) Get(key objects.Key) (object T, found bool) {
 	return object, found
 }
 
-// Keys lists every object.
+// Keys lists the keys of all objects.
 func (s Stored[T]) Keys() []objects.Key { return keysOf(s.Informer.GetIndexer().List()) }
 
-// KeysIn lists the objects in the namespaces.
+// KeysIn lists the keys of the objects in the given namespaces.
 func (s Stored[T]) KeysIn(namespaces ...string) []objects.Key {
 	return s.indexed(cache.NamespaceIndex, namespaces)
 }
 
-// IndexByName prepares for KeysNamed.
+// IndexByName adds the index that KeysNamed needs to the informer.
 func (s Stored[T]) IndexByName() {
 	utilruntime.Must(s.Informer.AddIndexers(cache.Indexers{metav1.ObjectNameField: func(item any) ([]string, error) {
 		return []string{item.(T).GetName()}, nil
 	}}))
 }
 
-// KeysNamed lists the objects with the names, in any namespace.
+// KeysNamed lists the keys of the objects that have one of the names, in any namespace.
 func (s Stored[T]) KeysNamed(names ...string) []objects.Key {
 	return s.indexed(metav1.ObjectNameField, names)
 }

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// gatherTime is how long after a watch's start a new subscriber may still cut its list short. The engines start together.
+	// gatherTime is the time after a watch starts during which a new subscriber restarts the first list, to share it. The engines start together.
 	gatherTime = time.Second
 	listPage   = 500
 )
@@ -36,7 +36,7 @@ type projected struct {
 	columns []any
 }
 
-// GetObjectMeta names it to the reflector. To embed the metadata would take four times the room.
+// GetObjectMeta gives the reflector the object's namespace and name. Embedding an ObjectMeta would take four times the memory.
 func (p *projected) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Namespace: p.key.Namespace, Name: p.key.Name}
 }
@@ -51,9 +51,9 @@ type stream struct {
 	listed chan struct{}
 
 	mu sync.Mutex // is held while subscribers are called, and guards the rest
-	// served have their list, and joining are waiting for theirs.
+	// served are the subscribers that have their list, and joining are those that are waiting for theirs.
 	served, joining []subscriber
-	// meanwhile has each object's latest change since the list for those that are joining began.
+	// meanwhile has each object's latest change since the list for the joining subscribers began.
 	meanwhile       map[objects.Key]change
 	resourceVersion string
 }
@@ -114,7 +114,7 @@ func (s *stream) isListed() bool {
 	}
 }
 
-// sort takes the watch's present subscribers, and puts those that have no list among the joining.
+// sort drops the subscribers that have left from served, and puts those that have no list yet in joining.
 func (s *stream) sort(subscribers []subscriber) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,7 +123,7 @@ func (s *stream) sort(subscribers []subscriber) {
 	s.meanwhile = map[objects.Key]change{}
 }
 
-// join gives the joining subscribers their list, and returns how long to wait before the next one.
+// join gives the joining subscribers their list, and returns how long to wait before another list may be taken.
 func (s *stream) join(reader *reader, retries *retries) (pause time.Duration) {
 	began := time.Now()
 	items, revision, err := s.list(reader)
@@ -155,7 +155,7 @@ func (s *stream) join(reader *reader, retries *retries) (pause time.Duration) {
 	}
 	s.served = append(s.served, joining...)
 	*retries = newRetries()
-	// However often tenants ask for new fields, the cluster lists at most half of the time.
+	// The pause lasts as long as the list took, so however often tenants ask for new fields, the cluster lists at most half of the time.
 	return min(time.Since(began), stallTimeout)
 }
 

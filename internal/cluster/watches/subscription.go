@@ -14,9 +14,9 @@ type List[T any] struct {
 	Type     objects.Type
 	Items    map[objects.Key]T
 	Revision uint64
-	// Fields are those that the items, and the events that follow, were projected for.
+	// Fields are the fields that the items, and the events that follow, were projected for.
 	Fields sets.Set[string]
-	// IsFirst marks the first list of a projection. An item may then differ from the last one with the same resourceVersion.
+	// IsFirst marks the first list of a projection. An item may then differ from an earlier item that has the same resourceVersion.
 	IsFirst bool
 }
 
@@ -38,13 +38,13 @@ type Subscription[T any] struct {
 	manager *Manager
 	target  Target
 	sink    Sink[T]
-	// stopDefinition is set if the subscription follows a CustomResourceDefinition.
+	// stopDefinition stops following the type's CustomResourceDefinition. It is nil if the subscription follows none.
 	stopDefinition func()
-	// delivering is held while the sink is called. It is apart from mu, because a sink may hold its own lock when it calls SetFields or Stop.
+	// delivering is held while the sink is called. It is separate from mu, because a sink may hold its own lock when it calls SetFields or Stop.
 	delivering sync.Mutex
 
 	mu sync.Mutex // guards the rest
-	// project is nil while the subscription is suspended.
+	// project makes the projection for a set of fields. It is nil while the subscription is suspended.
 	project          func(fields sets.Set[string]) Projection[T]
 	fields           sets.Set[string]
 	serving, loading *feed[T]
@@ -105,7 +105,7 @@ func (s *Subscription[T]) dropFeeds() {
 	s.project, s.serving, s.loading = nil, nil, nil
 }
 
-// load starts a feed for the wanted fields. It lets one that is loading finish first, so that constant changes cannot put off every list.
+// load starts a feed for the wanted fields. A feed that is loading finishes first, so that constant changes cannot put off every list.
 func (s *Subscription[T]) load() {
 	if s.isStopped || s.project == nil || s.loading != nil || s.serving != nil && s.serving.fields.Equal(s.fields) {
 		return
@@ -116,7 +116,7 @@ func (s *Subscription[T]) load() {
 	s.loading.detach = s.manager.attach(target, s.loading)
 }
 
-// deliver calls the sink for the feed that serves. The loading feed takes over with its first list or failure.
+// deliver calls the sink if from is the serving feed. The loading feed becomes the serving one with its first list or failure.
 func (s *Subscription[T]) deliver(from *feed[T], call func(Sink[T])) {
 	s.delivering.Lock()
 	defer s.delivering.Unlock()
@@ -133,7 +133,7 @@ func (s *Subscription[T]) deliver(from *feed[T], call func(Sink[T])) {
 	}
 }
 
-// subscriber hides a feed's type, so that one watch can serve several.
+// subscriber is a feed without its type parameter, so that one watch can serve feeds of several types.
 type subscriber interface {
 	needs() form
 	project(of objects.Type, object metav1.Object) any
@@ -151,9 +151,9 @@ type feed[T any] struct {
 	detach       func()
 
 	hasListed bool
-	// listedAt is the revision of its last list, which may be ahead of the watch.
+	// listedAt is the revision of the feed's last list, which may be ahead of the watch.
 	listedAt uint64
-	// failure is the reason of the problem that it has reported since then, if any.
+	// failure is the reason of the problem that the feed has reported since that list, if any.
 	failure string
 }
 
@@ -205,5 +205,5 @@ func (f *feed[T]) fail(problem objects.WatchProblem) {
 	}
 }
 
-// isCovered reports whether a list holds an event already. Where a server's revisions are not numbers, every event is passed on.
+// isCovered reports whether a list already includes an event, by their revisions. If a server's are not numbers, every event is passed on.
 func isCovered(event, list uint64) bool { return event != 0 && event <= list }

@@ -75,7 +75,7 @@ func (m *Manager) Served() (isNamespaced map[schema.GroupResource]bool, err erro
 	return isNamespaced, nil
 }
 
-// Mapper reads plural, singular and short names as kubectl would, from what the cluster serves now.
+// Mapper returns a RESTMapper that resolves plural, singular and short names as kubectl would, from what the cluster serves now.
 func (m *Manager) Mapper() meta.RESTMapper {
 	served := memory.NewMemCacheClient(m.discovery)
 	return restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(served), served, nil)

@@ -12,12 +12,12 @@ type Locks[K comparable] struct {
 }
 
 type lock struct {
-	// held has room for one. A channel serves those who wait in the order in which they came.
+	// held is full while the lock is held. It is a channel, because a channel serves its waiters in the order in which they came.
 	held  chan struct{}
 	users int
 }
 
-// Lock waits until the key is free, or ctx ends.
+// Lock takes a key's lock, and waits for it if need be. It returns an error if ctx ends first.
 func (l *Locks[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	own := l.use(key, 1)
 	select {

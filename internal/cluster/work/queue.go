@@ -21,13 +21,13 @@ const (
 // It can run many times, as a replica gains and loses the lead. Keys that are
 // added between runs are dropped, because each run starts from all keys.
 type Queue[K comparable] struct {
-	// Name appears in logs, and as the label name of the workqueue metrics. No two queues share one.
+	// Name appears in logs, and as the label "name" of the workqueue metrics. No two queues may have the same name.
 	Name string
 	// Delay gathers a burst of changes to one key into one call.
 	Delay time.Duration
 	// Workers is how many keys may be worked on at once. Zero means one.
 	Workers int
-	// Keys lists every key.
+	// Keys lists every key. Each run starts by adding them all.
 	Keys func() []K
 	// Job brings one key up to date.
 	Job func(context.Context, K) error
@@ -49,7 +49,7 @@ func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	}
 }
 
-// Run works until ctx ends, and returns once every job has.
+// Run processes keys until ctx ends, and returns once every running job has finished.
 func (q *Queue[K]) Run(ctx context.Context) {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
 	queue := workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name})
@@ -115,7 +115,7 @@ func (s *Single) TriggerAfter(delay time.Duration) { s.queue.AddAfter(struct{}{}
 // Run runs the job once, and then when triggered, until ctx ends.
 func (s *Single) Run(ctx context.Context) { s.queue.Run(ctx) }
 
-// Together runs loops side by side, and returns when all have.
+// Together runs loops concurrently, and returns when all of them have returned.
 func Together(ctx context.Context, loops ...func(context.Context)) {
 	var group sync.WaitGroup
 	for _, loop := range loops {

@@ -21,7 +21,7 @@ func (s *Signal) Next() <-chan struct{} {
 	return s.next
 }
 
-// Fire says that the state has changed.
+// Fire wakes everyone who is waiting. Call it after the state has changed.
 func (s *Signal) Fire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -31,7 +31,7 @@ func (s *Signal) Fire() {
 	}
 }
 
-// Until returns nil once condition holds, or the context's error.
+// Until waits for condition to hold, and tests it again after each Fire. It returns the context's error if ctx ends first.
 func (s *Signal) Until(ctx context.Context, condition func() bool) error {
 	for {
 		changed := s.Next()

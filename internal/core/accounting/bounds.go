@@ -7,16 +7,16 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// MaxAmount is the most that a limit may be. Arithmetic on 1e10000000 takes seconds, and runs under a lock.
+// MaxAmount is the largest limit that a quota may set. Arithmetic on 1e10000000 takes seconds, and runs under a lock.
 const MaxAmount = 1e20
 
-// IsHuge reports whether an amount is written with an exponent beyond MaxAmount's.
+// IsHuge reports whether an amount is beyond MaxAmount in either direction, or is written with an exponent too large for a float64.
 func IsHuge(amount resource.Quantity) bool {
 	size := math.Abs(amount.AsApproximateFloat64())
 	return size > MaxAmount || math.IsNaN(size)
 }
 
-// bounded gives an amount that compares with every limit as the original does.
+// bounded replaces a huge amount by one just beyond MaxAmount, which compares with every limit as the original does.
 func bounded(amount resource.Quantity) resource.Quantity {
 	if IsHuge(amount) {
 		return *resource.NewScaledQuantity(101*int64(amount.Sign()), resource.Exa)

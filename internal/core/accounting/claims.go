@@ -31,7 +31,7 @@ func (f *Facts) addVolumeClaim(claim *corev1.PersistentVolumeClaim, usage corev1
 		ptr.Deref(claim.Status.CurrentVolumeAttributesClassName, ""),
 		ptr.Deref(claim.Status.ModifyVolumeStatus, corev1.ModifyVolumeStatus{}).TargetVolumeAttributesClassName,
 	)
-	// An expansion that was taken back holds what was allocated for it.
+	// If an expansion was taken back, the claim is still charged for the storage that was allocated for it.
 	size := bounded(claim.Spec.Resources.Requests[corev1.ResourceStorage])
 	if allocated := bounded(claim.Status.AllocatedResources[corev1.ResourceStorage]); allocated.Cmp(size) > 0 {
 		size = allocated
@@ -45,7 +45,7 @@ func (f *Facts) addVolumeClaim(claim *corev1.PersistentVolumeClaim, usage corev1
 	}
 }
 
-// addResourceClaim charges each request for the most that it could be given of each class.
+// addResourceClaim charges each request of a claim for the most devices that it could be given of each DeviceClass.
 func addResourceClaim(claim *resourcev1.ResourceClaim, usage corev1.ResourceList) {
 	for _, request := range claim.Spec.Devices.Requests {
 		var most corev1.ResourceList

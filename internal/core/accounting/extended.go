@@ -13,22 +13,22 @@ import (
 	quota "k8s.io/apiserver/pkg/quota/v1"
 )
 
-// PodClaim ties a pod to the resource claim that the scheduler makes for its extended resources.
-// The pod has paid for those, so the claim does not pay for them again.
+// PodClaim links a pod to the resource claim that the scheduler makes for its extended resources.
+// The pod is already charged for those resources, so the claim is not charged for them again.
 type PodClaim struct {
 	Pod    string
 	PodUID types.UID
 	Claim  string
-	// Created is the claim's creation time. A pod does not know it.
+	// Created is the claim's creation time. It is zero if the link was read from the pod.
 	Created time.Time
 }
 
-// IsBefore orders the claims that name one pod. Until the pod names its claim, the first one is taken to be it.
+// IsBefore orders the claims that name one pod, oldest first. Until the pod names its claim, the first is taken to be that claim.
 func (p *PodClaim) IsBefore(other *PodClaim) bool {
 	return cmp.Or(p.Created.Compare(other.Created), cmp.Compare(p.Claim, other.Claim)) < 0
 }
 
-// PodClaim returns the tie as a pod or a claim states it, or nil. Anyone who can write a claim can make it state one.
+// PodClaim returns the link that this pod or claim states, or nil. Anyone who can write a claim can make it state a link.
 func (f *Facts) PodClaim() *PodClaim {
 	if f == nil {
 		return nil
@@ -52,8 +52,8 @@ func podClaimOfClaim(claim *resourcev1.ResourceClaim) *PodClaim {
 	return &PodClaim{Pod: owner.Name, PodUID: owner.UID, Claim: claim.Name, Created: claim.CreationTimestamp.Time}
 }
 
-// Priced returns a claim's facts with the extended resources that its devices count as, in place of any that they had.
-// extendedNameOf gives a DeviceClass's extendedResourceName, or "". payer, if not nil, is the pod that the claim was made for.
+// Priced returns a copy of a resource claim's facts, with the extended resources that its devices count as worked out anew.
+// extendedNameOf gives a DeviceClass's extendedResourceName, or "". payer, if not nil, is the claim's pod, whose usage is subtracted.
 func (f *Facts) Priced(extendedNameOf func(class string) string, payer *Facts) *Facts {
 	usage, extended := corev1.ResourceList{}, corev1.ResourceList{}
 	for name, amount := range f.usage.all {

@@ -20,16 +20,16 @@ import (
 
 // Facts are all that any quota needs to know of one object. They never change.
 type Facts struct {
-	// FreesAt, if set, is when a terminating pod stops costing more than its count.
+	// FreesAt, if set, is when a terminating pod stops being charged for anything but its object count.
 	FreesAt time.Time
 
 	resource schema.GroupResource
-	// usage is under every built-in name.
+	// usage is what the object takes, under each built-in quota name that applies to it.
 	usage pairs[corev1.ResourceName, resource.Quantity]
-	// classes has at least one value for each scope that holds.
+	// classes has an entry for each quota scope that the object is in. The value is a class's name, or "" for a scope without classes.
 	classes  pairs[corev1.ResourceQuotaScope, string]
 	unstated pairs[corev1.ResourceName, string]
-	// measured is keyed by expression.
+	// measured holds the result of each measure, by its expression.
 	measured map[string]measurement
 	// podClaim is set on a claim that says it was made for a pod's extended resources, and on a pod that names such a claim.
 	podClaim *PodClaim
@@ -49,7 +49,7 @@ func Counted(of schema.GroupResource) *Facts {
 	return f
 }
 
-// keepUsage adds the object's count to what else it takes.
+// keepUsage adds the object's own count to usage, and stores the result in f.
 func (f *Facts) keepUsage(usage corev1.ResourceList) {
 	usage[countName(f.resource)] = whole(1)
 	if f.resource.Group == "" && countAliases.Has(f.resource.Resource) {
@@ -61,7 +61,7 @@ func (f *Facts) keepUsage(usage corev1.ResourceList) {
 	}
 }
 
-// ReadTyped works out the facts of an object that has its Go type, for the quotas with no measure on it.
+// ReadTyped works out an object's facts from its Go type. It runs no expressions, so it serves only quotas with no measure on the type.
 func ReadTyped(of schema.GroupResource, object metav1.Object) *Facts {
 	f, usage := &Facts{resource: of}, corev1.ResourceList{}
 	switch typed := object.(type) {
@@ -80,7 +80,7 @@ func ReadTyped(of schema.GroupResource, object metav1.Object) *Facts {
 	return f
 }
 
-// Read works out an object's facts, with the results of the expressions. After an error they hold what could be read.
+// Read works out an unstructured object's facts, with the results of the expressions. After an error the facts hold what could be read.
 func Read(of schema.GroupResource, object map[string]any, expressions []string) (*Facts, error) {
 	typed := emptyOf(of)
 	var err error
@@ -102,7 +102,7 @@ func Read(of schema.GroupResource, object map[string]any, expressions []string) 
 	return f, err
 }
 
-// withoutManagedFields spares the converter, which would encode them as JSON again.
+// withoutManagedFields returns the object less its managedFields, which the converter would spend time encoding as JSON again.
 func withoutManagedFields(object map[string]any) map[string]any {
 	metadata, _ := object["metadata"].(map[string]any)
 	if metadata["managedFields"] == nil {
@@ -114,8 +114,8 @@ func withoutManagedFields(object map[string]any) map[string]any {
 	return object
 }
 
-// Under returns what the object takes of a quota's limits; nothing if f is nil. The facts must have
-// been read with the quota's expressions. A measure that fails counts as zero, and is the error.
+// Under returns the object's usage of each limit of a quota; nothing if f is nil or out of the quota's scopes. The facts must have
+// been read with the quota's expressions. A measure that failed counts as zero, and its error is returned.
 func (f *Facts) Under(spec *v1alpha1.TreeQuotaSpec) (usage corev1.ResourceList, err error) {
 	if f == nil || !f.isInScope(spec) {
 		return nil, nil
@@ -138,7 +138,7 @@ func (f *Facts) Under(spec *v1alpha1.TreeQuotaSpec) (usage corev1.ResourceList, 
 	return usage, err
 }
 
-// CheckStated refuses a pod in scope that does not say how much it takes of the cpu or memory that a quota limits.
+// CheckStated returns an error for a pod in the quota's scopes that does not state the cpu or memory that the quota limits.
 func (f *Facts) CheckStated(spec *v1alpha1.TreeQuotaSpec) error {
 	if !f.isInScope(spec) {
 		return nil

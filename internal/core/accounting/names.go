@@ -15,7 +15,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// The types that cost more than a count, and Namespaces.
+// These are the types that cost more than an object count, and Namespaces.
 var (
 	Pods           = corev1.Resource("pods")
 	Services       = corev1.Resource("services")
@@ -24,7 +24,7 @@ var (
 	Namespaces     = corev1.Resource("namespaces")
 )
 
-// Descendants is the limit on the namespaces below a quota's top.
+// Descendants is the name of the limit on how many namespaces lie below a quota's own.
 const Descendants corev1.ResourceName = "namespaces"
 
 const (
@@ -32,14 +32,14 @@ const (
 	storageClassInfix = ".storageclass.storage.k8s.io/"
 )
 
-// countAliases are the core types whose bare name is a count.
+// countAliases are the core types whose bare name in a quota, such as secrets, means the same as count/secrets.
 var countAliases = sets.New("configmaps", "secrets", "replicationcontrollers", "resourcequotas", "services", "persistentvolumeclaims", "namespaces")
 
 func countName(resource schema.GroupResource) corev1.ResourceName {
 	return corev1.ResourceName(countPrefix + resource.String())
 }
 
-// NativeType returns the type that a built-in name limits, and whether its amounts are whole numbers.
+// NativeType returns the type that a built-in quota name, such as requests.cpu, limits, and whether its amounts are whole numbers.
 func NativeType(name corev1.ResourceName) (resource schema.GroupResource, isWhole, found bool) {
 	text := string(name)
 	request, isRequest := strings.CutPrefix(text, corev1.DefaultResourceRequestsPrefix)
@@ -77,12 +77,12 @@ func IsExtended(name corev1.ResourceName) bool {
 	return resource == Pods && strings.HasPrefix(string(name), corev1.DefaultResourceRequestsPrefix) && strings.Contains(string(name), "/")
 }
 
-// LimitsExtended reports whether a spec has a limit that pods and resource claims share. A claim is in no scope.
+// LimitsExtended reports whether a spec has a limit that pods and resource claims share. A spec with scopes has none: no claim is in a scope.
 func LimitsExtended(spec *v1alpha1.TreeQuotaSpec) bool {
 	return HasExtended(spec.Hard) && len(Requirements(spec)) == 0
 }
 
-// HasExtended reports whether some of the amounts is of an extended resource.
+// HasExtended reports whether any of the amounts is of an extended resource.
 func HasExtended(amounts corev1.ResourceList) bool {
 	for name := range amounts {
 		if IsExtended(name) {
@@ -92,7 +92,7 @@ func HasExtended(amounts corev1.ResourceList) bool {
 	return false
 }
 
-// TypeOf is the type that a measure reads.
+// TypeOf returns the type that a measure reads.
 func TypeOf(measure v1alpha1.Measure) schema.GroupResource {
 	return schema.GroupResource{Group: measure.Group, Resource: measure.Resource}
 }
@@ -106,7 +106,7 @@ func Types(spec v1alpha1.TreeQuotaSpec) (types []schema.GroupResource, expressio
 	return slices.SortedFunc(maps.Keys(expressions), func(a, b schema.GroupResource) int { return strings.Compare(a.String(), b.String()) }), expressions
 }
 
-// NamesType reports whether a spec has a limit or a measure for a type itself. A limit on an extended resource names only pods.
+// NamesType reports whether a spec has a limit or a measure that names a type directly. A limit on an extended resource names only pods.
 func NamesType(spec *v1alpha1.TreeQuotaSpec, resource schema.GroupResource) bool {
 	_, isNamed := namedTypes(spec)[resource]
 	return isNamed
@@ -125,10 +125,10 @@ func namedTypes(spec *v1alpha1.TreeQuotaSpec) map[schema.GroupResource][]string 
 	return expressions
 }
 
-// CostsMoreThanACount reports whether a type's objects must be read in full.
+// CostsMoreThanACount reports whether a type's objects are charged for more than their number, and so must be read in full.
 func CostsMoreThanACount(resource schema.GroupResource) bool { return emptyOf(resource) != nil }
 
-// emptyOf is nil for a type that is only counted.
+// emptyOf returns an empty object of the resource's Go type, or nil for a type that is only counted.
 func emptyOf(resource schema.GroupResource) metav1.Object {
 	switch resource {
 	case Pods:

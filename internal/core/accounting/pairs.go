@@ -3,7 +3,7 @@ package accounting
 import "unique"
 
 // pairs stands in for a small map, in which a key may have several values. Facts are kept for
-// every pod of a cluster, and most pairs, such as cpu=100m, repeat: each takes one word here.
+// every pod of a cluster, and most pairs, such as cpu=100m, repeat, so each is interned and takes one machine word.
 type pairs[K, V comparable] []unique.Handle[pair[K, V]]
 
 type pair[K, V comparable] struct {

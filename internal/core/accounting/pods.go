@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// compute says, for each quota name of cpu, memory and ephemeral storage, where a container states it.
+// compute maps each quota name for cpu, memory and ephemeral storage to the container's request or limit that it counts.
 var compute = map[corev1.ResourceName]struct {
 	resource corev1.ResourceName
 	isLimit  bool
@@ -28,7 +28,7 @@ var compute = map[corev1.ResourceName]struct {
 	corev1.ResourceLimitsEphemeralStorage:   {corev1.ResourceEphemeralStorage, true},
 }
 
-// addPod adds what a pod takes beside its count.
+// addPod records a pod's scopes in f, and adds to usage what the pod takes beside its object count.
 func (f *Facts) addPod(pod *corev1.Pod, usage corev1.ResourceList) {
 	f.addClasses(pod.Spec.PriorityClassName)
 	isTerminating, isBestEffort := pod.Spec.ActiveDeadlineSeconds != nil, pod.Status.QOSClass == corev1.PodQOSBestEffort
@@ -46,7 +46,7 @@ func (f *Facts) addPod(pod *corev1.Pod, usage corev1.ResourceList) {
 		return
 	}
 	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
-		// The timestamp holds one grace period already, so two pass.
+		// The deletionTimestamp already includes one grace period, so the pod is freed after two.
 		f.FreesAt = pod.DeletionTimestamp.Add(time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second)
 	}
 	// A pod that shrinks holds its old share until the kubelet reports the new one.
@@ -62,7 +62,7 @@ func (f *Facts) addPod(pod *corev1.Pod, usage corev1.ResourceList) {
 	}
 }
 
-// Freed returns the facts of a pod from FreesAt on: it is stuck on a lost node, and is only counted.
+// Freed returns the facts that a pod has after FreesAt. The pod is then taken to be stuck on a lost node, and is only counted.
 func (f *Facts) Freed() *Facts {
 	freed := *f
 	freed.usage, freed.FreesAt = Counted(Pods).usage, time.Time{}
@@ -97,7 +97,7 @@ func byQuotaName(stated corev1.ResourceRequirements) corev1.ResourceList {
 	return usage
 }
 
-// unstatedBy lists, for each quota name of cpu and memory, the containers that do not say what they take.
+// unstatedBy lists, for each quota name of cpu and memory, the containers that do not state that request or limit.
 func unstatedBy(pod *corev1.Pod) (unstated pairs[corev1.ResourceName, string]) {
 	if resourcehelper.IsPodLevelResourcesSet(pod) {
 		return nil
@@ -113,7 +113,7 @@ func unstatedBy(pod *corev1.Pod) (unstated pairs[corev1.ResourceName, string]) {
 	return unstated
 }
 
-// checkStated refuses a pod that would escape a limit on cpu or memory by not saying what it takes.
+// checkStated returns an error for a pod that would escape a limit on cpu or memory by not stating what it takes.
 func (f *Facts) checkStated(hard corev1.ResourceList) error {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(maps.Collect(f.unstated.all))) {

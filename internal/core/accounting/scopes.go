@@ -25,7 +25,7 @@ func (f *Facts) isInScope(spec *v1alpha1.TreeQuotaSpec) bool {
 	return !slices.ContainsFunc(Requirements(spec), func(r v1alpha1.ScopeRequirement) bool { return !f.meets(r) })
 }
 
-// classScopes apply to every object of a type, even one that has no class.
+// classScopes gives, by type, the scope that selects by class. That scope applies to every object of the type, even one with no class.
 var classScopes = map[schema.GroupResource]corev1.ResourceQuotaScope{
 	Pods: corev1.ResourceQuotaScopePriorityClass, VolumeClaims: corev1.ResourceQuotaScopeVolumeAttributesClass,
 }

@@ -11,37 +11,37 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// ReasonStarting is the reason of a check in the mode Once that does not know yet which objects it expects.
+// ReasonStarting is the reason that a ReadinessCheck in the mode Once gives until it knows which objects it expects.
 const ReasonStarting = "Starting"
 
-// Object is a stored kind or a view.
+// Object is any of Copse's kinds that has conditions, whether it is stored or a view.
 type Object interface {
 	runtime.Object
 	metav1.Object
 	GetProgress() *v1alpha1.Progress
 }
 
-// Verdict names the one condition that is true, and why.
+// Verdict says which of the conditions Ready, Reconciling and Stalled is true, and why.
 type Verdict struct {
 	Condition, Reason, Message string
 }
 
-// Ready says that a spec is in force.
+// Ready returns the verdict that a spec is in force.
 func Ready(reason, message string) Verdict {
 	return Verdict{v1alpha1.ConditionReady, reason, message}
 }
 
-// Reconciling says that it is on its way.
+// Reconciling returns the verdict that Copse is still working to put a spec in force.
 func Reconciling(reason, message string) Verdict {
 	return Verdict{v1alpha1.ConditionReconciling, reason, message}
 }
 
-// Stalled says that someone must act.
+// Stalled returns the verdict that a spec cannot be put in force until someone acts.
 func Stalled(reason, message string) Verdict {
 	return Verdict{v1alpha1.ConditionStalled, reason, message}
 }
 
-// At spells the verdict out for one generation. Stamp adds the times.
+// At expands the verdict into the three conditions, for one generation. Stamp adds their transition times.
 func (v Verdict) At(generation int64) v1alpha1.Progress {
 	result := v1alpha1.Progress{ObservedGeneration: generation}
 	for _, name := range []string{v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled} {
@@ -57,7 +57,7 @@ func (v Verdict) At(generation int64) v1alpha1.Progress {
 	return result
 }
 
-// VerdictOf reads a verdict back.
+// VerdictOf returns the verdict that a status holds, or the zero Verdict if none of its conditions is true.
 func VerdictOf(status v1alpha1.Progress) Verdict {
 	for _, condition := range status.Conditions {
 		if condition.Status == metav1.ConditionTrue {
@@ -67,7 +67,7 @@ func VerdictOf(status v1alpha1.Progress) Verdict {
 	return Verdict{}
 }
 
-// Stamp dates the conditions of next: as in previous where the status is the same, and otherwise now.
+// Stamp sets the lastTransitionTime of each condition in next: to the time in previous if its status is unchanged, and otherwise to now.
 func Stamp(next *v1alpha1.Progress, previous []metav1.Condition, now metav1.Time) {
 	for i := range next.Conditions {
 		condition := &next.Conditions[i]
@@ -78,12 +78,12 @@ func Stamp(next *v1alpha1.Progress, previous []metav1.Condition, now metav1.Time
 	}
 }
 
-// Clip bounds a message, which may quote text from a user's object.
+// Clip cuts a message to 1,024 characters, because it may quote text from a user's object.
 func Clip(message string) string {
 	return fmt.Sprintf("%.1024s", message)
 }
 
-// FirstOf is the first of total findings, with a count of the rest.
+// FirstOf returns the first of several findings with a count of the rest, as in "x (and 2 more)".
 func FirstOf(first string, total int) string {
 	if total > 1 {
 		return fmt.Sprintf("%s (and %d more)", first, total-1)

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// FirstFew names the start of a list, and counts the rest.
+// FirstFew joins the first five names with commas, and counts the rest.
 func FirstFew(names []string) string {
 	const few = 5
 	if len(names) > few {

@@ -8,11 +8,11 @@ import (
 
 // accessOrder keeps an ancestor's RoleBindings and workloads out of a namespace that is joining it, until every
 // other copy is in place. A namespace has joined an ancestor once it holds a RoleBinding from it. From then on,
-// a copy that fails holds up nothing: otherwise a tenant could break one to keep new bindings out.
+// a copy that fails holds up nothing: otherwise a tenant could break a copy to keep new bindings out.
 type accessOrder struct {
 	// joined holds the levels of the path that the namespace has a RoleBinding from, its own level included.
 	joined sets.Set[int]
-	// lowestJoined is the greatest of those, or -1.
+	// lowestJoined is the greatest level in joined, which is the one furthest from the root, or -1.
 	lowestJoined int
 	// mayHideSources says that some type cannot be read, so nobody knows which copies are missing.
 	mayHideSources bool
@@ -37,7 +37,7 @@ func newAccessOrder(path []string, byType []PathObjects) accessOrder {
 
 func (o accessOrder) hasJoined(level int) bool { return o.joined.Has(level) }
 
-// MayWait reports whether a step is one that a missing copy can hold up.
+// MayWait reports whether a missing copy can hold up a step: one that creates a workload or RoleBinding from an ancestor not yet joined.
 func (o accessOrder) MayWait(s Step) bool {
 	return s.creates() && s.phase() >= phaseWorkloads && !o.hasJoined(s.level)
 }

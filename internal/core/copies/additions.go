@@ -13,12 +13,12 @@ import (
 const (
 	// FieldManager is the name under which kube-apiserver records Copse's writes to a copy.
 	FieldManager = "copse-apiserver"
-	// autoscalerManager is the name under which it records those of a HorizontalPodAutoscaler.
+	// autoscalerManager is the name under which kube-apiserver records a HorizontalPodAutoscaler's writes.
 	autoscalerManager = "kube-controller-manager"
 )
 
 // managers is what a copy's managedFields say about who wrote it. Controllers label and annotate the objects in their
-// namespace. If Copse took that off again they would put it back, for ever, so it removes only keys that came with the content.
+// namespace. If Copse took those keys off they would put them back, for ever, so it removes only keys that came with the content.
 type managers struct {
 	// authors are the field sets of those who wrote the content: Copse, or before it a restore, HNC or a tenant.
 	authors      []map[string]any
@@ -53,7 +53,7 @@ func ownsContent(fields map[string]any) bool {
 	return false
 }
 
-// isAdded reports whether a copy's key is someone else's, which Copse leaves alone unless the source has that key too.
+// isAdded reports whether someone else added a key to the copy. Copse leaves such a key alone, unless the source has it too.
 func (m managers) isAdded(part tree.Part, name string) bool {
 	if isLocalKey(name) {
 		return true
@@ -66,7 +66,7 @@ func (m managers) isAdded(part tree.Part, name string) bool {
 	return len(m.authors) > 0 // with no record of who wrote what, the copy must equal its source
 }
 
-// KeepAdditions carries over, from a copy to the content that will replace it, what others have given it.
+// KeepAdditions carries what others added to a live copy over to its new content: finalizers, owners, keys and autoscaled replicas.
 func KeepAdditions(held *Object, live, content *unstructured.Unstructured) {
 	content.SetFinalizers(live.GetFinalizers())
 	content.SetOwnerReferences(live.GetOwnerReferences())

@@ -14,6 +14,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// These are the types that copying treats specially.
 var (
 	Roles           = schema.GroupResource{Group: rbacv1.GroupName, Resource: "roles"}
 	RoleBindings    = schema.GroupResource{Group: rbacv1.GroupName, Resource: "rolebindings"}
@@ -31,7 +32,7 @@ const BackupLabel = "velero.io/exclude-from-backup"
 
 type digest [sha256.Size]byte
 
-// ContentOf is what a copy of the object holds, less its namespace and its mark.
+// ContentOf returns what a copy of the object should hold, less its namespace and its inherited-from label.
 func ContentOf(resource schema.GroupResource, item *unstructured.Unstructured) *unstructured.Unstructured {
 	content := &unstructured.Unstructured{Object: maps.Clone(item.Object)}
 	delete(content.Object, "metadata")
@@ -50,7 +51,7 @@ func ContentOf(resource schema.GroupResource, item *unstructured.Unstructured) *
 
 	dropLocalFields(resource, item, content)
 	if resource == RoleBindings && !isCopy {
-		// In a descendant, a subject with no namespace would name the descendant's account.
+		// A ServiceAccount subject with no namespace gets the source's. In a descendant, it would otherwise name the descendant's account.
 		for _, subject := range objects.Entries(content.Object, "subjects") {
 			if subject["kind"] == rbacv1.ServiceAccountKind && text(subject, "namespace") == "" {
 				subject["namespace"] = item.GetNamespace()
@@ -60,7 +61,7 @@ func ContentOf(resource schema.GroupResource, item *unstructured.Unstructured) *
 	return content
 }
 
-// bodyOf digests content, less its metadata and its replicas.
+// bodyOf returns a digest of a copy's content, less its metadata and spec.replicas.
 func bodyOf(content *unstructured.Unstructured) digest {
 	body := maps.Clone(content.Object)
 	delete(body, "metadata")
@@ -74,7 +75,7 @@ func bodyOf(content *unstructured.Unstructured) digest {
 	return sha256.Sum256(data)
 }
 
-// replicasOf returns -1 for an object that has no whole number in spec.replicas.
+// replicasOf returns spec.replicas, or -1 if that is not a whole number.
 func replicasOf(item *unstructured.Unstructured) int64 {
 	replicas, found, _ := unstructured.NestedInt64(item.Object, "spec", "replicas")
 	if !found || replicas < 0 {

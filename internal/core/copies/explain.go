@@ -14,7 +14,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Judge explains the engine's decisions on the objects of one type, for kubectl copse why.
+// Judge explains why the objects of one type are or are not copied, for kubectl copse why.
 type Judge struct {
 	Resource schema.GroupResource
 	Mode     v1alpha1.PropagationMode
@@ -66,7 +66,7 @@ func (h PathObjects) whyNotOffered(source *Object) string {
 	return fmt.Sprintf("%s are copied only if they opt in; annotate it %s=true", h.Resource, v1alpha1.AllAnnotation)
 }
 
-// WhyNotTo says why an object is not offered to the last namespace of path, which has these labels, or "" if it is.
+// WhyNotTo says why an object is not offered to the last namespace of path, whose labels are namespaceLabels. It returns "" if it is.
 func (j Judge) WhyNotTo(item *unstructured.Unstructured, path []string, namespaceLabels map[string]string) string {
 	reach := j.project(item).Reach
 	if why := j.WhyNowhere(item); why != "" || reach.covers(path, namespaceLabels) {

@@ -18,20 +18,20 @@ import (
 type key struct {
 	part tree.Part
 	name string
-	// value is a digest, because an annotation can be long, or hold what a Secret does.
+	// value is a digest of the key's value, because an annotation can be long, or can hold a Secret's data.
 	value digest
-	// isAdded says that someone other than Copse has put it on a copy.
+	// isAdded says that someone other than Copse has put the key on a copy.
 	isAdded bool
 }
 
-// keys are sorted by part and name. The copies of one source share them, so each takes one word here.
+// keys are an object's labels and then its annotations, each sorted by name. They are interned, since the copies of one source share them.
 type keys []unique.Handle[key]
 
 func metadataOf(item *unstructured.Unstructured) *metav1.ObjectMeta {
 	return &metav1.ObjectMeta{Labels: item.GetLabels(), Annotations: item.GetAnnotations()}
 }
 
-// keysOf leaves out the mark of a copy.
+// keysOf returns an object's labels and annotations, less the inherited-from label that marks a copy.
 func keysOf(item *unstructured.Unstructured, isAdded func(tree.Part, string) bool) keys {
 	var result keys
 	metadata := metadataOf(item)
@@ -49,12 +49,12 @@ func (k keys) anyAdded() bool {
 	return slices.ContainsFunc(k, func(held unique.Handle[key]) bool { return held.Value().isAdded })
 }
 
-// match reports whether a copy has each key that its source passes on, and no other but those that were added to it.
+// match reports whether a copy has every key that its source passes on, and otherwise only keys that others added to the copy.
 func (k keys) match(source keys, strip Stripping) bool {
 	if strip == nil && slices.Equal(k, source) {
 		return true
 	}
-	unmatched := make(map[key]bool, len(k)) // the value says whether it may be left over
+	unmatched := make(map[key]bool, len(k)) // the value is true for an added key, which need not match
 	for _, handle := range k {
 		held := handle.Value()
 		unmatched[key{part: held.part, name: held.name, value: held.value}] = held.isAdded
@@ -75,6 +75,7 @@ func (k keys) match(source keys, strip Stripping) bool {
 // Stripping holds the HierarchyConfig's stripLabels and stripAnnotations. It is nil if there are none.
 type Stripping map[tree.Part]*regexp.Regexp
 
+// NewStripping compiles a config's stripLabels and stripAnnotations.
 func NewStripping(spec v1alpha1.HierarchyConfigSpec) Stripping {
 	if len(spec.StripLabels)+len(spec.StripAnnotations) == 0 {
 		return nil
@@ -86,7 +87,7 @@ func (s Stripping) strips(part tree.Part, name string) bool {
 	return s != nil && name != BackupLabel && s[part].MatchString(name)
 }
 
-// Apply takes those keys off the content of a copy.
+// Apply removes the labels and annotations that are to be stripped from a copy's content.
 func (s Stripping) Apply(content *unstructured.Unstructured) {
 	metadata := metadataOf(content)
 	for _, part := range tree.Parts {

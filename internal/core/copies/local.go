@@ -45,7 +45,7 @@ var (
 	volumeSnapshots = schema.GroupResource{Group: "snapshot.storage.k8s.io", Resource: "volumesnapshots"}
 )
 
-// localFields gives the paths of the fields that are filled in for this one object.
+// localFields returns the paths of the fields that the cluster fills in for this one object, such as a volume claim's volumeName.
 func localFields(resource schema.GroupResource, item *unstructured.Unstructured) [][]string {
 	paths := objects.AssignedFields(item)
 	switch {
@@ -59,10 +59,10 @@ func localFields(resource schema.GroupResource, item *unstructured.Unstructured)
 	return paths
 }
 
-// openShiftPullSecret matches a name that starts with the account's, which is cut short if it is long.
+// openShiftPullSecret matches the name of a pull secret that OpenShift makes. Its group is the ServiceAccount's name, cut short if long.
 var openShiftPullSecret = regexp.MustCompile(`^(.+)-dockercfg-[a-z0-9]{5}$`)
 
-// pullSecrets splits a ServiceAccount's imagePullSecrets into those that its author wrote, and those that OpenShift adds to each.
+// pullSecrets splits a ServiceAccount's imagePullSecrets into those that its author wrote, and those that OpenShift adds to every account.
 func pullSecrets(account *unstructured.Unstructured) (written, added []any) {
 	for _, entry := range objects.Entries(account.Object, "imagePullSecrets") {
 		match := openShiftPullSecret.FindStringSubmatch(text(entry, "name"))
@@ -93,12 +93,12 @@ func dropLocalFields(resource schema.GroupResource, item, content *unstructured.
 	}
 	switch resource {
 	case services:
-		objects.DropAllocations(content.Object) // kube-apiserver itself keeps them through an update
+		objects.DropAllocations(content.Object) // kube-apiserver itself keeps a Service's allocations through an update
 	case serviceAccounts:
 		written, _ := pullSecrets(content)
 		setPullSecrets(content, written)
 	case jobs:
-		// A copy goes with its source. One that expired first would be made again, and run again.
+		// A copied Job is deleted with its source. If it expired first, it would be made again, and would run again.
 		unstructured.RemoveNestedField(content.Object, "spec", "ttlSecondsAfterFinished")
 	}
 }
@@ -125,7 +125,7 @@ func holdsData(resource schema.GroupResource, item *unstructured.Unstructured) b
 		resource == statefulSets && text(item.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
 }
 
-// whyHome says why an object is never copied, or "" if it may be.
+// whyHome says why an object belongs to its own namespace and is never copied. It returns "" if the object may be copied.
 func whyHome(resource schema.GroupResource, item *unstructured.Unstructured) string {
 	const madeInEach, toolsRecord = "each namespace gets its own", "it is a deploy tool's record of what that has deployed in this namespace"
 	labels, annotations, name := item.GetLabels(), item.GetAnnotations(), item.GetName()

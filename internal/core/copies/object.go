@@ -17,12 +17,12 @@ import (
 
 const hncDomain = "hnc.x-k8s.io"
 
-// Object is all that is kept of a source or a copy. Content, which may be a
-// Secret's, is read when a copy must be written.
+// Object is all that Copse keeps in memory of a source or a copy. The content, which may be a
+// Secret's, is read only when a copy must be written.
 type Object struct {
 	UID             types.UID
 	ResourceVersion string
-	// Body covers all that is copied but the keys and the replicas. It is equal for a source and its faithful copies.
+	// Body is a digest of all that is copied except labels, annotations and replicas. It is equal for a source and its up-to-date copies.
 	Body digest
 	// keys are the labels and annotations that a source passes on, or those that a copy has.
 	keys keys
@@ -40,15 +40,16 @@ type Object struct {
 	From          string
 	Terminating   bool
 	HasFinalizers bool
-	// roleRef is a RoleBinding's.
+	// roleRef is set only for a RoleBinding.
 	roleRef rbacv1.RoleRef
 
-	// isSource is false for copies and for objects that never travel. The rest is set only for sources.
+	// isSource is false for copies and for objects that are never copied. The fields below are set only for sources.
 	isSource bool
 	labels   map[string]string
 	Reach    reach
 }
 
+// ObjectOf reduces an object to what Copse keeps of it, and works out whether it is a source, a copy or neither.
 func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 	resource, labels := of.GroupResource(), item.GetLabels()
 	content := ContentOf(resource, item)
@@ -63,7 +64,7 @@ func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 		Terminating:     item.GetDeletionTimestamp() != nil,
 		HasFinalizers:   len(item.GetFinalizers()) > 0,
 	}
-	// Controllers pass a copy's labels on to what they make from it. That is theirs, and not a copy.
+	// Controllers pass a copy's labels on to the objects that they make from it. So an object that has a controller is not a copy.
 	from, isMarked := labels[v1alpha1.InheritedFromLabel]
 	if isMarked && metav1.GetControllerOf(item) == nil {
 		managers := managersOf(item)
@@ -82,7 +83,7 @@ func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 	return result
 }
 
-// IsSameSource reports whether a change of status or the like is all that separates two versions.
+// IsSameSource reports whether two versions of an object are the same for copying, as they are after a change of status.
 func (o *Object) IsSameSource(other *Object) bool {
 	return o.Body == other.Body && o.replicas == other.replicas && slices.Equal(o.keys, other.keys) &&
 		o.From == other.From && o.isSource == other.isSource && o.Terminating == other.Terminating &&
@@ -94,7 +95,7 @@ func (o *Object) matches(source *Object, strip Stripping) bool {
 	return o.Body == source.Body && (o.replicas == source.replicas || o.isAutoscaled) && o.keys.match(source.keys, strip)
 }
 
-// Role is the Role, in the same namespace, that a RoleBinding grants; empty for a ClusterRole.
+// Role returns the name of the Role that a RoleBinding grants in its namespace, or "" if it grants a ClusterRole.
 func (o *Object) Role() string {
 	if o.roleRef.Kind == "Role" {
 		return o.roleRef.Name

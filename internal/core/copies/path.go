@@ -11,25 +11,26 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// PathObjects is what exists of one type along a namespace's path, and what the config says of the type.
+// PathObjects holds the objects of one type in each namespace from a root down to one namespace, and what the config says of the type.
 type PathObjects struct {
 	Resource schema.GroupResource
 	Policy   v1alpha1.PropagatedResource
 	Excluded selector.Labels
 	Strip    Stripping
-	// IsUpgrading says that the type's objects with finalizers have yet to be annotated; see upgrade.go.
+	// IsUpgrading says that the type's objects with finalizers have yet to be annotated; see engine/propagation/upgrade.go.
 	IsUpgrading bool
 	State       objects.WatchState
-	// Levels holds the objects by name: the root's first, the namespace's own last.
+	// Levels has one map of objects by name for each namespace of the path: the root's first, the namespace's own last.
 	Levels []map[string]*Object
 }
 
+// Own returns the objects in the last namespace of the path, by name.
 func (h PathObjects) Own() map[string]*Object { return h.Levels[len(h.Levels)-1] }
 
-// IsCurrent reports whether the objects can be trusted enough to write or delete.
+// IsCurrent reports whether the type's watch has listed and is up, so that writes and deletes can be based on the objects.
 func (h PathObjects) IsCurrent() bool { return h.State.Listed && h.State.Problem == nil }
 
-// Propagates reports whether the config has the type copied.
+// Propagates reports whether the HierarchyConfig has this type copied, in the mode Propagate or AllowPropagate.
 func (h PathObjects) Propagates() bool {
 	return h.Policy.Mode == v1alpha1.ModePropagate || h.Policy.Mode == v1alpha1.ModeAllowPropagate
 }
@@ -41,7 +42,7 @@ func (h PathObjects) MayHideSources() bool {
 	return h.Propagates() && !h.IsCurrent() && !hasNoObjects
 }
 
-// OfType returns an empty holding for a type that is not watched.
+// OfType returns the PathObjects of one type, or an empty one if the type is not watched.
 func OfType(byType []PathObjects, resource schema.GroupResource) PathObjects {
 	for _, h := range byType {
 		if h.Resource == resource {
@@ -51,21 +52,22 @@ func OfType(byType []PathObjects, resource schema.GroupResource) PathObjects {
 	return PathObjects{Resource: resource}
 }
 
+// AnyLoading reports whether the watch of some type has neither listed nor failed yet.
 func AnyLoading(byType []PathObjects) bool {
 	return slices.ContainsFunc(byType, func(h PathObjects) bool { return h.State.Loading() })
 }
 
-// considers reports whether the config lets an object travel, if its exceptions do.
+// considers reports whether an object is a source that the config allows to be copied. It ignores the object's exception annotations.
 func (h PathObjects) considers(item *Object) bool {
 	return item.isSource && h.Excluded.First(item.labels) == nil && h.Propagates()
 }
 
-// Offers reports whether an object is copied to the descendants that it covers.
+// Offers reports whether an object is copied at all. Its Reach then says to which descendants.
 func (h PathObjects) Offers(item *Object) bool {
 	return h.considers(item) && item.Reach.err == nil && !item.Reach.none && (h.Policy.Mode == v1alpha1.ModePropagate || item.Reach.optsIn())
 }
 
-// mayReplace reports whether a copy from a namespace may take the place of what is held, if anything is.
+// mayReplace reports whether a copy from the given namespace may take the place of held, which is nil if the name is free.
 // A copy that HNC made of the same source is adopted.
 func (h PathObjects) mayReplace(held *Object, from string) bool {
 	return held == nil || held.IsCopy || held.From == from || h.Policy.OnConflict == v1alpha1.ConflictOverwrite
@@ -77,7 +79,7 @@ type source struct {
 	level int
 }
 
-// sources picks, for each name, the source of the highest ancestor that covers the namespace.
+// sources picks, for each name, the object of the highest ancestor that offers one to the last namespace of path.
 func (h PathObjects) sources(path []string, namespaceLabels map[string]string) map[string]source {
 	sources := map[string]source{}
 	for level, objects := range h.Levels[:len(h.Levels)-1] {
@@ -92,7 +94,7 @@ func (h PathObjects) sources(path []string, namespaceLabels map[string]string) m
 	return sources
 }
 
-// StayedHome finds the sources that have finalizers and no copy. One with a copy has got its finalizer since the last release ran.
+// StayedHome finds, for the upgrade, the sources that have finalizers and no copy. A source with a copy got its finalizer after it was copied.
 func (h PathObjects) StayedHome(namespaces []string) map[objects.Key]*Object {
 	copied := sets.New[objects.Key]()
 	for _, items := range h.Levels {

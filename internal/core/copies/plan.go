@@ -15,29 +15,30 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// Warning is something about an object that a person must be told of.
+// Warning is a message about an object that a person must see, such as a conflict of names.
 type Warning struct {
 	About           corev1.ObjectReference
 	Reason, Message string
 }
 
+// ReferenceTo returns the reference by which a Warning or an Event names an object.
 func ReferenceTo(of objects.Type, namespace, name string, item *Object) corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: of.GroupVersion().String(), Kind: of.Kind, Namespace: namespace, Name: name, UID: item.UID}
 }
 
-// plan is the way from what a namespace holds to what it should.
+// plan holds the steps that bring a namespace's copies to what they should be, and the warnings that were found on the way.
 type plan struct {
 	position tree.Position
 	path     []string
 	Steps    []Step
 	Warnings []Warning
-	// sources holds, for each type that could be read, the sources whose copies are due.
+	// sources holds, for each type that could be read, the sources that the namespace should have copies of.
 	sources map[schema.GroupResource]map[string]source
 	// Access decides which steps must wait for which others.
 	Access accessOrder
 }
 
-// Groups yields the steps in order. Those of one group are creates of one phase, so none depends on another.
+// Groups yields the steps in order, in groups. A group is one step, or a run of creates in one phase, none of which depends on another.
 func (p plan) Groups(yield func([]Step) bool) {
 	for rest := p.Steps; len(rest) > 0; {
 		size := 1
@@ -72,9 +73,9 @@ func PlanFor(position tree.Position, byType []PathObjects) plan {
 	return result
 }
 
-// pairWithRoles drops the bindings whose Role would, in this namespace, be missing
-// or another than their author meant. It returns the test for a copy that cannot
-// be updated in place: roleRef is immutable, and a binding must not outlive its Role.
+// pairWithRoles drops the bindings whose Role, in this namespace, would be missing or would not be
+// the one that their author meant. It returns a function that reports whether a copy must be recreated
+// instead of updated: roleRef is immutable, and a binding must not outlive its Role.
 func pairWithRoles(bindings map[string]source, position tree.Position, held PathObjects, wanted map[string]source) func(source, *Object) bool {
 	path := position.Path()
 	maps.DeleteFunc(bindings, func(_ string, binding source) bool {
@@ -120,9 +121,9 @@ func (p *plan) add(h PathObjects, mustRecreate func(source, *Object) bool) {
 		held := own[name]
 		wanted, isWanted := sources[name]
 		isReplaced := isWanted && h.mayReplace(held, p.path[wanted.level])
-		// An update would give the new ancestor's access at once, or else keep the old one's while it waits.
+		// Such a binding is recreated. An update would give the new ancestor's access at once, or else keep the old one's while it waits.
 		changesAccess := h.Resource == RoleBindings && isReplaced && !p.Access.hasJoined(wanted.level)
-		// Finalizers can keep a deleted copy in force for ever, so it gets its source's content first. RBAC's are removed.
+		// Finalizers can keep a deleted copy in force for ever, so it gets its source's content first. Those on RBAC objects are removed instead.
 		isCorrectedFirst := isWanted && h.Resource.Group != rbacv1.GroupName && (held.From != p.path[wanted.level] || !held.matches(wanted.Object, h.Strip))
 		if held.IsCopy && (!isWanted || held.Terminating && !isCorrectedFirst) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
 			withdrawal := newStep(name, held, held)

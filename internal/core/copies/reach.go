@@ -17,11 +17,11 @@ import (
 
 const exceptionDomain = "propagate.copse.dev"
 
-// reach is what a source's exception annotations say. A namespace must pass all of them.
+// reach says which descendants get a copy, as parsed from a source's exception annotations. A namespace must pass all of them.
 type reach struct {
-	// written holds the annotations, under Copse's spelling.
+	// written holds the annotations as text. HNC's are stored under Copse's keys.
 	written map[string]string
-	// err is set if one cannot be read. The source then goes nowhere.
+	// err is set if an annotation cannot be parsed. The source is then copied nowhere.
 	err error
 
 	none, all bool
@@ -32,7 +32,7 @@ type reach struct {
 
 func parseReach(annotations map[string]string) reach {
 	var r reach
-	// Copse's spelling comes last, and so wins.
+	// Copse's domain is read last, so its annotation wins over HNC's of the same name.
 	for _, domain := range []string{"propagate." + hncDomain, exceptionDomain} {
 		for key, value := range annotations {
 			if name, found := strings.CutPrefix(key, domain+"/"); found && strings.TrimSpace(value) != "" {
@@ -95,14 +95,14 @@ func (r reach) optsIn() bool {
 	return r.all || r.Selector != nil || r.within != "" || len(r.outside) > 0
 }
 
-// covers reports whether the last namespace of path, which has these labels, is to get a copy.
+// covers reports whether the last namespace of path, whose labels are namespaceLabels, passes the select and treeSelect annotations.
 func (r reach) covers(path []string, namespaceLabels map[string]string) bool {
 	return (r.Selector == nil || r.Selector.Matches(labels.Set(namespaceLabels))) &&
 		(r.within == "" || slices.Contains(path, r.within)) &&
 		!slices.ContainsFunc(r.outside, func(name string) bool { return slices.Contains(path, name) })
 }
 
-// Names reports whether a namespace's name is enough to change what the exceptions say of it.
+// Names reports whether the exceptions mention a namespace by name: in treeSelect, or through its depth label or name label in select.
 func (r reach) Names(namespace string) bool {
 	if r.within == namespace || slices.Contains(r.outside, namespace) {
 		return true

@@ -12,9 +12,10 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// VerdictFor returns the verdict of a namespace's EffectiveHierarchyConfig. failure is the message of a write that failed, or "".
 func VerdictFor(todo plan, byType []PathObjects, failure string) conditions.Verdict {
 	position := todo.position
-	// A type that cannot be read, or a write that fails, is why a new namespace has no access yet.
+	// If RoleBindings or workloads are waiting, the message of an unreadable type or a failed write says so: it is why there is no access yet.
 	var withheld string
 	if slices.ContainsFunc(todo.Steps, todo.Access.MayWait) {
 		withheld = "inherited RoleBindings and workloads wait until every other copy is in place: "
@@ -44,6 +45,7 @@ func VerdictFor(todo plan, byType []PathObjects, failure string) conditions.Verd
 	return conditions.Ready("Propagated", "every copy and label is in place")
 }
 
+// CountOf counts the sources and the copies of one type among the objects of the given namespaces.
 func CountOf(h PathObjects, namespaces ...map[string]*Object) v1alpha1.ResourceCount {
 	result := v1alpha1.ResourceCount{Group: h.Resource.Group, Version: h.State.Type.Version, Resource: h.Resource.Resource, Mode: h.Policy.Mode}
 	for _, objects := range namespaces {
@@ -58,6 +60,7 @@ func CountOf(h PathObjects, namespaces ...map[string]*Object) v1alpha1.ResourceC
 	return result
 }
 
+// HeldCopies returns the copies, of all types, that the last namespace of the path holds.
 func HeldCopies(byType []PathObjects) sets.Set[v1alpha1.InheritedObject] {
 	copies := sets.New[v1alpha1.InheritedObject]()
 	for _, h := range byType {
@@ -70,6 +73,7 @@ func HeldCopies(byType []PathObjects) sets.Set[v1alpha1.InheritedObject] {
 	return copies
 }
 
+// SortedCopies returns the copies sorted by group, resource and name.
 func SortedCopies(copies sets.Set[v1alpha1.InheritedObject]) []v1alpha1.InheritedObject {
 	sorted := copies.UnsortedList()
 	slices.SortFunc(sorted, func(a, b v1alpha1.InheritedObject) int {

@@ -9,11 +9,11 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// Step is one write to a namespace.
+// Step is one write to a namespace: it creates, updates or withdraws a copy.
 type Step struct {
 	Type objects.Type
 	Name string
-	// Source is nil to withdraw the copy. It lies in the namespace from, at a level of the path; the root's is 0.
+	// Source is the object to copy, or nil to withdraw the copy. From is its namespace, and level that namespace's index in the path.
 	Source *Object
 	From   string
 	level  int
@@ -26,9 +26,10 @@ type Step struct {
 	Role string
 }
 
+// String names the step's object, as in: secrets "token".
 func (s Step) String() string { return fmt.Sprintf("%s %q", s.Type.GroupResource(), s.Name) }
 
-// outcome names what the step brings about.
+// outcome describes the step's result, to follow "waiting for" in a message.
 func (s Step) outcome() string {
 	if s.Source == nil {
 		return fmt.Sprintf("the copy of %s to go", s)
@@ -36,7 +37,7 @@ func (s Step) outcome() string {
 	return fmt.Sprintf("the copy of %s", s)
 }
 
-// The phases of a plan, in order. A binding never meets a Role other than the one it was written
+// These are the phases of a plan, in order. A binding never meets a Role other than the one it was written
 // for, and whatever lets someone run code in a namespace comes after the policies that confine it.
 const (
 	phaseRevoke = iota
@@ -69,13 +70,13 @@ func (s Step) phase() int {
 
 func (s Step) creates() bool { return s.Source != nil && s.Held == nil }
 
-// Releases reports whether the step ends a copy that holds data, which therefore stays.
+// Releases reports whether the step withdraws a copy that holds data. Such an object is not deleted, and only stops being a copy.
 func (s Step) Releases() bool { return s.Source == nil && s.Held.HoldsData && !s.Held.Terminating }
 
-// SwapsRole reports whether the step puts another ancestor's Role under an old name.
+// SwapsRole reports whether the step replaces a Role by one of the same name that comes from another namespace.
 func (s Step) SwapsRole() bool {
 	return s.Type.GroupResource() == Roles && s.Source != nil && s.Held != nil && s.Held.From != s.From
 }
 
-// TakesAway reports whether a step ends a copy, or writes over what came from elsewhere.
+// TakesAway reports whether a step withdraws a copy, or overwrites an object that did not come from the step's source namespace.
 func (s Step) TakesAway() bool { return s.Source == nil || s.Held != nil && s.Held.From != s.From }

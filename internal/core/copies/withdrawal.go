@@ -12,8 +12,8 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// PlanRevocations gives the steps for the copied Roles, or RoleBindings, of a namespace that gets no new copies.
-// The holding has a level for each of names: the namespaces that the copies came from, and last its own.
+// PlanRevocations returns the steps that withdraw or update copied Roles, or RoleBindings, in a namespace that gets no new copies.
+// h has a level for each of names, which lists the namespaces that the copies came from, and last the namespace itself.
 func PlanRevocations(position tree.Position, h PathObjects, names []string, find func(name string) *tree.Namespace) []Step {
 	var steps []Step
 	deleted, lastPath := position.DeletedAncestors(), position.LabelledPath()
@@ -28,17 +28,17 @@ func PlanRevocations(position tree.Position, h PathObjects, names []string, find
 		isHomeDeleted := slices.Contains(deleted, held.From) || home != nil && home.DeletionTimestamp != nil
 		switch {
 		case isHomeDeleted && h.Resource == Roles:
-			continue // it grants nothing by itself, and the bindings that stay may need it
+			continue // a Role grants nothing by itself, and the bindings that stay may need it
 		case isHomeDeleted:
 			s.Why = whyDeleted(held.From)
 		case home == nil:
-			continue // a restore may yet bring it
+			continue // a restore may yet bring the source's namespace back
 		case source == nil || !h.Offers(source) || source.roleRef != held.roleRef:
 		case slices.Contains(lastPath, held.From) && !source.Reach.covers(lastPath, position.Namespace.Labels):
 		case source.Body == held.Body:
 			continue
 		case slices.Contains(position.Ancestors, held.From):
-			// Only an ancestor's new subjects and rules are let in. A namespace above the break may be another's by now.
+			// New subjects and rules are copied only from a present ancestor. A namespace above the break may belong to someone else by now.
 			s.Source, s.From = source, held.From
 		}
 		steps = append(steps, s)
@@ -52,7 +52,7 @@ func whyRevoked(from string) string {
 	return "its source in " + from + " was changed or deleted while this namespace was cut off from its tree"
 }
 
-// ExplainWithdrawn gives the reason for each of the copies that are gone, and leaves out those that are back or due again.
+// ExplainWithdrawn gives the reason why each copy in gone was withdrawn. It leaves out those that exist again, or are about to.
 func (p plan) ExplainWithdrawn(byType []PathObjects, gone sets.Set[v1alpha1.InheritedObject]) []v1alpha1.WithdrawnCopy {
 	var explained []v1alpha1.WithdrawnCopy
 	for _, copied := range SortedCopies(gone.Difference(HeldCopies(byType))) {
@@ -67,7 +67,7 @@ func (p plan) ExplainWithdrawn(byType []PathObjects, gone sets.Set[v1alpha1.Inhe
 	return explained
 }
 
-// whyWithdrawn says why a namespace is due no copy of one name from one namespace, or "" if it is.
+// whyWithdrawn says why the namespace should have no copy of the named object in the namespace from. It returns "" if it should have one.
 func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 	level := slices.Index(p.position.Ancestors, from)
 	due, isDue := p.sources[h.Resource][name]
@@ -99,7 +99,7 @@ func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 	return ""
 }
 
-// WithdrawalWarning is the Event that says why a step has ended a copy.
+// WithdrawalWarning returns the Warning, for an Event, that says why a step has withdrawn a copy.
 func WithdrawalWarning(namespace string, s Step) Warning {
 	about := ReferenceTo(s.Type, namespace, s.Name, s.Held)
 	if s.Releases() {

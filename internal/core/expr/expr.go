@@ -45,12 +45,12 @@ var environments = sync.OnceValue(func() *environment.EnvSet {
 // programs holds compiled expressions by their text.
 var programs = lru.New(cachedPrograms)
 
-// CheckAmount says why a new expression cannot give an amount.
+// CheckAmount validates a new expression that must give a number or a quantity.
 func CheckAmount(expression string) error {
 	return check(expression, "a number or a quantity", cel.IntType, cel.UintType, cel.DoubleType, apiservercel.QuantityType)
 }
 
-// CheckRule says why a new expression cannot give true or false.
+// CheckRule validates a new expression that must give true or false.
 func CheckRule(expression string) error { return check(expression, "true or false", cel.BoolType) }
 
 func check(expression, wanted string, results ...*cel.Type) error {
@@ -72,7 +72,7 @@ func check(expression, wanted string, results ...*cel.Type) error {
 	if cost.Max > costLimit {
 		return fmt.Errorf("it would cost up to %d on lists of %d items, and the limit is %d; use fewer nested loops", cost.Max, assumedSize, costLimit)
 	}
-	// This also compiles its regular expressions.
+	// Building the program also compiles the expression's regular expressions, and so finds the invalid ones.
 	if _, err := env.Program(ast); err != nil {
 		return fmt.Errorf("it does not compile: %w", err)
 	}

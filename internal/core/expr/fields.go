@@ -8,14 +8,14 @@ import (
 	"github.com/google/cel-go/common/operators"
 )
 
-// WholeObject is the field that stands for all of them.
+// WholeObject is the field path that Fields returns for an expression that may read any part of its object.
 const WholeObject = ""
 
 // Fields lists what an expression may read of its object, to a depth of two, such as status.phase.
 func Fields(expression string) (fields []string) {
 	compiled, err := compile(environments().StoredExpressionsEnv(), expression)
 	if err != nil {
-		return nil // running it gives the error
+		return nil // running the expression reports the error
 	}
 	for _, node := range ast.MatchDescendants(ast.NavigateAST(compiled.NativeRep()), ast.KindMatcher(ast.IdentKind)) {
 		if node.AsIdent() != variable {
@@ -34,7 +34,7 @@ func Fields(expression string) (fields []string) {
 	return fields
 }
 
-// selectedBy is the name in a.name or a.?name, and otherwise empty.
+// selectedBy returns the field name in a.name or a.?name, or "" for any other node.
 func selectedBy(node ast.Expr) (name string) {
 	if node.Kind() == ast.SelectKind {
 		return node.AsSelect().FieldName()

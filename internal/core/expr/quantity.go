@@ -13,7 +13,7 @@ import (
 // slowQuantity matches text such as 1e30000000, which costs one unit to parse and seconds to compare.
 var slowQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|.{64}`)
 
-// boundQuantities replaces the library's two functions that read a quantity.
+// boundQuantities replaces the CEL library's quantity() and isQuantity() with versions that refuse what slowQuantity matches.
 func boundQuantities(step interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
 	call, isCall := step.(interpreter.InterpretableCall)
 	if !isCall || call.Function() != "quantity" && call.Function() != "isQuantity" {

@@ -10,10 +10,10 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// judge gives the health of an object of one kind.
+// judge is a function that returns the health of an object of one kind.
 type judge func(*unstructured.Unstructured) Health
 
-// builtInKinds has each kind that Kubernetes stores with a status. Its judge is given only a status that is not stale.
+// builtInKinds has a judge for each built-in kind that has a status. A judge is not called on a status that is stale.
 var builtInKinds = map[string]judge{
 	"Pod":                   ofPod,
 	"Job.batch":             ofJob,
@@ -61,7 +61,7 @@ var builtInKinds = map[string]judge{
 
 func byExistence(*unstructured.Unstructured) Health { return Health{State: Ready} }
 
-// byCondition judges a kind that is ready when one condition is true, and has failed when any of some others is.
+// byCondition returns the judge for a kind that is ready when the condition ready is true, and has failed when any of failures is.
 func byCondition(ready string, failures ...string) judge {
 	return func(object *unstructured.Unstructured) Health {
 		for _, name := range failures {
@@ -79,7 +79,7 @@ func byCondition(ready string, failures ...string) judge {
 	}
 }
 
-// unlessCondition judges a kind that is ready unless one condition is true.
+// unlessCondition returns the judge for a kind that is ready unless the named condition is true.
 func unlessCondition(name string) judge {
 	return func(object *unstructured.Unstructured) Health {
 		if c := conditionOf(object, name); c.isTrue() {
@@ -102,7 +102,7 @@ func byPhase(ready ...string) judge {
 	}
 }
 
-// isObserved is for the kinds whose controller always writes observedGeneration. Until then their counts are all zero.
+// isObserved reports whether observedGeneration has caught up, for the kinds that always write it. Until it is written, their counts are zero.
 func isObserved(object *unstructured.Unstructured) bool {
 	return countAt(object.Object, "status", "observedGeneration") >= object.GetGeneration()
 }
@@ -129,7 +129,7 @@ func ofAddress(object *unstructured.Unstructured) Health {
 	return health
 }
 
-// ofAutoscaler calls nothing a failure that waits for the target or for its metrics, which take minutes to come.
+// ofAutoscaler judges a HorizontalPodAutoscaler. A wait for its target or its metrics is not a failure, because those take minutes to come.
 func ofAutoscaler(autoscaler *unstructured.Unstructured) Health {
 	able, active := conditionOf(autoscaler, "AbleToScale"), conditionOf(autoscaler, "ScalingActive")
 	switch {
@@ -145,7 +145,7 @@ func ofAutoscaler(autoscaler *unstructured.Unstructured) Health {
 	return inProgress("it has not read its metrics yet")
 }
 
-// ofDisruptionBudget does not ask whether a disruption is allowed, since a budget may be meant to allow none.
+// ofDisruptionBudget judges a PodDisruptionBudget. It does not ask whether a disruption is allowed, since a budget may be meant to allow none.
 func ofDisruptionBudget(budget *unstructured.Unstructured) Health {
 	healthy, wanted := countAt(budget.Object, "status", "currentHealthy"), countAt(budget.Object, "status", "desiredHealthy")
 	switch allowed := conditionOf(budget, "DisruptionAllowed"); {
@@ -159,7 +159,7 @@ func ofDisruptionBudget(budget *unstructured.Unstructured) Health {
 	return Health{State: Ready}
 }
 
-// ofQuota compares the limits, because kube-apiserver enforces those in the status.
+// ofQuota judges a ResourceQuota, which is ready once status.hard equals spec.hard: kube-apiserver enforces the limits in the status.
 func ofQuota(quota *unstructured.Unstructured) Health {
 	if !reflect.DeepEqual(valueAt(quota.Object, "spec", "hard"), valueAt(quota.Object, "status", "hard")) {
 		return inProgress("its limits are not in force yet: status.hard differs from spec.hard")
@@ -175,7 +175,7 @@ func ofSigningRequest(request *unstructured.Unstructured) Health {
 	return health
 }
 
-// ofAdmissionPolicy passes over the warnings of the type check, which do not keep a policy from being enforced.
+// ofAdmissionPolicy judges a ValidatingAdmissionPolicy. It ignores the type check's warnings, which do not keep a policy from being enforced.
 func ofAdmissionPolicy(policy *unstructured.Unstructured) Health {
 	if !isObserved(policy) {
 		return inProgress("%s", outdated(0, policy))

@@ -61,7 +61,7 @@ func ofBoundClaim(claim *unstructured.Unstructured) Health {
 	return ofRequestedChange(claim)
 }
 
-// ofRequestedChange finds a change to a bound claim that no condition tells of yet.
+// ofRequestedChange judges a bound claim by its spec, to catch a resize or a change of attributes that no condition reports yet.
 func ofRequestedChange(claim *unstructured.Unstructured) Health {
 	request, requestErr := resource.ParseQuantity(textAt(claim.Object, "spec", "resources", "requests", "storage"))
 	capacity, capacityErr := resource.ParseQuantity(textAt(claim.Object, "status", "capacity", "storage"))

@@ -28,7 +28,7 @@ func (c condition) isOlderThan(generation int64) bool {
 	return c.hasGeneration && c.generation < generation
 }
 
-// String gives, for example, "Ready is False (BuildFailed): no such file".
+// String formats the condition for a message, as in "Ready is False (BuildFailed): no such file".
 func (c condition) String() string {
 	text := c.name + " is " + cmp.Or(c.status, "set")
 	if c.reason != "" {
@@ -47,7 +47,7 @@ func readCondition(name string, fields map[string]any) condition {
 	}
 	for _, key := range []string{"state", "status"} {
 		if status := fields[key]; status != nil {
-			c.status = fmt.Sprint(status) // some write a boolean
+			c.status = fmt.Sprint(status) // some controllers write a boolean
 		}
 	}
 	c.since, _ = time.Parse(time.RFC3339, textAt(fields, "lastTransitionTime")) // zero if there is none
@@ -63,7 +63,7 @@ func isReadable(conditions any) bool {
 	return false
 }
 
-// conditionsIn reads the field conditions, which is a list or a map by type, and the field condition.
+// conditionsIn returns the conditions in parent's field conditions, which is a list or a map by type, and in its field condition.
 // Where a controller keeps a history there, only the latest of each type counts.
 func conditionsIn(parent map[string]any) (all []condition) {
 	if only, isMap := parent["condition"].(map[string]any); isMap && only["type"] != nil {
@@ -97,7 +97,7 @@ func conditionsOf(object *unstructured.Unstructured) []condition {
 	return conditionsIn(status)
 }
 
-// conditionOf returns an empty condition if the object has none of that type.
+// conditionOf returns the object's condition of the given type, or an empty condition if it has none.
 func conditionOf(object *unstructured.Unstructured, name string) condition {
 	for _, fields := range objects.Entries(object.Object, "status", "conditions") {
 		if fields["type"] == name {
@@ -110,25 +110,25 @@ func conditionOf(object *unstructured.Unstructured, name string) condition {
 var (
 	// summaries are the types of condition that speak for the whole object.
 	summaries = wordSet(`ready available healthy programmed succeeded successful complete completed established`)
-	// essentials end the types that count when false even beside a true Ready, such as DatabaseReady.
+	// essentials are the last words of the condition types that count when false even beside a true Ready, such as DatabaseReady.
 	essentials = summaries.Union(wordSet(`synced reconciled applied accepted valid refs success`))
-	// decisions are false when a controller has looked at the object and turned it down.
+	// decisions are the condition types that are false when a controller has looked at the object and turned it down.
 	decisions = wordSet(`accepted admitted valid`)
-	// activities are false when an object is merely idle or has finished.
+	// activities are the last words of the condition types that are false when an object is merely idle or has finished.
 	activities = wordSet(`active running`)
-	// midways end a reason that sounds good and is given during a rollout, such as ReplicaSetUpdated.
+	// midways are the last words of the reasons that sound good but are given during a rollout, such as ReplicaSetUpdated.
 	midways = activities.Union(wordSet(`updated`))
-	// exemptions are in the reason of a condition that is false because it does not apply.
+	// exemptions are texts that, in a reason, show that a condition is false because it does not apply.
 	exemptions = []string{"disabled", "notenabled", "notrequired", "notneeded", "notapplicable", "notrequested"}
-	// finalReasons say that the controller will not get further until someone acts.
+	// finalReasons are the reasons that say that the controller will not get further until someone acts.
 	finalReasons = wordSet(`failed denied rejected aborted invalid invalidspec specinvalid invalidconfig invalidconfiguration
 		progressdeadlineexceeded backofflimitexceeded deadlineexceeded retriesexceeded`)
-	// dependencyHints are in the message of an error that only says that something else is not there yet.
+	// dependencyHints are texts that, in a message, show that an error is only a wait for something else.
 	dependencyHints = []string{"waiting for", "not yet", "not ready", "resolve references"}
 	timeoutHints    = []string{"timeout", "timed out"}
 )
 
-// addConditions takes the object's own conditions or, with a path, those of a part such as a listener.
+// addConditions adds the evidence of the object's own conditions or, if path is set, of those of a part such as a listener.
 func (e *evidence) addConditions(all []condition, path string) {
 	// The summaries come first, since theirs is the message to show.
 	for _, wantsSummary := range []bool{true, false} {
@@ -148,7 +148,7 @@ func (e *evidence) addCondition(c condition, name phrase, path string) {
 	}
 	isSummary := summaries.Has(name.joined())
 	switch {
-	// A step such as TestSuccess need not be taken again, and the summary says that this generation needs no more.
+	// A stale step such as TestSuccess is ignored: it need not be taken again, and a current summary says that this generation needs no more.
 	case c.isOlderThan(e.generation) && e.hasCurrentSummary && path == "" && !isAgainst && !isSummary:
 	case c.isOlderThan(e.generation):
 		// A controller need not write a minor condition again for each generation.
@@ -166,7 +166,7 @@ func (e *evidence) addCondition(c condition, name phrase, path string) {
 	}
 }
 
-// weigh says whether a condition counts against its object. If not, the weight is what it would have as a stale one.
+// weigh reports whether a condition counts against its object, and how much. If it does not, w is the weight that it has when stale.
 func (e *evidence) weigh(c condition, name phrase) (w weight, isAgainst bool) {
 	meant, reason := name.meaning(), phraseOf(c.reason)
 	// Some controllers write only the conditions that hold, with no status.
@@ -230,13 +230,13 @@ func (e *evidence) weighTrue(c condition, name phrase) (w weight, isAgainst bool
 	return pending, false
 }
 
-// containsAny takes parts in lower case.
+// containsAny reports whether text, in any case, contains one of parts, which must be in lower case.
 func containsAny(text string, parts []string) bool {
 	text = strings.ToLower(text)
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
-// troubleOf weighs the cause that a condition gives for not being as it should.
+// troubleOf says how serious an unhealthy condition is, from its reason, message and severity.
 func troubleOf(c condition) weight {
 	reason := phraseOf(c.reason)
 	meant := reason.meaning()

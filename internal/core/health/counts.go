@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// commonUnits are what a status usually counts.
+// commonUnits are the things that a status usually counts, as in readyReplicas or totalNodes.
 var commonUnits = []string{"Replicas", "Instances", "Members", "Nodes", "Pods"}
 
 // readyCount is what the schema of a type says about status.readyReplicas and status.availableReplicas.
@@ -47,7 +47,7 @@ func (e *evidence) addCounts(spec, status map[string]any, path string) {
 		counts.addTroubled(unit)
 		counts.addUnit(spec, unit)
 	}
-	// Of other things, such as capacity, only those that are called ready have to be complete.
+	// For any other unit, such as capacity, only a field whose name starts with "ready" has to reach the wanted number.
 	for _, field := range slices.Sorted(maps.Keys(status)) {
 		if unit, found := strings.CutPrefix(field, "ready"); found && unit != "" && !slices.Contains(commonUnits, unit) {
 			counts.compare([]string{field}, counts.wanted(nil, unit)...)
@@ -62,14 +62,14 @@ func (e *evidence) addCounts(spec, status map[string]any, path string) {
 	}
 }
 
-// counts are the numbers in a status, or in the part of it at path.
+// counts adds the evidence of the numbers in a status, or in the part of it at path.
 type counts struct {
 	*evidence
 	fields map[string]any
 	path   string
 }
 
-// wanted lists the places that may say how many there should be, the best first.
+// wanted returns the values of the fields that may say how many of a unit there should be, the most reliable first.
 func (c counts) wanted(spec map[string]any, unit string) []any {
 	plain := strings.ToLower(unit[:1]) + unit[1:]
 	return []any{spec[plain], c.fields["desired"+unit], c.fields["expected"+unit], c.fields["total"+unit], c.fields[plain]}

@@ -14,9 +14,9 @@ import (
 
 // Definition is what a CustomResourceDefinition says about the health of its type.
 type Definition struct {
-	// Name is empty for a type that has no CustomResourceDefinition.
+	// Name is the CustomResourceDefinition's name. It is empty for a type that has none.
 	Name string
-	// Ready and Failed are its annotations, which nothing has validated.
+	// Ready and Failed are the CEL rules in its annotations. Nothing has validated them.
 	Ready, Failed string
 	// HasStatus says that a controller is expected to write a status.
 	HasStatus bool
@@ -60,8 +60,8 @@ func readyCountOf(served map[string]any) readyCount {
 	return mayCountReady
 }
 
-// expectsStatus goes by the schema. Some types have a status and no subresource for it,
-// and many have the subresource from a scaffold, with a status that can hold no field.
+// expectsStatus reports whether a version's schema leaves room for a status. The subresource alone does not tell: some types have a
+// status and no subresource for it, and many have the subresource from a scaffold, with a status that can hold no field.
 func expectsStatus(served map[string]any) bool {
 	root, _ := valueAt(served, "schema", "openAPIV3Schema").(map[string]any)
 	status, isDeclared := valueAt(root, "properties", "status").(map[string]any)
@@ -76,11 +76,11 @@ func expectsStatus(served map[string]any) bool {
 type TypeRules struct {
 	definition Definition
 	rules      Rules
-	// problem is set if an annotation is no valid rule.
+	// problem is the message to report if an annotation is not a valid rule.
 	problem string
 }
 
-// NewTypeRules holds the annotations to the same caps as a target's rules.
+// NewTypeRules validates a Definition's rules, under the same limits on length and cost as a target's rules.
 func NewTypeRules(definition Definition) TypeRules {
 	for _, annotation := range []struct{ key, rule string }{{v1alpha1.FailedAnnotation, definition.Failed}, {v1alpha1.ReadyAnnotation, definition.Ready}} {
 		if annotation.rule == "" {
@@ -96,7 +96,7 @@ func NewTypeRules(definition Definition) TypeRules {
 	return TypeRules{definition: definition, rules: rules}
 }
 
-// Judge is Of with the type's rules. hasSubresource counts only for a type that has no definition.
+// Judge returns an object's health as Of does, and then applies the type's rules. hasSubresource counts only for a type with no definition.
 func (t TypeRules) Judge(object *unstructured.Unstructured, hasSubresource bool) Health {
 	definition := t.definition
 	definition.HasStatus = definition.HasStatus || definition.Name == "" && hasSubresource

@@ -12,25 +12,25 @@ import (
 type weight int
 
 const (
-	// slight counts unless the object plainly says that it is ready. A part in the state Pending is slight.
+	// slight counts unless the object plainly says that it is ready. A part in the state Pending is an example.
 	slight weight = iota
-	// partial counts unless a condition such as Ready sums the object up as true.
+	// partial counts unless a summary condition, such as Ready, is true.
 	partial
 	pending
-	// erring is a failure if it lasts.
+	// erring is an error that becomes a failure if it lasts.
 	erring
 	failing
 )
 
-// support is how much speaks for the object. Zero is nothing.
+// support is how strongly a status says that the object is ready. Zero means not at all.
 type support int
 
 const (
 	// indirect is good news of a part or a step. It is enough only if all else in the status is understood.
 	indirect support = iota + 1
-	// direct is a phase such as Running.
+	// direct is a field that speaks for the whole object, such as the phase Running.
 	direct
-	// summary is a condition such as Ready.
+	// summary is a true condition that speaks for the whole object, such as Ready.
 	summary
 )
 
@@ -44,7 +44,7 @@ type evidence struct {
 	support support
 	// hasCurrentSummary is set by a true condition such as Ready that names the present generation.
 	hasCurrentSummary bool
-	// against holds the first finding of each weight. A doubt gives way to one that is certain.
+	// against holds the first finding of each weight, except that a certain finding replaces a doubt.
 	against [failing + 1]finding
 	// isUnclear is set by a phase, or a false condition, whose meaning is not known.
 	isUnclear bool
@@ -55,7 +55,7 @@ type evidence struct {
 type finding struct {
 	message string
 	since   time.Time
-	// isDoubt marks a finding that may also be true of a healthy object. Its message is followed by a rule that settles it.
+	// isDoubt marks a finding that may also be true of a healthy object. Its message then ends with a suggested rule.
 	isDoubt bool
 }
 
@@ -77,7 +77,7 @@ func (e *evidence) add(w weight, found finding) {
 }
 
 // byEvidence judges an object of a kind that Copse knows nothing about.
-// whyStale is empty unless only some conditions of its status are for its present generation.
+// whyStale is empty, unless the status is stale apart from some of its conditions. It is then the message that says so.
 func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount readyCount) Health {
 	e := evidence{generation: object.GetGeneration(), isTask: phraseOf(object.GetKind()).namesTask(), readyCount: readyCount}
 	spec, _ := object.Object["spec"].(map[string]any)
@@ -87,7 +87,7 @@ func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount r
 			return Health{State: Unknown, Message: "its status cannot be read: status.conditions is no list"}
 		}
 		e.addConditions(conditionsIn(status), "")
-		// Beside a failure for this generation, the other fields may still be those of the one before.
+		// In a stale status only the conditions are read, since the other fields may still describe the generation before.
 		if whyStale != "" {
 			e.addAgainst(pending, "%s", whyStale)
 			break
@@ -108,8 +108,8 @@ func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount r
 	return health
 }
 
-// unlessContradicted holds an extension object to conditions such as Ready and Degraded. Those with longer names,
-// such as ControlPlaneHealthy, are Gardener's periodic health checks, which have no part in its protocol.
+// unlessContradicted overrides a ready extension object's health if a one-word condition, such as Ready or Degraded, says otherwise. Longer
+// ones, such as ControlPlaneHealthy, are Gardener's periodic health checks, which have no part in its protocol.
 func unlessContradicted(health Health, object *unstructured.Unstructured) Health {
 	e := evidence{generation: object.GetGeneration(), support: summary}
 	e.addConditions(slices.DeleteFunc(conditionsOf(object), func(c condition) bool { return len(phraseOf(c.name)) > 1 }), "")
@@ -139,7 +139,7 @@ func (e *evidence) verdict(object *unstructured.Unstructured) Health {
 	return Health{State: Unknown}
 }
 
-// suspendedBy names the field that has told the controller to leave the object alone, if one has.
+// suspendedBy returns the spec field that tells the controller to leave the object alone, or "" if there is none.
 func suspendedBy(spec map[string]any) string {
 	for _, field := range []string{"suspend", "suspended", "pause", "paused"} {
 		if spec[field] == true {

@@ -10,8 +10,8 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// OfExtension judges an object in the order of Gardener's own check. Unlike
-// that, it does not call an object ready whose controller has let go of it.
+// OfExtension judges a Gardener extension object, with its tests in the order of Gardener's own health check. Unlike
+// that check, it does not call an object ready whose controller has let go of it.
 func OfExtension(object *unstructured.Unstructured) Health {
 	extension, err := objects.ReadExtension(object)
 	if err != nil {

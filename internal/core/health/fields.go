@@ -13,22 +13,22 @@ import (
 const maxDepth = 3
 
 var (
-	// stateNames end the name of a field that holds a word for health, such as phase or clusterState.
+	// stateNames are the last words in the name of a field that holds a word for health, such as phase or clusterState.
 	stateNames = wordSet(`phase state status health result verdict stage progress lifecycle condition compliant`)
-	// flagNames end the name of a field that is true when all is well.
+	// flagNames are the last words in the name of a field that is true when all is well.
 	flagNames = wordSet(`ready readytouse available healthy succeeded success successful ok synced reconciled valid`)
-	// settings are in the name of a field that tells how an object is set up, such as highlyAvailable.
+	// settings are words that mark a field as telling how an object is set up, and not its health, as in highlyAvailable.
 	settings = wordSet(`highly publicly privately externally`)
-	// errorNames are fields that are empty when all is well. By Cluster API's convention, a failure is final.
+	// errorNames gives the weight of each field that is empty when all is well. By Cluster API's convention, a failure is final.
 	errorNames = map[string]weight{
 		"error": erring, "errors": erring, "errormessage": erring, "errormsg": erring, "errorreason": erring, "validationerrors": erring,
 		"failuremessage": failing, "failurereason": failing,
 	}
-	// otherTimes are in the name of a field that is not about the present.
+	// otherTimes are words that mark a field as being about the past or the future, as in lastState or desiredPhase.
 	otherTimes = wordSet(`last previous prev history events desired target expected requested next spec template`)
 )
 
-// place is where a field is in a status.
+// place says where a field is in a status.
 type place struct {
 	path  string
 	depth int
@@ -56,7 +56,7 @@ func (p place) limit(w weight) weight {
 	return min(w, erring)
 }
 
-// addFields reads all but the conditions of a status, and all of its parts.
+// addFields adds the evidence of a status's fields, other than its conditions, and of the parts that are nested in it.
 func (e *evidence) addFields(fields map[string]any, parent place) {
 	explanation := cmp.Or(textAt(fields, "message"), textAt(fields, "reason"), textAt(fields, "phaseReason"))
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
@@ -154,7 +154,7 @@ func (e *evidence) addWord(text string, at place) {
 	}
 }
 
-// retries are in a phase such as FailedWillRetry.
+// retries are words that show that a failure will be tried again, as in the phase FailedWillRetry.
 var retries = wordSet(`retry retrying retryable`)
 
 func (e *evidence) addForPart(at place) {
@@ -189,7 +189,7 @@ func (e *evidence) addFlag(name phrase, isSet bool, at place) {
 	}
 }
 
-// addFlagInText takes a flag that is written as "True", or as a count such as "2/3".
+// addFlagInText adds the evidence of a flag that is written as text: "True", "False", or a count such as "2/3".
 func (e *evidence) addFlagInText(name phrase, text string, at place) {
 	var got, wanted int
 	_, err := fmt.Sscanf(text, "%d/%d", &got, &wanted)
@@ -203,7 +203,7 @@ func (e *evidence) addFlagInText(name phrase, text string, at place) {
 	}
 }
 
-// addMessage takes status.message, which counts only if it starts as "Failed to connect" does.
+// addMessage adds the evidence of status.message, which counts only if its first word is an error, as in "Failed to connect".
 func (e *evidence) addMessage(text string) {
 	if words := phraseOf(text); len(words) > 0 && vocabulary[words[0]] >= meansError {
 		e.addAgainst(partial, "status.message is: %s", text)

@@ -15,7 +15,7 @@ import (
 // State is kstatus's word for an object's health.
 type State = status.Status
 
-// The states of an object that exists.
+// These are the states of an object that exists.
 const (
 	Ready       = status.CurrentStatus
 	InProgress  = status.InProgressStatus
@@ -28,16 +28,16 @@ const (
 type Health struct {
 	State   State
 	Message string
-	// Since is the latest change that the object itself dates; at the earliest, its creation.
+	// Since is the time of the latest change that the object itself records, or else of its creation.
 	Since time.Time
 	// HasLastError marks an error that a controller may yet get over. It is a failure if it lasts.
 	HasLastError bool
-	// IsErrorSuperseded says that the object has been changed, or asked again, since that error.
+	// IsErrorSuperseded says that the object was changed, or another reconcile was requested, after its last error.
 	IsErrorSuperseded bool
 	// LacksEvidence marks an Unknown object whose status was read, and says nothing either way.
 	LacksEvidence bool
 
-	// report tells rules whether the status is fit to be read.
+	// report says whether the status is current enough for a rule to read it.
 	report report
 }
 
@@ -46,7 +46,7 @@ func Of(object *unstructured.Unstructured, hasStatus bool) Health {
 	return ofDefined(object, Definition{HasStatus: hasStatus})
 }
 
-// ofDefined is Of with all that the type's schema says.
+// ofDefined judges an object as Of does, with all that its type's schema says.
 func ofDefined(object *unstructured.Unstructured, definition Definition) Health {
 	health := byConvention(object, definition)
 	if known := knownKindOf(object); known != nil && health.State != Terminating {
@@ -55,7 +55,7 @@ func ofDefined(object *unstructured.Unstructured, definition Definition) Health 
 	return dated(health, object)
 }
 
-// byConvention is Of without the table of known kinds.
+// byConvention judges an object by the general rules alone, without the corrections in known.yaml.
 func byConvention(object *unstructured.Unstructured, definition Definition) (health Health) {
 	report, why := reportOf(object, definition.HasStatus)
 	ofBuiltIn := builtInKinds[object.GroupVersionKind().GroupKind().String()]
@@ -81,7 +81,7 @@ func inProgress(format string, args ...any) Health {
 	return Health{State: InProgress, Message: fmt.Sprintf(format, args...)}
 }
 
-// inError is in progress, and a failure if it lasts.
+// inError returns the health of an object that is in progress with an error, which becomes a failure if it lasts.
 func inError(format string, args ...any) Health {
 	return Health{State: InProgress, Message: fmt.Sprintf(format, args...), HasLastError: true}
 }

@@ -31,7 +31,7 @@ type knownKind struct {
 	Message    string   `json:"message"`
 }
 
-// knownKinds has the entries by kind.
+// knownKinds returns the entries of known.yaml by kind. It parses the file once.
 var knownKinds = sync.OnceValue(func() map[string][]*knownKind {
 	var entries []*knownKind
 	utilruntime.Must(yaml.Unmarshal(knownYAML, &entries))
@@ -44,11 +44,11 @@ var knownKinds = sync.OnceValue(func() map[string][]*knownKind {
 	return byKind
 })
 
-// knownKindOf is nil for a kind that has no entry.
+// knownKindOf returns the entry of known.yaml for an object's kind, or nil if there is none.
 func knownKindOf(object *unstructured.Unstructured) *knownKind {
 	kind := object.GroupVersionKind()
 	matches := func(pattern string) bool {
-		isMatch, _ := path.Match(pattern, kind.Group) // a test tries each pattern
+		isMatch, _ := path.Match(pattern, kind.Group) // the error is ignored, since a test tries each pattern
 		return isMatch
 	}
 	for _, name := range []string{kind.Kind, anyKind} {
@@ -61,7 +61,7 @@ func knownKindOf(object *unstructured.Unstructured) *knownKind {
 	return nil
 }
 
-// judge corrects what the general rules have said.
+// judge applies the entry's expressions to correct general, which is the health that the general rules gave.
 func (k *knownKind) judge(object *unstructured.Unstructured, general Health) Health {
 	var problem error
 	holds := func(rule string) bool {
@@ -90,7 +90,7 @@ func (k *knownKind) judge(object *unstructured.Unstructured, general Health) Hea
 	return health
 }
 
-// cause prefers the object's own account.
+// cause returns the message that the general rules found in the object, or else the entry's own message.
 func (k *knownKind) cause(general Health) string {
 	if general.State == InProgress || general.State == Failed {
 		return general.cause()

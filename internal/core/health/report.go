@@ -13,7 +13,7 @@ import (
 type report uint8
 
 const (
-	// upToDate also stands for a status that names no generation, and for a type that has no status.
+	// upToDate is a status for the present generation. It also stands for one that names no generation, and for a type with no status.
 	upToDate report = iota
 	// reportedFailure is an older status with a condition that says why this generation is not ready. Flux's
 	// controllers write that: they move observedGeneration, which starts at -1, only when they succeed.
@@ -23,7 +23,7 @@ const (
 
 const noStatusYet = "its controller has not written a status yet"
 
-// reportOf also says why, unless the status is for the present spec.
+// reportOf says how far an object's status describes its present spec. why explains any result but upToDate.
 func reportOf(object *unstructured.Unstructured, hasStatus bool) (_ report, why string) {
 	// A built-in type may have an empty status for good, as a CronJob that has never run does.
 	if hasStatus && !hasWrittenStatus(object) && !objects.IsBuiltIn(object) {

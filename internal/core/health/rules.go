@@ -9,16 +9,16 @@ import (
 	"copse.dev/copse/internal/core/expr"
 )
 
-// Rules are a user's own test of health, in CEL. Either may be empty.
+// Rules are a user's own test of health, as two CEL expressions. Either may be empty.
 type Rules struct {
 	Ready, Failed string
-	// Fields are what they read.
+	// Fields are the fields of an object that the expressions read.
 	Fields []string
 	// source goes into messages, as in "the rule <source>for ready". It is empty for a target's rules.
 	source string
 }
 
-// NewRules takes rules that have been validated.
+// NewRules returns the Rules for two expressions, which must have been validated.
 func NewRules(ready, failed string) Rules {
 	rules := Rules{Ready: ready, Failed: failed}
 	for _, rule := range []string{ready, failed} {
@@ -36,7 +36,7 @@ func (r Rules) readStatus() bool {
 	})
 }
 
-// Input is what rules that read the fields are shown of an object: those fields, less managedFields. It shares their values with the object.
+// Input returns the part of an object that rules run on: the given fields, less managedFields. It shares their values with the object.
 func Input(object map[string]any, fields []string) map[string]any {
 	if len(fields) == 0 {
 		return nil
@@ -50,7 +50,7 @@ func Input(object map[string]any, fields []string) map[string]any {
 	return kept
 }
 
-// Judge overrides what was said of an object without these rules, as far as they decide.
+// Judge applies the rules to an object. before is its health without them, and stands where they do not decide.
 func (r Rules) Judge(object map[string]any, before Health) Health {
 	as := func(state State, message string) Health {
 		return Health{State: state, Message: message, Since: before.Since, report: before.report}
@@ -66,7 +66,7 @@ func (r Rules) Judge(object map[string]any, before Health) Health {
 		switch {
 		case hasFailed:
 			return as(Failed, r.explain("failed is true", r.Failed, before))
-		// A status that is not complete yet may lack the field.
+		// An error is ignored while the status is behind, since an incomplete status may lack the field.
 		case err != nil && before.report != reportedFailure:
 			return as(Unknown, fmt.Sprintf("the rule %sfor failed cannot be evaluated: %v", r.source, err))
 		}
@@ -79,7 +79,7 @@ func (r Rules) Judge(object map[string]any, before Health) Health {
 	switch {
 	case isReady && !isBehind:
 		return as(Ready, "")
-	// With no rule of the user's for it, a failure should still end the wait.
+	// If the user gave no rule for failure, a failure that was found without the rules should still end the wait.
 	case r.Failed == "" && (before.State == Failed || before.HasLastError):
 		return before
 	case isBehind:
@@ -90,7 +90,7 @@ func (r Rules) Judge(object map[string]any, before Health) Health {
 	return as(InProgress, r.explain("ready is false", r.Ready, before))
 }
 
-// explain adds the object's own account to a rule's result. It cuts a long rule short, to leave room for that.
+// explain returns the message for a rule's result, with any cause that the object itself gives. It cuts a long rule short to leave room.
 func (r Rules) explain(result, rule string, before Health) string {
 	if before.State == InProgress || before.State == Failed {
 		return fmt.Sprintf("the rule %sfor %s: %.200s; %s", r.source, result, rule, before.cause())
@@ -98,7 +98,7 @@ func (r Rules) explain(result, rule string, before Health) string {
 	return fmt.Sprintf("the rule %sfor %s: %s", r.source, result, rule)
 }
 
-// whyUnreported is the message of an object whose status is behind, unless a rule on its spec has overridden that.
+// whyUnreported returns the message for an object whose status is behind: h's own, or a general one if a rule on the spec made h Ready.
 func (h Health) whyUnreported() string {
 	if h.State == Ready {
 		return "its controller has not reported on its spec yet"

@@ -10,16 +10,16 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// NoEvidence begins the message of an object that lacks evidence.
+// NoEvidence begins the message for an object whose status says nothing either way.
 const NoEvidence = "its status does not say whether it is ready"
 
-// advice is followed by a rule, and by nothing else, so that the rule is easy to copy.
+// advice introduces a suggested rule. Nothing follows that rule in a message, so that it is easy to copy.
 const advice = "; if it is ready as it stands, " +
 	"set the target's ready, or the annotation copse.dev/ready of its CustomResourceDefinition, to: "
 
 const ruleAdvice = NoEvidence + advice
 
-// cause is the message without the rule that it suggests, for use where another rule has decided.
+// cause returns the message without the rule that it suggests, for use where another rule has decided.
 func (h Health) cause() string {
 	cause, _, _ := strings.Cut(h.Message, advice)
 	return cause
@@ -65,7 +65,7 @@ func suggestRule(object map[string]any) string {
 	return "has(object.status)"
 }
 
-// conditionRule takes the last condition with a status, since a controller adds that of its last step last. It is empty if there is none.
+// conditionRule returns a rule on the last condition that has the wanted status, or "". A controller adds its final step's condition last.
 func conditionRule(status map[string]any, wanted string) string {
 	for _, fields := range slices.Backward(objects.Entries(status, "conditions")) {
 		if name := textAt(fields, "type"); fields["status"] == wanted && plainValue.MatchString(name) {

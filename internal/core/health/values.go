@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// numberOf also reads a number that is written as text.
+// numberOf returns a JSON value as a whole number, even if it is written as text.
 func numberOf(value any) (number int64, found bool) {
 	switch value := value.(type) {
 	case int64:
@@ -35,13 +35,13 @@ func valueAt(fields map[string]any, path ...string) any {
 	return value
 }
 
-// textAt is empty for a field that is absent or no text.
+// textAt returns the string at a path, or "" if the field is absent or is not a string.
 func textAt(fields map[string]any, path ...string) string {
 	text, _ := valueAt(fields, path...).(string)
 	return text
 }
 
-// countAt is zero for a field that is absent or no number.
+// countAt returns the number at a path, or zero if the field is absent or is not a number.
 func countAt(fields map[string]any, path ...string) int64 {
 	number, _ := numberOf(valueAt(fields, path...))
 	return number

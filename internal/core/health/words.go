@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// meaning is what a phase, a condition's type or a reason says about health. Of two, the later one is worse.
+// meaning is what a phase, a condition's type or a reason says about health. Of two meanings, the greater one wins.
 type meaning int
 
 const (
@@ -18,7 +18,7 @@ const (
 	// meansFine is good news that may be about one part only, such as Synced or DatabaseReady.
 	meansFine
 	meansReady
-	// meansNotUp counts against an object only as its phase. As a condition, Warning or Archiving is harmless.
+	// meansNotUp counts against an object only as its phase. As the type of a condition, Warning or Archiving is harmless.
 	meansNotUp
 	meansPending
 	// meansError is trouble that a controller may get over, such as a timeout.
@@ -31,7 +31,7 @@ func (m meaning) isGood() bool { return m == meansFine || m == meansReady }
 // maxPhraseLength bounds the work on a text that a tenant can write.
 const maxPhraseLength = 200
 
-// vocabulary is in lower case. An entry of several words, such as OutOfSync, is written without breaks.
+// vocabulary gives the meaning of each known word, in lower case. An entry of several words, such as OutOfSync, is written without breaks.
 var vocabulary = meanings(map[meaning]string{
 	meansStep: `initialized initialised created scheduled admitted approved validated started launched submitted allocated assigned`,
 	meansFine: `accepted applied attached compliant configured connected current done enabled exists finished good imported installed normal
@@ -67,7 +67,7 @@ var (
 	actions = wordSet(`create update upgrade scale delete install deploy provision restart reconcile rollback suspend`)
 	// tasks are things that run to an end. While one is running it is not ready.
 	tasks = wordSet(`job run workflow backup restore build migration upgrade experiment task test execution scan snapshot import export`)
-	// repetitions are in the name of a kind that starts tasks and has no end itself, such as ScheduledBackup.
+	// repetitions are words that mark a kind which starts tasks and has no end itself, as in ScheduledBackup.
 	repetitions = wordSet(`scheduled cron periodic recurring continuous`)
 	// topics are bad words that may only name a subject, as in FailureDomainsReady.
 	topics = wordSet(`failure failures error errors exception timeout retry backoff conflict problem critical red terminal`)
@@ -92,7 +92,7 @@ func meanings(lists map[meaning]string) map[string]meaning {
 // phrase is the words of a text, in lower case.
 type phrase []string
 
-// phraseOf splits at case and at all that is no letter, so DBNotReady, DB_NOT_READY and "db not ready" are the same.
+// phraseOf splits a text into words at changes of case and at non-letters, so DBNotReady, DB_NOT_READY and "db not ready" are the same.
 func phraseOf(text string) (words phrase) {
 	runs := strings.FieldsFunc(text[:min(len(text), maxPhraseLength)], func(r rune) bool { return !unicode.IsLetter(r) })
 	for _, run := range runs {
@@ -165,7 +165,7 @@ func (p phrase) meaning() meaning {
 
 func statesTrouble(word string) bool { return vocabulary[word] >= meansError && !topics.Has(word) }
 
-// meaningAsPhase is stricter than meaning: a good last word outweighs only the work that it calls finished.
+// meaningAsPhase returns a phase's meaning. It is stricter than meaning: a good last word outweighs only the work that it calls finished.
 // A phase that has both good and bad words is at worst an error, since it may tell of a recovery.
 func (p phrase) meaningAsPhase() meaning {
 	meant := p.meaning()

@@ -22,7 +22,7 @@ func byKstatus(object *unstructured.Unstructured) Health {
 	return Health{State: result.Status, Message: result.Message}
 }
 
-// hasEnded reports whether an object is a pod that has run to its end. No kubelet reports on a later generation of that.
+// hasEnded reports whether an object is a pod that has succeeded or failed. No kubelet reports on a later generation of such a pod.
 func hasEnded(object *unstructured.Unstructured) bool {
 	phase := textAt(object.Object, "status", "phase")
 	return object.GetAPIVersion() == "v1" && object.GetKind() == "Pod" && (phase == "Succeeded" || phase == "Failed")
@@ -66,7 +66,7 @@ func containersOf(pod *unstructured.Unstructured) []map[string]any {
 	return slices.Concat(objects.Entries(pod.Object, "status", "initContainerStatuses"), objects.Entries(pod.Object, "status", "containerStatuses"))
 }
 
-// failureOf is the end of a sentence that says why a pod has failed, or empty.
+// failureOf returns a colon and the reason why a pod has failed, to end a message, or "" if the pod gives none.
 func failureOf(pod *unstructured.Unstructured) string {
 	if why := cmp.Or(textAt(pod.Object, "status", "message"), textAt(pod.Object, "status", "reason")); why != "" {
 		return ": " + why
@@ -103,7 +103,7 @@ func ofDeployment(deployment *unstructured.Unstructured) Health {
 	if health.State == InProgress && valueAt(deployment.Object, "spec", "paused") == true {
 		return inProgress("it is paused: spec.paused is true")
 	}
-	// kstatus speaks of the old pods, which in a rolling update only wait for the new ones.
+	// kstatus's message speaks of the old pods, but in a rolling update those only wait for the new ones.
 	count := func(field string) int64 { return countAt(deployment.Object, "status", field) }
 	hasOldPods, unready := count("replicas") > count("updatedReplicas"), count("replicas")-count("readyReplicas")
 	if health.State == InProgress && isObserved(deployment) && hasOldPods && unready > 0 {
@@ -112,7 +112,7 @@ func ofDeployment(deployment *unstructured.Unstructured) Health {
 	return health
 }
 
-// ofReplicas adds to kstatus, which counts no pods of a ReplicationController, or of a StatefulSet under OnDelete.
+// ofReplicas judges a workload by kstatus and by its ready pods, which kstatus ignores for a ReplicationController or an OnDelete StatefulSet.
 func ofReplicas(workload *unstructured.Unstructured) Health {
 	if !isObserved(workload) {
 		return inProgress("%s", outdated(0, workload))

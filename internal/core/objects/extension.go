@@ -10,13 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// The annotations by which Gardener's extension protocol asks for work.
+// These are the annotations by which Gardener's extension protocol asks a controller for work.
 const (
 	OperationAnnotation = "gardener.cloud/operation"
 	TimestampAnnotation = "gardener.cloud/timestamp"
 )
 
-// The values of the operation annotation. A controller removes reconcile before it works, migrate
+// These are the values of the operation annotation. A controller removes reconcile before it works, migrate
 // and restore after it has succeeded, and does nothing while it sees wait-for-state.
 const (
 	Reconcile    = "reconcile"
@@ -42,13 +42,14 @@ type LastOperation struct {
 	LastUpdateTime metav1.Time `json:"lastUpdateTime"`
 }
 
-// LastError stays until an operation succeeds.
+// LastError is the controller's latest error. It stays in the status until an operation succeeds.
 type LastError struct {
 	Description    string      `json:"description"`
 	Codes          []string    `json:"codes"`
 	LastUpdateTime metav1.Time `json:"lastUpdateTime"`
 }
 
+// String returns the description, followed by any error codes.
 func (e LastError) String() string {
 	if len(e.Codes) == 0 {
 		return e.Description
@@ -56,11 +57,11 @@ func (e LastError) String() string {
 	return fmt.Sprintf("%s (%s)", e.Description, strings.Join(e.Codes, ", "))
 }
 
-// IsExtension reports whether an object speaks the protocol: by its group, by the
+// IsExtension reports whether an object follows Gardener's extension protocol. It tells by the object's group, by the
 // shape of its status or, until a controller has reported, by the operation that it asks for.
 func IsExtension(object *unstructured.Unstructured) bool {
 	if kind := object.GroupVersionKind(); kind.Group == extensionGroup {
-		return kind.Kind != "Cluster" // it only carries context, and no controller answers
+		return kind.Kind != "Cluster" // a Cluster only carries context, and no controller answers it
 	}
 	has := func(path ...string) bool {
 		_, found, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
@@ -70,7 +71,7 @@ func IsExtension(object *unstructured.Unstructured) bool {
 		IsUnreported(object) && slices.Contains([]string{Reconcile, Migrate, Restore, WaitForState}, Operation(object))
 }
 
-// IsUnreported reports whether an object is a custom resource whose status holds no more than a restore writes.
+// IsUnreported reports whether an object is a custom resource whose status holds at most state and resources, which a restore writes.
 func IsUnreported(object *unstructured.Unstructured) bool {
 	status, _ := object.Object["status"].(map[string]any)
 	for field := range status {
@@ -81,19 +82,19 @@ func IsUnreported(object *unstructured.Unstructured) bool {
 	return !IsBuiltIn(object)
 }
 
-// Operation is what the object's controller has been asked to do, if anything.
+// Operation returns the operation that the object's controller has been asked for, or "".
 func Operation(object *unstructured.Unstructured) string {
 	return object.GetAnnotations()[OperationAnnotation]
 }
 
-// IsReleased reports whether an object's controller has let go of it, and has not been asked to take it back.
+// IsReleased reports whether an object's controller has let go of it by a successful Migrate, and no migrate or restore is pending.
 func IsReleased(object *unstructured.Unstructured) bool {
 	extension, _ := ReadExtension(object) // a status that cannot be read proves nothing
 	last, operation := extension.LastOperation, Operation(object)
 	return last != nil && last.Type == "Migrate" && last.State == "Succeeded" && operation != Migrate && operation != Restore
 }
 
-// ReadExtension reads an object's status.
+// ReadExtension decodes the extension protocol's fields from an object's status.
 func ReadExtension(object *unstructured.Unstructured) (extension Extension, err error) {
 	status, _ := object.Object["status"].(map[string]any)
 	return extension, runtime.DefaultUnstructuredConverter.FromUnstructured(status, &extension)

@@ -26,11 +26,12 @@ func Entries(fields map[string]any, path ...string) []map[string]any {
 	return result
 }
 
+// IsBuiltIn reports whether an object belongs to one of the API groups that are built into Kubernetes.
 func IsBuiltIn(object *unstructured.Unstructured) bool {
 	return scheme.Scheme.IsGroupRegistered(object.GroupVersionKind().Group)
 }
 
-// Ref is an object that holds only its kind and name.
+// Ref returns an object that holds only a kind, a namespace and a name.
 func Ref(kind schema.GroupVersionKind, namespace, name string) *unstructured.Unstructured {
 	ref := &unstructured.Unstructured{}
 	ref.SetGroupVersionKind(kind)
@@ -39,21 +40,21 @@ func Ref(kind schema.GroupVersionKind, namespace, name string) *unstructured.Uns
 	return ref
 }
 
-// Name is how messages name an object, such as "Secret shop/token".
+// Name returns an object's name as messages show it, such as "Secret shop/token".
 func Name(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 }
 
-// Key names an object of a known type.
+// Key is the namespace and name of an object whose type is known.
 type Key = types.NamespacedName
 
-// Revision reads a resourceVersion as a number. It is zero where a server does not use numbers.
+// Revision parses a resourceVersion as a number. It returns zero for a server whose resourceVersions are not numbers.
 func Revision(resourceVersion string) uint64 {
 	revision, _ := strconv.ParseUint(resourceVersion, 10, 64)
 	return revision
 }
 
-// KeyOf is the key of an object.
+// KeyOf returns an object's namespace and name.
 func KeyOf(object metav1.Object) Key {
 	return Key{Namespace: object.GetNamespace(), Name: object.GetName()}
 }

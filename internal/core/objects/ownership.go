@@ -43,7 +43,7 @@ var (
 	}
 )
 
-// WithoutOwnership copies labels or annotations, less those claims. A tool that
+// WithoutOwnership copies labels or annotations, less those by which a deploy tool claims an object. A tool that
 // finds its claim on an object that is not in Git prunes it, over and over.
 func WithoutOwnership(metadata map[string]string) map[string]string {
 	kept := make(map[string]string, len(metadata))
@@ -55,7 +55,7 @@ func WithoutOwnership(metadata map[string]string) map[string]string {
 	return kept
 }
 
-// IsOwnership reports whether a label or an annotation is such a claim.
+// IsOwnership reports whether a label or annotation key is one by which a deploy tool claims an object.
 func IsOwnership(key string) bool {
 	domain, _, _ := strings.Cut(key, "/")
 	return slices.Contains(ownershipKeys, key) || slices.Contains(ownershipDomains, domain)

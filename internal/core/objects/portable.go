@@ -20,7 +20,7 @@ const (
 	TransferredAnnotation = "copse.dev/transferred-to"
 )
 
-// ServerAnnotations are written by Kubernetes' own controllers, on each object anew.
+// ServerAnnotations are the annotations that Kubernetes' own controllers write anew on each object.
 var ServerAnnotations = []string{"deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"}
 
 // localKeys are labels and annotations that are true in one cluster only.
@@ -87,7 +87,7 @@ func dropAssigned(saved *unstructured.Unstructured) {
 	}
 }
 
-// JobUIDLabels are the labels by which kube-apiserver ties a Job to its pods.
+// JobUIDLabels are the labels by which kube-apiserver links a Job to its pods.
 var JobUIDLabels = []string{batchv1.ControllerUidLabel, "controller-uid"}
 
 // AssignedFields gives the paths of the fields that Kubernetes fills in for one object, and that can never change.
@@ -132,7 +132,7 @@ func References(object *unstructured.Unstructured) (refs []*unstructured.Unstruc
 	return refs
 }
 
-// IsCopy reports whether Copse made the object from one in an ancestor.
+// IsCopy reports whether an object has the label that marks Copse's copy of an object in an ancestor namespace.
 func IsCopy(object *unstructured.Unstructured) bool {
 	_, found := object.GetLabels()[v1alpha1.InheritedFromLabel]
 	return found
@@ -146,7 +146,7 @@ func Annotate(object *unstructured.Unstructured, key, value string) {
 	object.SetAnnotations(annotations)
 }
 
-// dropKeys leaves no empty map behind, so that equal objects have equal digests.
+// dropKeys removes the labels and annotations that isDropped accepts. It leaves no empty map, so that equal objects have equal digests.
 func dropKeys(object *unstructured.Unstructured, isDropped func(key string) bool) {
 	kept := func(keys map[string]string) map[string]string {
 		maps.DeleteFunc(keys, func(key, _ string) bool { return isDropped(key) })

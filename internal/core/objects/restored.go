@@ -13,13 +13,13 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// A restored object says what it was made from. That is how a second run tells its own work from another's.
+// These annotations hold the UID and the digest of the saved object that a restore used. By them, a second run recognizes its own work.
 const (
 	OriginAnnotation = "copse.dev/restored-from"
 	DigestAnnotation = "copse.dev/restored-digest"
 )
 
-// Digest covers a saved object's content. Finalizers are left out: controllers add and drop them as they work.
+// Digest hashes a saved object, less its UID. Finalizers are left out too, because controllers add and drop them as they work.
 func Digest(saved *unstructured.Unstructured) string {
 	content := saved.DeepCopy()
 	content.SetUID("")
@@ -40,13 +40,13 @@ func IsOriginal(object, saved metav1.Object) bool {
 	return saved.GetUID() != "" && object.GetUID() == saved.GetUID()
 }
 
-// IsPristine reports whether an object is the ServiceAccount that every namespace gets, as Kubernetes makes it.
+// IsPristine reports whether an object is a namespace's ServiceAccount default, unchanged since Kubernetes made it.
 func IsPristine(object *unstructured.Unstructured) bool {
 	return object.GetAPIVersion() == "v1" && object.GetKind() == "ServiceAccount" &&
 		Digest(Portable(object)) == Digest(Ref(object.GroupVersionKind(), object.GetNamespace(), "default"))
 }
 
-// StandsFor says why an object that exists cannot be taken for the saved one of its name.
+// StandsFor returns nil if an existing object can be taken for the saved one of the same name, and otherwise an error that says why not.
 func StandsFor(existing, saved *unstructured.Unstructured) error {
 	isExtension, remove := IsExtension(saved), "delete it there"
 	if isExtension {

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// WatchState says how far a cache can be trusted.
+// WatchState says how far the objects that came from a watch can be trusted.
 type WatchState struct {
 	Type Type
 	// Listed is set once the objects have been read in full.
@@ -16,7 +16,7 @@ type WatchState struct {
 	Problem *WatchProblem
 }
 
-// Loading is true until the watch has either listed or failed.
+// Loading reports whether the watch has neither listed nor failed yet.
 func (s WatchState) Loading() bool { return !s.Listed && s.Problem == nil }
 
 // Type is what discovery says about a resource, at the version that the cluster prefers.
@@ -28,19 +28,19 @@ type Type struct {
 	Watchable  bool
 }
 
-// The reasons why a type cannot be watched.
+// These are the reasons why a type cannot be watched.
 const (
 	ReasonTypeNotFound = "TypeNotFound"
 	ReasonForbidden    = "TypeForbidden"
 	ReasonUnavailable  = "TypeUnavailable"
 )
 
-// WatchProblem says why a type cannot be used, in the terms of a condition.
+// WatchProblem says why a type cannot be used, as the reason and message of a condition.
 type WatchProblem struct {
 	Reason, Message string
 }
 
-// NotNamespaced is the problem of an engine that needs a namespaced type.
+// NotNamespaced returns the problem to report for a cluster-scoped type where a namespaced one is needed.
 func NotNamespaced(resource schema.GroupResource) *WatchProblem {
 	return &WatchProblem{"TypeNotNamespaced", fmt.Sprintf("%s is cluster-scoped; name only namespaced types", resource)}
 }

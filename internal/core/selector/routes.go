@@ -9,12 +9,12 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// Place is where an object is. The name is empty for a cluster-scoped one.
+// Place is the namespace that an object is in. Name is empty for a cluster-scoped object.
 type Place struct {
 	Name string
-	// Namespace is nil if the forest does not know it.
+	// Namespace is nil for a cluster-scoped object, or if the forest does not know the namespace.
 	Namespace *tree.Namespace
-	// Scopes are the namespaces whose selections reach it, and "" for those of the whole cluster.
+	// Scopes are the namespaces whose selections can reach this place, and "", which stands for the cluster-wide selections.
 	Scopes []string
 }
 
@@ -29,13 +29,13 @@ const (
 	traitKinds
 )
 
-// Trait is one thing that an object may have, such as a label. An empty value stands for any.
+// Trait is something that an object can be looked up by: its name or a label, or those of its namespace. An empty value stands for any.
 type Trait struct {
 	kind       traitKind
 	key, value string
 }
 
-// traits lists the ways to narrow a clause down: an object that it selects has one trait of each list.
+// traits returns the alternative lists of traits that a clause can be indexed under. An object that it selects has a trait from each list.
 func (c Clause) traits() (ways [][]Trait) {
 	ofNames := func(kind traitKind, among names) (traits []Trait) {
 		for _, name := range slices.Sorted(maps.Keys(among)) {
@@ -49,7 +49,7 @@ func (c Clause) traits() (ways [][]Trait) {
 	return slices.DeleteFunc(ways, func(way []Trait) bool { return way == nil })
 }
 
-// traits takes one requirement from each selector, since any of them may match.
+// traits is Clause.traits for label selectors. Each list takes one requirement from every selector, since any selector may match.
 func (l Labels) traits(kind traitKind) (ways [][]Trait) {
 	options, most := make([][][]Trait, len(l)), 0
 	for i, selector := range l {
@@ -82,13 +82,13 @@ func (l Labels) traits(kind traitKind) (ways [][]Trait) {
 	return ways
 }
 
-// Routes finds, for an object of one type, the few owners that could select it.
+// Routes is an index, for one type, from an object's traits to the few owners whose clauses could select the object.
 type Routes[Owner comparable] map[string]*traitIndex[Owner] // by scope
 
-// traitIndex has owners by a trait's kind, key and value.
+// traitIndex holds the owners of one scope by a trait's kind, key and value.
 type traitIndex[Owner comparable] [traitKinds]map[string]map[string][]Owner
 
-// Add files an owner under the traits of a clause that the fewest others share, and returns them.
+// Add indexes an owner under those traits of a clause that the fewest other owners share, and returns the traits.
 func (r Routes[Owner]) Add(owner Owner, scope string, clause Clause) []Trait {
 	if r[scope] == nil {
 		r[scope] = &traitIndex[Owner]{}
@@ -112,6 +112,7 @@ func (r Routes[Owner]) Add(owner Owner, scope string, clause Clause) []Trait {
 	return best
 }
 
+// Remove takes an owner out of the index, given the traits that Add returned.
 func (r Routes[Owner]) Remove(owner Owner, scope string, traits []Trait) {
 	byTrait := r[scope]
 	for _, t := range traits {
@@ -154,7 +155,7 @@ func (f *traitIndex[Owner]) set(t Trait, owners []Owner) {
 	}
 }
 
-// underLabels goes through the filed keys or through the labels, whichever are fewer.
+// underLabels visits the owners that are indexed under any of the labels. It loops over the indexed keys or the labels, whichever are fewer.
 func (f *traitIndex[Owner]) underLabels(kind traitKind, labels map[string]string, visit func(Owner)) {
 	under := func(values map[string][]Owner, value string) {
 		visitAll(values[value], visit)

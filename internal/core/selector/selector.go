@@ -45,7 +45,7 @@ func (l Labels) First(set map[string]string) labels.Selector {
 
 func (l Labels) allow(set map[string]string) bool { return len(l) == 0 || l.First(set) != nil }
 
-// names is a set in which nil means any.
+// names is a set of allowed names. A nil set allows any name.
 type names sets.Set[string]
 
 func parseNames(list []string) names {
@@ -59,9 +59,9 @@ func (n names) allow(name string) bool { return n == nil || sets.Set[string](n).
 
 // Clause is a parsed ObjectSelector.
 type Clause struct {
-	// Fields are what its owner reads of each object, beyond the usual.
+	// Fields are the extra fields that the clause's owner needs to read from each selected object.
 	Fields []string
-	// IsMarked is for the owner to set, and for Index.Marks to ask about.
+	// IsMarked is a flag that the owner sets and Index.Marks reports. The binding engine marks the clauses that want the singleton label.
 	IsMarked bool
 
 	groups          names
@@ -73,7 +73,7 @@ type Clause struct {
 }
 
 // Resources lists the types that a selector names, with "*" for any group or resource.
-// Only that of a ClusterBindingPolicy has wildcards: the server fills in the others' groups.
+// Only a ClusterBindingPolicy's selectors have wildcards: for the other kinds, the server fills in the group.
 func Resources(selector v1alpha1.ObjectSelector) []schema.GroupResource {
 	group := ptr.Deref(selector.APIGroup, Wildcard)
 	if parseNames(selector.Resources) == nil {
@@ -139,16 +139,17 @@ func (c Clause) Covers(resource schema.GroupResource) bool {
 	return c.groups.allow(resource.Group) && c.resources.allow(resource.Resource)
 }
 
-// Reaches reports whether the clause looks in a place. Any test of namespaces leaves out cluster-scoped objects.
+// Reaches reports whether the clause selects from a namespace. A clause with any test of namespaces leaves out cluster-scoped objects.
 func (c Clause) Reaches(at Place) bool {
 	return c.namespaces.allow(at.Name) && (len(c.namespaceLabels) == 0 || at.Namespace != nil && c.namespaceLabels.allow(at.Namespace.Labels))
 }
 
+// Picks reports whether an object's name and labels match the clause.
 func (c Clause) Picks(name string, objectLabels map[string]string) bool {
 	return c.objects.allow(name) && c.objectLabels.allow(objectLabels)
 }
 
-// InSpec returns pointers to the selectors of a check or a policy, and the name of the field of spec that lists them.
+// InSpec returns pointers to the selectors of a ReadinessCheck or a binding policy, and the name of the spec field that lists them.
 func InSpec(object runtime.Object) (selectors []*v1alpha1.ObjectSelector, field string) {
 	if check, ok := object.(*v1alpha1.ReadinessCheck); ok {
 		for i := range check.Spec.Targets {
@@ -164,7 +165,7 @@ func InSpec(object runtime.Object) (selectors []*v1alpha1.ObjectSelector, field 
 	return selectors, "downsync"
 }
 
-// AsPolicy gives either kind of binding policy one type. It is nil for any other object.
+// AsPolicy returns a BindingPolicy or a ClusterBindingPolicy as a *BindingPolicy, and nil for any other object.
 func AsPolicy(object runtime.Object) *v1alpha1.BindingPolicy {
 	if clusterWide, ok := object.(*v1alpha1.ClusterBindingPolicy); ok {
 		return (*v1alpha1.BindingPolicy)(clusterWide)

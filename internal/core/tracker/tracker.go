@@ -1,4 +1,4 @@
-// Package tracker waits for a set of things that is still being learnt while they arrive.
+// Package tracker waits until every key of a set is ready, where keys may become ready before the whole set is known.
 package tracker
 
 import "sync"
@@ -6,8 +6,8 @@ import "sync"
 // Unlimited is a number of retries that never runs out.
 const Unlimited = -1
 
-// Tracker is satisfied once its set is closed and nothing in it is outstanding. It then
-// stays so, and keeps nothing. Until the set is closed, calls on a key may come before
+// Tracker waits for a set of keys. It is satisfied once the set is closed and no key is outstanding; it then
+// stays satisfied, and forgets the keys. Until the set is closed, other calls on a key may come before
 // its Expect. It is safe for concurrent use.
 type Tracker[K comparable] struct {
 	retries int
@@ -32,23 +32,23 @@ func New[K comparable](retries int) *Tracker[K] {
 	return &Tracker[K]{retries: retries, entries: map[K]entry{}}
 }
 
-// Expect adds a key to the set, unless that is closed. It reports whether the key is in it.
+// Expect adds a key to the set, unless the set is closed. It reports whether the key is in the set.
 func (t *Tracker[K]) Expect(key K) bool {
 	return t.change(key, func(e *entry) { e.isExpected = true }).isExpected
 }
 
-// Require says that a key is never abandoned, however often it fails or has failed.
+// Require marks a key as one that is never abandoned, however often it fails or has failed.
 func (t *Tracker[K]) Require(key K) {
 	t.change(key, func(e *entry) { e.isRequired, e.isAbandoned = true, false })
 }
 
-// Observe says that a key is ready.
+// Observe records that a key is ready.
 func (t *Tracker[K]) Observe(key K) { t.change(key, func(e *entry) { e.isObserved = true }) }
 
-// Retract says that it no longer is.
+// Retract records that a key is no longer ready.
 func (t *Tracker[K]) Retract(key K) { t.change(key, func(e *entry) { e.isObserved = false }) }
 
-// Retry spends one of a key's retries on a failure. With none left the key is abandoned, and is not waited for.
+// Retry records a failure, which spends one of the key's retries. With none left, the key is abandoned and no longer waited for.
 func (t *Tracker[K]) Retry(key K) (isAbandoned bool) {
 	return t.change(key, func(e *entry) {
 		e.failures++
@@ -57,7 +57,7 @@ func (t *Tracker[K]) Retry(key K) (isAbandoned bool) {
 	}).isAbandoned
 }
 
-// Close ends the set, and forgets what was said of keys outside it.
+// Close declares the set complete, and forgets what was recorded about keys outside it.
 func (t *Tracker[K]) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

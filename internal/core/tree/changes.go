@@ -14,7 +14,7 @@ func SameKeys(a, b *Namespace) bool {
 	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }
 
-// Changes gives, for each key of a part that differs, its value in next; nil if it has none.
+// Changes returns the labels, or the annotations, that differ between held and next, each with its value in next; nil if next lacks it.
 func Changes(part Part, held, next *Namespace) map[string]*string {
 	changes := map[string]*string{}
 	for key := range part.Of(held) {
@@ -46,7 +46,7 @@ func KeyChanges(held, next *Namespace) []v1alpha1.KeyChange {
 	return slices.DeleteFunc(allChanges(held, next), func(c v1alpha1.KeyChange) bool { return IsDerived(c.Key) })
 }
 
-// DescribeChange words a change, as in: changes the label tier from "own" to "gold". Long values are cut short.
+// DescribeChange puts a change into words, as in: changes the label tier from "own" to "gold". Long values are cut short.
 func DescribeChange(change v1alpha1.KeyChange) string {
 	key := fmt.Sprintf("the %s %s", strings.TrimSuffix(change.Field, "s"), change.Key)
 	switch {

@@ -14,14 +14,14 @@ const (
 	// kube-apiserver send the namespace's writes to Copse while its depth labels still name the old tree.
 	MovingToLabel = "copse.dev/moving-to"
 	// DeletedAncestorsAnnotation is on a namespace that was retained while its parent was deleted. It names, with
-	// commas, the ancestors that were deleted, which tells them from ones that a restore has yet to bring.
+	// commas, the ancestors that were deleted, so that they are not taken for ancestors that a restore has yet to bring back.
 	DeletedAncestorsAnnotation = "copse.dev/deleted-ancestors"
 )
 
-// Keys are some labels and annotations.
+// Keys holds a set of labels and annotations.
 type Keys map[Part]map[string]string
 
-// Own returns the keys that a namespace would have in any place: those set on it, and those that its Subnamespace sets.
+// Own returns the keys that a namespace would have under any parent: own are those set on it, and asked those that its Subnamespace sets.
 func Own(namespace *Namespace) (own, asked *Namespace) {
 	asked = without(namespace, inheritedKeysAnnotation)
 	own = without(asked, tenantKeysAnnotation)
@@ -36,7 +36,7 @@ func Own(namespace *Namespace) (own, asked *Namespace) {
 }
 
 // inherited returns the keys that the parent passes down. It works them out from
-// the ancestors' own keys, because what Copse has written on those may be out of date.
+// the ancestors' own keys, because the inherited keys that Copse has written on the ancestors may be out of date.
 func (p Position) inherited() Keys {
 	passed := Keys{Labels: {}, Annotations: {}}
 	if len(p.rules.spec.InheritLabels)+len(p.rules.spec.InheritAnnotations) == 0 {
@@ -77,7 +77,7 @@ func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
 	return desired
 }
 
-// withDerivedKeys adds what a namespace's place gives it. Every write of a namespace's keys is worked out here.
+// withDerivedKeys adds the depth labels and inherited keys that a namespace's position gives it. Every write of its keys is worked out here.
 func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace {
 	if p.Fault != nil {
 		// What the ancestors above the break would give is unknown, so no key is removed or changed.
@@ -103,7 +103,7 @@ func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace
 		depth := strconv.Itoa(len(p.Ancestors) - level)
 		desired.Labels[name+v1alpha1.DepthLabelSuffix] = depth
 		if writesHNC {
-			// In the layer, so that they go when the option does, and HNC's own never do.
+			// HNC's depth labels go in the inherited layer, so that turning the option off removes those that Copse wrote, and never HNC's own.
 			inherited[Labels][name+hncDepthSuffix] = depth
 		}
 	}
@@ -111,7 +111,7 @@ func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace
 	return desired
 }
 
-// Overridden lists the keys, of the namespace's own and its Subnamespace's, that an inherited one hides.
+// Overridden lists the keys, set on the namespace or by its Subnamespace, whose values an inherited key hides.
 func (p Position) Overridden() []v1alpha1.KeyChange {
 	if p.Namespace.Annotations[inheritedKeysAnnotation] == "" {
 		return nil
@@ -120,7 +120,7 @@ func (p Position) Overridden() []v1alpha1.KeyChange {
 	return slices.DeleteFunc(changes, func(c v1alpha1.KeyChange) bool { return c.From == nil })
 }
 
-// Overriding returns, for the keys that a Subnamespace asks for and that would not hold at this position, what holds instead.
+// Overriding returns the keys that a Subnamespace asks for and would not get at this position, each with the value that applies instead.
 func (p Position) Overriding(asked Keys) map[Part]map[string]*string {
 	beneath := &Namespace{Labels: asked[Labels], Annotations: asked[Annotations]}
 	overriding := prevailing(p.inherited(), beneath)
@@ -136,7 +136,7 @@ func (p Position) Overriding(asked Keys) map[Part]map[string]*string {
 	return overriding
 }
 
-// LabelledPath lists, in no order, the namespaces that the depth labels name. Under a fault, that is the last path that was whole.
+// LabelledPath lists, in no order, the namespaces that the depth labels name. Under a fault, that is the last unbroken path.
 func (p Position) LabelledPath() []string {
 	var names []string
 	for key := range p.Namespace.Labels {

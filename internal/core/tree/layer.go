@@ -17,7 +17,7 @@ const (
 	inheritedKeysAnnotation = "copse.dev/inherited-keys"
 )
 
-// layer is the JSON in one of those annotations.
+// layer is the JSON record of one layer, as its annotation holds it.
 type layer struct {
 	// Version is 2 if the record has Wrote, and otherwise 1.
 	Version int `json:"version"`
@@ -29,7 +29,7 @@ type layer struct {
 	Wrote map[string]*string `json:"wrote,omitempty"`
 }
 
-// valueOf returns nil for a key that a namespace lacks.
+// valueOf returns the value of a namespace's label or annotation, or nil if it has no such key.
 func valueOf(namespace *Namespace, part Part, key string) *string {
 	value, found := part.Of(namespace)[key]
 	if !found {
@@ -38,7 +38,7 @@ func valueOf(namespace *Namespace, part Part, key string) *string {
 	return &value
 }
 
-// setKey removes the key if the value is nil.
+// setKey sets a label or an annotation on a namespace, or removes it if value is nil.
 func setKey(namespace *Namespace, part Part, key string, value *string) {
 	if value == nil {
 		delete(part.Of(namespace), key)
@@ -54,13 +54,13 @@ func withOwnMaps(namespace *Namespace) *Namespace {
 	return &result
 }
 
-// without returns a copy of a namespace, with a layer taken off.
+// without returns a copy of a namespace, less the layer that the annotation records. The values that the layer hid come back.
 func without(namespace *Namespace, annotation string) *Namespace {
 	result := withOwnMaps(namespace)
 	delete(result.Annotations, annotation)
 	var recorded layer
 	if text, found := namespace.Annotations[annotation]; !found || json.Unmarshal([]byte(text), &recorded) != nil {
-		return result // only a cluster admin can damage it; the keys then count as the namespace's own
+		return result // only a cluster admin can damage the record; the layer's keys then count as the namespace's own
 	}
 	for _, part := range Parts {
 		for key, hidden := range recorded.Hides[part] {
@@ -76,7 +76,7 @@ func without(namespace *Namespace, annotation string) *Namespace {
 	return result
 }
 
-// withoutInherited takes the inherited layer off. One write may both exempt a key and set it, so
+// withoutInherited returns a copy of a namespace, less its inherited layer. One write may both exempt a key and set it, so
 // an exempt key whose value is not the one that the parent passes down stays as it is.
 func withoutInherited(namespace *Namespace, passed Keys) *Namespace {
 	result := without(namespace, inheritedKeysAnnotation)
@@ -92,7 +92,7 @@ func withoutInherited(namespace *Namespace, passed Keys) *Namespace {
 	return result
 }
 
-// cover puts a layer on a namespace that without returned, and records it.
+// cover writes a layer's keys on a namespace and records them in the annotation. The caller has taken the old layer off with without.
 func (p Position) cover(namespace *Namespace, annotation string, keys Keys) {
 	// HNC wrote its managed keys straight on each namespace. Kept as the namespace's own, they would outlive their source.
 	_, isRecorded := p.Namespace.Annotations[annotation]
@@ -116,7 +116,7 @@ func (p Position) cover(namespace *Namespace, annotation string, keys Keys) {
 	}
 	if len(recorded.Hides) > 0 {
 		text, err := json.Marshal(recorded)
-		utilruntime.Must(err) // it holds only strings
+		utilruntime.Must(err) // the record holds only strings
 		namespace.Annotations[annotation] = string(text)
 	}
 }

@@ -14,7 +14,7 @@ import (
 // MaxDepth is how many ancestors a namespace may have.
 const MaxDepth = 32
 
-// Namespace is the metadata that Copse keeps of one. It is shared: do not change it.
+// Namespace is the metadata that Copse keeps of a namespace. It is shared: do not change it.
 type Namespace = metav1.ObjectMeta
 
 // NamespaceOf keeps what Copse needs of a namespace.
@@ -30,7 +30,7 @@ func NamespaceOf(object metav1.Object) *Namespace {
 	}
 }
 
-// RevisionOf is zero for a namespace that does not exist.
+// RevisionOf returns a namespace's resourceVersion as a number, or zero if the namespace is nil.
 func RevisionOf(namespace *Namespace) uint64 {
 	if namespace == nil {
 		return 0
@@ -40,22 +40,22 @@ func RevisionOf(namespace *Namespace) uint64 {
 
 // Position is a namespace's place in the forest.
 type Position struct {
-	// Namespace is nil if there is none of that name.
+	// Namespace is nil if no namespace has the name that was looked up.
 	Namespace *Namespace
 	InTree    bool
-	// Parent is empty for a root.
+	// Parent is the parent's name. It is empty for a root.
 	Parent string
-	// Ancestors are root first. Under a fault they go as far up as they can.
+	// Ancestors are the ancestors' names, root first. Under a fault they go as far up as they can.
 	Ancestors []string
-	// Fault is set if the way up is broken. Copies then stay, and usage cannot grow.
+	// Fault is set if the chain of ancestors is broken. The namespace's copies then stay, and its quota usage cannot grow.
 	Fault *Fault
 
-	// Above are the ancestors themselves.
+	// Above holds the ancestors' metadata, in the order of Ancestors.
 	Above []*Namespace
 	rules *Rules
 }
 
-// Path is the ancestors and then the namespace itself.
+// Path returns the names of the ancestors, root first, and then the namespace's own. It is nil if the namespace does not exist.
 func (p Position) Path() []string {
 	if p.Namespace == nil {
 		return nil
@@ -63,7 +63,7 @@ func (p Position) Path() []string {
 	return append(slices.Clone(p.Ancestors), p.Namespace.Name)
 }
 
-// At returns the position of the namespace at one level of the path; the root's is 0.
+// At returns the position of the namespace at one level of the path. The root is at level 0.
 func (p Position) At(level int) Position {
 	if level == len(p.Above) {
 		return p
@@ -73,7 +73,7 @@ func (p Position) At(level int) Position {
 	return above
 }
 
-// The reasons of a fault.
+// These are the reasons that a Fault can have.
 const (
 	ReasonParentMissing       = "ParentMissing"
 	ReasonInCycle             = "InCycle"
@@ -81,12 +81,12 @@ const (
 	ReasonTooDeep             = "TooDeep"
 )
 
-// Fault says what is wrong above a namespace, in the terms of a condition.
+// Fault says what is wrong with a namespace's chain of ancestors, as the reason and message of a condition.
 type Fault struct {
 	Reason, Message string
 }
 
-// Locate walks up from a namespace. find returns nil for one that does not exist.
+// Locate returns a namespace's position by following its parent labels up. find returns nil for a namespace that does not exist.
 func (r *Rules) Locate(name string, find func(name string) *Namespace) Position {
 	position := Position{Namespace: find(name), Ancestors: []string{}, rules: r}
 	position.Parent, position.InTree = r.ParentOf(position.Namespace)

@@ -10,7 +10,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// podSecurityLabels each name a level. The label of the same name with versionSuffix says which release's rules the level follows.
+// podSecurityLabels each name a Pod Security level. The label of the same name with versionSuffix says which release's rules it follows.
 var podSecurityLabels = []string{"pod-security.kubernetes.io/enforce", "pod-security.kubernetes.io/audit", "pod-security.kubernetes.io/warn"}
 
 const versionSuffix = "-version"
@@ -19,7 +19,7 @@ func isPodSecurity(key string) bool {
 	return slices.Contains(podSecurityLabels, strings.TrimSuffix(key, versionSuffix))
 }
 
-// prevailing decides which of an upper layer's keys hold over those of a namespace. It returns the value
+// prevailing decides which of an upper layer's keys win over those of a namespace. It returns the value
 // to write for each, or nil for a key to take off. The upper layer wins, with two exceptions: the
 // namespace keeps the keys that it is exempt from, and its own Pod Security level if that is stricter.
 func prevailing(upper Keys, beneath *Namespace) map[Part]map[string]*string {
@@ -87,7 +87,7 @@ func (p Position) OlderPin(before, after map[string]string) string {
 	return ""
 }
 
-// KeptKeys lists the keys that a namespace is exempt from inheriting. A Pod Security level takes its version label along.
+// KeptKeys lists the keys that a namespace is exempt from inheriting. Exempting a Pod Security level also exempts its version label.
 func KeptKeys(namespace *Namespace) []string {
 	var keys []string
 	for key := range strings.SplitSeq(Annotations.Of(namespace)[v1alpha1.KeepOwnKeysAnnotation], ",") {

@@ -19,11 +19,11 @@ const (
 
 var (
 	copseKeys = []string{"copse.dev/*", "*.copse.dev/*"}
-	// reserved keys neither flow down nor come from a Subnamespace, whatever a glob says.
+	// reserved matches the keys that are never inherited or set by a Subnamespace, whatever the config's globs say.
 	reserved = CompileGlobs(append([]string{corev1.LabelMetadataName, "hnc.x-k8s.io/*", "*.hnc.x-k8s.io/*"}, copseKeys...))
 )
 
-// GlobPattern is a regular expression for whatever one of the globs matches.
+// GlobPattern returns the text of a regular expression that matches whatever one of the globs does.
 func GlobPattern(globs []string) string {
 	patterns := make([]string, len(globs))
 	for i, glob := range globs {
@@ -35,19 +35,19 @@ func GlobPattern(globs []string) string {
 // CompileGlobs returns a regular expression that matches whatever one of the globs does.
 func CompileGlobs(globs []string) *regexp.Regexp { return regexp.MustCompile(GlobPattern(globs)) }
 
-// Part is a namespace's labels or its annotations.
+// Part selects either a namespace's labels or its annotations.
 type Part string
 
-// The parts, by their names in the API.
+// These are the two parts, by their field names in the API.
 const (
 	Labels      Part = "labels"
 	Annotations Part = "annotations"
 )
 
-// Parts lists both.
+// Parts lists both parts, labels first.
 var Parts = []Part{Labels, Annotations}
 
-// Of returns that part of a namespace, which may be nil.
+// Of returns a namespace's labels or annotations, or nil if the namespace is nil.
 func (p Part) Of(namespace *Namespace) map[string]string {
 	switch {
 	case namespace == nil:
@@ -58,7 +58,7 @@ func (p Part) Of(namespace *Namespace) map[string]string {
 	return namespace.Annotations
 }
 
-// Rules are what a HierarchyConfig says about namespaces. They never change.
+// Rules are what a HierarchyConfig says about namespaces, with its globs compiled. A Rules value never changes.
 type Rules struct {
 	ownNamespace string
 	spec         v1alpha1.HierarchyConfigSpec
@@ -68,6 +68,7 @@ type Rules struct {
 	guarded      *regexp.Regexp
 }
 
+// NewRules compiles a HierarchyConfig's rules for namespaces. ownNamespace is Copse's own, which is never in a tree.
 func NewRules(ownNamespace string, spec v1alpha1.HierarchyConfigSpec) *Rules {
 	spec = withoutObjectRules(spec)
 	r := &Rules{
@@ -81,13 +82,13 @@ func NewRules(ownNamespace string, spec v1alpha1.HierarchyConfigSpec) *Rules {
 	return r
 }
 
-// withoutObjectRules leaves what a config says about namespaces.
+// withoutObjectRules clears a config's fields about copied objects, which leaves those about namespaces.
 func withoutObjectRules(spec v1alpha1.HierarchyConfigSpec) v1alpha1.HierarchyConfigSpec {
 	spec.Resources, spec.ExcludeObjects, spec.StripLabels, spec.StripAnnotations = nil, nil, nil, nil
 	return spec
 }
 
-// With returns the rules of another config: r itself, if they are the same.
+// With returns the rules of another config, or r itself if the config says the same about namespaces.
 func (r *Rules) With(spec v1alpha1.HierarchyConfigSpec) *Rules {
 	if equality.Semantic.DeepEqual(r.spec, withoutObjectRules(spec)) {
 		return r
@@ -97,11 +98,11 @@ func (r *Rules) With(spec v1alpha1.HierarchyConfigSpec) *Rules {
 
 // Excludes reports whether a namespace can never be in a tree.
 func (r *Rules) Excludes(name string) bool {
-	// Each walk up a tree asks at every level, so the usual case runs no regular expression.
+	// A walk up a tree calls this at every level, so the usual case runs no regular expression.
 	return strings.HasPrefix(name, "kube-") || name == r.ownNamespace || len(r.spec.ExcludeNamespaces) > 0 && r.excluded.MatchString(name)
 }
 
-// ParentOf reads a namespace's own label, which says whether it is in a tree and under which parent.
+// ParentOf reads a namespace's parent label, which says whether it is in a tree and under which parent. An excluded namespace is in none.
 func (r *Rules) ParentOf(namespace *Namespace) (parent string, inTree bool) {
 	parent, inTree = Labels.Of(namespace)[v1alpha1.ParentLabel]
 	if !inTree || r.Excludes(namespace.Name) {
@@ -110,7 +111,7 @@ func (r *Rules) ParentOf(namespace *Namespace) (parent string, inTree bool) {
 	return parent, true
 }
 
-// Inherits reports whether a key flows down.
+// Inherits reports whether a namespace passes a label or an annotation down to its descendants.
 func (r *Rules) Inherits(part Part, key string) bool {
 	return r.inherited[part].MatchString(key) && !reserved.MatchString(key) && !objects.IsOwnership(key)
 }
@@ -120,7 +121,7 @@ func (r *Rules) TenantMaySet(part Part, key string) bool {
 	return r.tenant[part].MatchString(key) && !reserved.MatchString(key)
 }
 
-// GuardedKeys are globs of the keys that mean something to Copse on any namespace.
+// GuardedKeys returns globs for the keys that mean something to Copse on any namespace.
 func (r *Rules) GuardedKeys() []string {
 	if r.spec.HNCLabels {
 		return append(slices.Clone(copseKeys), "*"+hncDepthSuffix)
@@ -128,10 +129,10 @@ func (r *Rules) GuardedKeys() []string {
 	return copseKeys
 }
 
-// Guards reports whether a key is one of those.
+// Guards reports whether a key matches one of the GuardedKeys.
 func (r *Rules) Guards(key string) bool { return r.guarded.MatchString(key) }
 
-// InheritedKeys are globs of the keys that flow down. A Pod Security level takes its version label along.
+// InheritedKeys returns globs for the keys that descendants inherit. A Pod Security level is inherited with its version label.
 func (r *Rules) InheritedKeys(part Part) []string {
 	if part == Annotations {
 		return r.spec.InheritAnnotations

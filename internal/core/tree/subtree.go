@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// Subtree is a namespace and all below it. It is shared: do not change it.
+// Subtree is a namespace and all its descendants. It is shared: do not change it.
 // The forest returns the same pointer until the members change.
 type Subtree struct {
-	// Members are sorted.
+	// Members are the namespaces' names, sorted.
 	Members []string
-	// Digest is equal on any replica that sees the same members.
+	// Digest is a hash of Members, so it is equal on every replica that sees the same members.
 	Digest string
 }
 

@@ -3,10 +3,10 @@ package version
 
 import "runtime/debug"
 
-// stamped is set by the Makefile, through the linker.
+// stamped is the release's version. The Makefile sets it through the linker.
 var stamped string
 
-// String is the stamped version, or else the one that Go recorded for the module.
+// String returns the version that the Makefile stamped, or else the one that Go recorded for the module.
 func String() string {
 	if stamped != "" {
 		return stamped
