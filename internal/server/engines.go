@@ -33,7 +33,7 @@ import (
 // reservationLife is kube-apiserver's fixed deadline for a write, 34 s, and a margin.
 const reservationLife = 60 * time.Second
 
-// engines is everything that runs behind the API. events.go says which part hears of what.
+// engines holds everything that runs behind the API. events.go routes the events between its parts.
 type engines struct {
 	host      *host
 	store     *etcd.Store
@@ -135,7 +135,7 @@ func (e *engines) watchStoredKinds() {
 	e.inputs = newInputs(isRead)
 }
 
-// run works until ctx ends, and returns once every worker has. Start it once the server is listening.
+// run runs the store and the engines until ctx ends, and returns once every worker has stopped. Start it once the server is listening.
 func (e *engines) run(ctx context.Context, namespace, identity string) {
 	defer e.host.forest.Follow(e.host.watches)()
 	e.informers.Start(ctx.Done())
@@ -150,7 +150,7 @@ func (e *engines) run(ctx context.Context, namespace, identity string) {
 	})
 }
 
-// campaign stands aside while the store is lost: a leader would take what is missing from it out of the cluster.
+// campaign runs the leader election, unless the store is lost: a leader would remove from the cluster what is missing from the store.
 func (e *engines) campaign(ctx context.Context, namespace, identity string) {
 	if e.store.Guard.Loss() != nil {
 		return

@@ -14,7 +14,7 @@ import (
 	"copse.dev/copse/internal/cluster/forest"
 )
 
-// leaseReadTimeout is within that of the readiness probe.
+// leaseReadTimeout must fit within the timeout of the readiness probe.
 const leaseReadTimeout = time.Second
 
 // forestCheck takes a replica out of service while it cannot watch namespaces, but only if another

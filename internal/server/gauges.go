@@ -90,7 +90,7 @@ func emitAmounts(emit metrics.Emit, usage *v1alpha1.QuotaUsage, amounts corev1.R
 	}
 }
 
-// emitCounts gives each value a series, also at zero, so that alerts end.
+// emitCounts emits how often each value occurs in found. It emits zeros too, so that alerts end.
 func emitCounts(emit metrics.Emit, found []string, values ...string) {
 	counts := map[string]float64{}
 	for _, value := range found {

@@ -21,8 +21,8 @@ func withReviews(api, reviews http.Handler) http.Handler {
 	})
 }
 
-// cutShortBy ends the requests in flight when the store changes. They would wait
-// for a ledger that is gone, and the restart for them, with no replica serving.
+// cutShortBy cancels the requests in flight when the store changes. Otherwise they would wait for
+// a ledger that is gone, and the restart would wait for them, with no replica serving.
 func cutShortBy(changed <-chan struct{}, next http.Handler) http.Handler {
 	sameStore, _ := until(context.Background(), changed) // it lives as long as the server
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

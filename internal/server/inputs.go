@@ -30,7 +30,7 @@ func newInputs(isRead map[string]func() bool) inputs {
 	return in
 }
 
-// await returns once all have been read.
+// await returns once every input has been read.
 func (in inputs) await(ctx context.Context) error {
 	return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, func(context.Context) (bool, error) {
 		for name, isRead := range in.isRead {
@@ -42,7 +42,7 @@ func (in inputs) await(ctx context.Context) error {
 	})
 }
 
-// checks has one for each input, because /readyz shows a failing check's name and withholds its reason.
+// checks returns a readiness check for each input, because /readyz shows a failing check's name and withholds its reason.
 func (in inputs) checks() (checks []healthz.HealthChecker) {
 	for _, name := range slices.Sorted(maps.Keys(in.isRead)) {
 		checks = append(checks, healthz.NamedCheck("copse-has-read-"+name, func(*http.Request) error {

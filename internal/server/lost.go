@@ -20,7 +20,7 @@ import (
 )
 
 // whileStoreIsLost serves only what it takes to restore the store, and to finish deleting namespaces:
-// reads of the stored kinds, and writes by those who hold the right cluster-wide. A view would be falsely empty.
+// reads of the stored kinds, and writes by those who hold the right cluster-wide. Views get a 503, since they would be falsely empty.
 func whileStoreIsLost(next http.Handler, guard *etcd.Guard, rights access.Reviewer) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		info, _ := request.RequestInfoFrom(r.Context())
@@ -43,7 +43,8 @@ func whileStoreIsLost(next http.Handler, guard *etcd.Guard, rights access.Review
 	})
 }
 
-// confirming is the transport of the informers. They would take a list of a lost store for the deletion of everything.
+// confirming is the informers' transport. It has the guard confirm the store after each successful
+// response, because an informer would take a list of a lost store for the deletion of everything.
 type confirming struct {
 	http.RoundTripper
 	guard *etcd.Guard
@@ -68,7 +69,7 @@ func (c confirming) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// tellOfWrites lets the guard move its mark past each change of a spec.
+// tellOfWrites reports an informer's events to the guard, which raises the store's mark after each change of a spec.
 func tellOfWrites(guard *etcd.Guard, informer cache.SharedIndexInformer) {
 	saw := func(item any, isEdit bool) {
 		if object, ok := item.(metav1.Object); ok {

@@ -11,14 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// growthPercent is how much a heap may grow between collections. A small one doubles, as Go's default is.
-// That of a large cluster is nearly all long-lived, so doubling would hold much memory to save little time.
+// growthPercent returns how much the heap may grow between collections. A small heap doubles, as by Go's default.
+// A large cluster's heap is nearly all long-lived, so doubling would hold much memory to save little time.
 func growthPercent(liveBytes uint64) int {
 	const enough, leastPercent = 48 << 20, 40
 	return max(leastPercent, int(100*enough/max(liveBytes, enough)))
 }
 
-// tuneCollector follows the heap until ctx ends, unless the operator has set GOGC.
+// tuneCollector adjusts the GC percentage to the heap's size until ctx ends, unless the operator has set GOGC.
 func tuneCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
@@ -33,7 +33,7 @@ func tuneCollector(ctx context.Context) {
 	}, time.Second)
 }
 
-// dropManagedFields is for the library's admission plugins, which keep every namespace and never read those.
+// dropManagedFields is an informer transform. The library's admission plugins cache every namespace, and never read its managedFields.
 func dropManagedFields(item any) (any, error) {
 	if object, ok := item.(metav1.Object); ok {
 		object.SetManagedFields(nil)

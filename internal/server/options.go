@@ -36,7 +36,7 @@ func NewOptions() *Options {
 	_, codecs := registry.NewCodecs()
 	generic := genericoptions.NewRecommendedOptions("/copse", codecs.LegacyCodec(v1alpha1.SchemeGroupVersion))
 	generic.SecureServing.BindPort, generic.SecureServing.Required = 8443, true
-	// A server that its probes take away for an etcd outage would stall every namespace deletion.
+	// If an etcd outage failed the probes, Copse would be out of service, which stalls every namespace deletion.
 	generic.Etcd.SkipHealthEndpoints = true
 	// Each batch of admissions leaves versions of the ledger behind. Five minutes of them can fill etcd.
 	generic.Etcd.StorageConfig.CompactionInterval = 30 * time.Second
@@ -104,7 +104,7 @@ func (o *Options) usesEmbeddedEtcd() bool {
 	return len(o.generic.Etcd.StorageConfig.Transport.ServerList) == 0
 }
 
-// shareKubeconfig makes --kubeconfig enough outside a cluster.
+// shareKubeconfig makes --kubeconfig the default for delegated authentication and authorization, so that it is enough outside a cluster.
 func (o *Options) shareKubeconfig() {
 	kubeconfig := o.generic.CoreAPI.CoreAPIKubeconfigPath
 	o.generic.Authentication.RemoteKubeConfigFile = cmp.Or(o.generic.Authentication.RemoteKubeConfigFile, kubeconfig)

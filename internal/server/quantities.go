@@ -50,7 +50,7 @@ func withQuantityPaths(next http.Handler, maxBytes int64) http.Handler {
 	})
 }
 
-// checkingQuantities checks what the API group's decoders are given.
+// checkingQuantities wraps the API group's serializer, so that its decoders check quantities before parsing them.
 type checkingQuantities struct {
 	runtime.NegotiatedSerializer
 	kinds runtime.ObjectTyper
@@ -83,7 +83,7 @@ func (d checkingDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, 
 	return d.Decoder.Decode(data, defaults, into)
 }
 
-// asJSON converts YAML as the library does. It gives nothing for a body that the library will find malformed.
+// asJSON converts a YAML body to JSON as the library does. It returns nil for a body that the library will find malformed.
 func asJSON(body []byte) []byte {
 	if json.Valid(body) {
 		return body

@@ -37,7 +37,7 @@ func Run(ctx context.Context, o *Options) error {
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopBackground()
 	go tuneCollector(background)
-	engines := &engines{} // no event comes before it runs
+	engines := &engines{} // no event arrives before engines.run
 	h, err := connect(background, o.generic.CoreAPI.CoreAPIKubeconfigPath, o.namespace, engines.forestChanged)
 	if err != nil {
 		return err

@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	// discoveryInterval is how late the types of an aggregated API are noticed.
+	// discoveryInterval is how often discovery is read, and so how late the types of an aggregated API may be noticed.
 	discoveryInterval = 30 * time.Second
 	// discoveryLag is how long after a CRD's change discovery may still show the former state.
 	discoveryLag = 3 * time.Second
 )
 
-// discovery tells the index which types the wildcards cover, while there are any.
+// discovery tells the index which types a wildcard covers. It reads them only while some policy has a wildcard.
 type discovery struct {
 	*Engine
 	job        *work.Single
 	lastChange atomic.Int64
-	// stop is nil while CRDs are not watched. Only the job uses it.
+	// stop ends the watch of CRDs, and is nil while there is none. Only the job uses it.
 	stop func()
 }
 

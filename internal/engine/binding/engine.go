@@ -25,7 +25,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// pausePerObject paces a large resolution: each version of it is encoded whole for every watcher.
+// pausePerObject, times the number of objects, delays a resolution's next version: each is encoded whole for every watcher.
 const pausePerObject = 10 * time.Microsecond
 
 // Config is what the engine needs.
@@ -43,11 +43,11 @@ type Config struct {
 
 	Inventory          Inventory
 	InventoryNamespace string
-	// Excluded are the types that a wildcard leaves out, beside Copse's own.
+	// Excluded are the types that a wildcard leaves out, in addition to Copse's own kinds.
 	Excluded sets.Set[schema.GroupResource]
 }
 
-// Engine runs on every replica.
+// Engine computes resolutions on every replica, and writes the singleton labels on the leader.
 type Engine struct {
 	Config
 	index            *index.Index[facts]
@@ -80,24 +80,24 @@ func New(config Config) *Engine {
 	return e
 }
 
-// PolicyChanged takes a BindingPolicy or a ClusterBindingPolicy that was written or deleted.
+// PolicyChanged handles the write or deletion of a BindingPolicy or a ClusterBindingPolicy.
 func (e *Engine) PolicyChanged(key objects.Key) {
 	e.followAll(key) // at once, so that the labeller never acts on half of two changes that came together
 	e.enqueue(key)
 }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged updates the index after a change to the namespaces, and enqueues the policies in them.
 func (e *Engine) ForestChanged(change forest.Change) {
 	e.index.ForestChanged(change)
 	e.enqueue(e.Policies.KeysIn(change.Below...)...)
 }
 
-// Run works until ctx ends. Start it once namespaces and policies have been read.
+// Run computes resolutions until ctx ends. Start it once namespaces and policies have been read.
 func (e *Engine) Run(ctx context.Context) {
 	work.Together(ctx, e.publisher.Run, e.clusterPublisher.Run, e.discovery.job.Run)
 }
 
-// Lead keeps the singleton labels until ctx ends.
+// Lead keeps the singleton labels up to date until ctx ends.
 func (e *Engine) Lead(ctx context.Context) {
 	e.followAll(e.keys()...)
 	e.labeller.run(ctx)

@@ -49,7 +49,7 @@ func (i *Inventory) String() string { return string(*i) }
 // Type implements pflag.Value.
 func (*Inventory) Type() string { return "string" }
 
-// cluster is all that is kept of one. The name is empty if it cannot be selected.
+// cluster is what Copse keeps of an inventory object. The name is empty if the cluster cannot be selected.
 type cluster struct {
 	name   string
 	labels map[string]string
@@ -69,7 +69,7 @@ func clusterOfSecret(_ objects.Type, secret *unstructured.Unstructured) *cluster
 	return clusterOf(secret, strings.ToValidUTF8(string(name), "?"))
 }
 
-// clusters follows the inventory.
+// clusters caches the inventory from a watch.
 type clusters struct {
 	cache     *watches.Cache[cluster]
 	namespace string
@@ -103,7 +103,7 @@ func watchClusters(manager *watches.Manager, kind Inventory, namespace string, c
 	return c
 }
 
-// read returns the same pointer until the clusters change. Its callers take turns.
+// read returns the clusters sorted by name, under the same pointer until they change. Calls must not overlap.
 func (c *clusters) read() (*[]cluster, objects.WatchState) {
 	if c.isStale.Swap(false) {
 		byNamespace, state := c.cache.In(c.namespace)

@@ -28,13 +28,13 @@ type TypeRecord interface {
 	Remove(context.Context, schema.GroupResource) error
 }
 
-// labelled follows the objects whose label is "true", in the recorded types.
+// labelled watches the types in the TypeRecord for objects whose singleton label is "true".
 type labelled struct {
 	engine *Engine
 	job    *work.Single
-	// suspect gets each such object that is new or has changed.
+	// suspect is called with each such object that is new or has changed, so that its label is checked.
 	suspect func(...index.ID)
-	// writing is held shared during a patch, and alone while a type leaves the record.
+	// writing is read-locked during a patch, and write-locked while a type is removed from the record.
 	writing sync.RWMutex
 
 	mu      sync.Mutex                                       // guards the rest
@@ -57,7 +57,7 @@ func (l *labelled) list() (ids []index.ID) {
 	return ids
 }
 
-// forget is for the end of a term: the next leader may change the record.
+// forget drops all state when this replica stops leading, because the next leader may change the record.
 func (l *labelled) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -67,7 +67,7 @@ func (l *labelled) forget() {
 	l.types, l.objects = nil, nil
 }
 
-// read loads the record, once a term, and lists its types.
+// read returns the recorded types. It loads them from etcd once in each term as leader.
 func (l *labelled) read(ctx context.Context) (sets.Set[schema.GroupResource], error) {
 	l.mu.Lock()
 	isRead, recorded := l.types != nil, sets.KeySet(l.types)
@@ -104,7 +104,7 @@ func (l *labelled) start(resources ...schema.GroupResource) error {
 	return nil
 }
 
-// whileRecorded runs a patch with its type in the record.
+// whileRecorded adds the type to the record if need be, and keeps it there while patch runs.
 func (l *labelled) whileRecorded(ctx context.Context, resource schema.GroupResource, patch func() error) error {
 	l.writing.RLock()
 	defer l.writing.RUnlock()
@@ -136,7 +136,7 @@ func (l *labelled) follow(ctx context.Context) error {
 	return err
 }
 
-// drain reports whether a type is known to have no label left that could be turned.
+// drain applies a type's pending changes, and reports whether the type is known to have no label left that Copse could set to "false".
 func (l *labelled) drain(resource schema.GroupResource) (state index.TypeState, isClean bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -167,7 +167,7 @@ func (l *labelled) drop(ctx context.Context, of index.TypeState) error {
 	if _, isClean := l.drain(of.Resource); !isClean {
 		return nil
 	}
-	// First in memory: should etcd's reply be lost, the next patch must write the key again.
+	// Memory is updated first: if etcd's reply is lost, the next patch must write the key again.
 	l.mu.Lock()
 	l.types[of.Resource].Stop()
 	delete(l.types, of.Resource)

@@ -27,7 +27,7 @@ const (
 	earlyPause   = time.Second
 )
 
-// nextLabel is the value to write to an object's singleton label, or "" to leave it.
+// nextLabel returns the value to write to an object's singleton label, or "" to leave the label alone.
 func nextLabel(item *object, isWanted bool) string {
 	_, isCopy := item.Labels[v1alpha1.InheritedFromLabel]
 	switch isSet := item.Labels[v1alpha1.SingletonLabel] == "true"; {
@@ -47,7 +47,7 @@ type labeller struct {
 	isRunning atomic.Bool
 
 	mu sync.Mutex // guards failures
-	// failures are by object, or by type alone if RBAC refuses it.
+	// failures has the latest failed patch of each object. If RBAC refuses a whole type, the key has only the resource.
 	failures map[index.ID]failure
 }
 
@@ -84,7 +84,7 @@ func (l *labeller) suspects() []index.ID {
 	return ids
 }
 
-// recheck is for when a policy that wanted labels has gone or changed.
+// recheck enqueues every labelled object. It is called when a policy that wanted labels has gone or changed.
 func (l *labeller) recheck() {
 	l.objects.Add(l.labelled.list()...)
 	l.labelled.job.Trigger()
@@ -105,7 +105,7 @@ func (l *labeller) label(ctx context.Context, id index.ID) error {
 		return nil
 	}
 
-	// With the version, it cannot land on an object that has since changed, or on a namesake.
+	// The resourceVersion keeps the patch off an object that has since changed, or been recreated under the same name.
 	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {
 		ResourceVersion: item.ResourceVersion, Labels: map[string]string{v1alpha1.SingletonLabel: nextLabel(item, isWanted)},
 	}})
@@ -130,7 +130,7 @@ func (l *labeller) label(ctx context.Context, id index.ID) error {
 	return fmt.Errorf("labelling %s: %w", id, err)
 }
 
-// note records a failure, or with no message its end.
+// note records a failure, or clears it if message is empty.
 func (l *labeller) note(id index.ID, message string) {
 	l.mu.Lock()
 	isNews := l.failures[id].message != message
@@ -144,7 +144,7 @@ func (l *labeller) note(id index.ID, message string) {
 	}
 }
 
-// failureAmong gives the same one of the objects' failures each time, or "".
+// failureAmong returns the message of one of the objects' failures, the same one on every call, or "" if there is none.
 func (l *labeller) failureAmong(objects sets.Set[index.ID]) (message string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -43,11 +43,11 @@ type resolver struct {
 	// objects and decisions are sorted. Views share them, so they are replaced and never changed.
 	objects   []v1alpha1.BoundObject
 	decisions []v1alpha1.ClusterDecision // nil until known
-	// sum adds up the objects' hashes, so that one change costs two hashes and not all.
+	// sum adds up the objects' hashes, so that a change hashes only the old and the new version of one object.
 	sum [2]uint64
 	// unlabelled are the objects that should have the singleton label, and do not yet.
 	unlabelled sets.Set[index.ID]
-	// decidedFrom is the input of decisions.
+	// decidedFrom is the input from which decisions were last computed.
 	decidedFrom choice
 }
 
@@ -80,7 +80,7 @@ func find(objects []v1alpha1.BoundObject, id index.ID) (at int, found bool) {
 	return slices.BinarySearchFunc(objects, id, func(o v1alpha1.BoundObject, id index.ID) int { return idOf(o).Compare(id) })
 }
 
-// update merges changes into the objects, and returns those whose singleton label may now be wrong.
+// update merges changes into r.objects, and returns the objects whose singleton label may now be wrong.
 func (r *resolver) update(changes []index.Match[facts], states []index.TypeState) (relabel []index.ID) {
 	r.types = states
 	if len(changes) == 0 {
@@ -132,7 +132,7 @@ func (r *resolver) bind(match index.Match[facts], version string) v1alpha1.Bound
 
 func (r *resolver) addHash(o v1alpha1.BoundObject, sign int) {
 	text := make([]byte, 0, 256)
-	// No part holds a slash.
+	// The slash is a safe separator, because no part contains one.
 	for _, part := range []string{o.Group, o.Version, o.Resource, o.Namespace, o.Name, string(o.UID), o.ResourceVersion} {
 		text = append(append(text, part...), '/')
 	}

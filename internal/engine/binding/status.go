@@ -23,12 +23,12 @@ const (
 	reasonNamespaceUnseen = "NamespaceNotSeen"
 )
 
-// surroundings are what a resolution depends on beside its objects.
+// surroundings are the inputs of a resolution other than its selected objects.
 type surroundings struct {
-	// clusters are sorted. The pointer changes with them.
+	// clusters are sorted by name. The pointer changes whenever they do.
 	clusters  *[]cluster
 	inventory objects.WatchState
-	// position is nil for a ClusterBindingPolicy.
+	// position is that of the policy's namespace. It is nil for a ClusterBindingPolicy.
 	position *tree.Position
 	// stored is the policy's status.
 	stored v1alpha1.BindingPolicyStatus
@@ -41,8 +41,8 @@ func isUnknown(state objects.WatchState) bool {
 	return !state.Listed && state.Problem.Reason != objects.ReasonTypeNotFound
 }
 
-// status gives the resolution. isPartial says that it lacks clusters or objects
-// that it had, only because they cannot be read: downstream, that would delete them.
+// status computes the resolution's status. isPartial is set if clusters or objects that the policy had are missing
+// only because they cannot be read: a consumer of such a resolution would delete them.
 func (r *resolver) status(around surroundings) (status v1alpha1.BindingResolutionStatus, isPartial bool) {
 	allowed, problem := allowedClusters(around.position)
 	switch {
@@ -99,7 +99,7 @@ func (r *resolver) status(around surroundings) (status v1alpha1.BindingResolutio
 	return status, isPartial
 }
 
-// remarks are the conditions that only some policies have.
+// remarks returns the conditions that only some policies have: SingleCluster, AllTypesWatched and AllFieldsSupported.
 func (r *resolver) remarks(decisions []v1alpha1.ClusterDecision, skipped []index.TypeState) (entries []metav1.Condition) {
 	add := func(name string, status metav1.ConditionStatus, reason, message string) {
 		entries = append(entries, metav1.Condition{Type: name, Status: status, Reason: reason, Message: conditions.Clip(message), ObservedGeneration: r.policy.Generation})
@@ -130,7 +130,7 @@ func (r *resolver) remarks(decisions []v1alpha1.ClusterDecision, skipped []index
 	return entries
 }
 
-// allowedClusters adds up the annotations on the way down to a namespace. With a problem, some of them are unknown.
+// allowedClusters combines the cluster selectors annotated on a namespace and its ancestors. It returns a problem if any is unknown or invalid.
 func allowedClusters(position *tree.Position) (labels.Selector, *objects.WatchProblem) {
 	allowed := labels.NewSelector()
 	switch {
@@ -152,7 +152,7 @@ func allowedClusters(position *tree.Position) (labels.Selector, *objects.WatchPr
 	return allowed, nil
 }
 
-// NoteSources notes in a policy's status what its resolution draws on.
+// NoteSources records in a policy's status whether its resolution has clusters, and which types it has objects of.
 func NoteSources(resolution v1alpha1.BindingResolutionStatus, stored *v1alpha1.BindingPolicyStatus) {
 	stored.SelectsClusters, stored.SelectedTypes = len(resolution.Decisions) > 0, nil
 	for i, o := range resolution.Objects {

@@ -24,22 +24,22 @@ var (
 
 // state is all that a decision may know of the cluster. A read that fails gives a 429, which the decision returns as it is.
 type state interface {
-	// namespace returns nil for one that does not exist, and so does subnamespace.
+	// namespace and subnamespace return nil if the object does not exist.
 	namespace(name string) (*tree.Namespace, error)
 	subnamespace(parent, name string) (*v1alpha1.Subnamespace, error)
-	// children lists the namespaces under any of the parents, less those that are being deleted.
+	// children lists the children of any of the parents, except those that are being deleted.
 	children(parents ...string) ([]*tree.Namespace, error)
-	// mayHaveChildren is false if that list can be spared.
+	// mayHaveChildren returns false if the call to children can be skipped.
 	mayHaveChildren(name string) bool
 	// depthsBelow gives the namespaces that a move takes along, each with its distance from the top one.
 	depthsBelow(from, to tree.Position) (map[string]int, error)
-	// allows reports whether the user who asks has a right.
+	// allows reports whether the requesting user has a right.
 	allows(access.Right) (bool, error)
 	// singlesOut reports whether a source in home names a namespace in its exceptions.
 	singlesOut(home, name string) (bool, error)
 	// isGrantedOutside reports whether a binding outside the parent's subtree names ServiceAccounts in a namespace.
 	isGrantedOutside(parent, name string) (bool, error)
-	// entering lists the quotas that a move puts a subtree under, and says why not if it does not fit in one.
+	// entering lists the quotas that a move puts a subtree under. misfit gives the reason if the subtree does not fit in one.
 	entering(from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error)
 	// volumeClaimIn names some PersistentVolumeClaim in a namespace, or returns "".
 	volumeClaimIn(namespace string) (string, error)
@@ -57,13 +57,13 @@ type decider struct {
 type decision struct {
 	// reshapes is set if the write changes the shape of the forest.
 	reshapes bool
-	// to is the namespace's position after the write, and from the one before. Unless the write
-	// gives it a place or another place, from is empty; for a new namespace, isNew is set instead.
+	// to is the namespace's position after the write. from is its position before, and is empty unless the write
+	// changes the parent label of an existing namespace. isNew is set if the write places a new namespace.
 	from, to tree.Position
 	isNew    bool
 	// quotas are those that a move enters.
 	quotas []v1alpha1.QuotaReference
-	// deleted are the namespaces that a delete takes, and survivors are those below that it leaves, cut off from their tree.
+	// deleted are the namespaces that a delete removes. survivors are those below that it retains, cut off from their tree.
 	deleted, survivors []string
 	warnings           []string
 }
@@ -75,7 +75,7 @@ func moveRight(namespace string) access.Right {
 	return access.Right{Verb: "create", Resource: namespaceMoves, Namespace: namespace}
 }
 
-// unless returns the refusal, which may be nil, unless the user has a right.
+// unless returns nil if the user has a right, and otherwise the refusal, which may be nil too.
 func (d decider) unless(right access.Right, refusal error) error {
 	if refusal == nil {
 		return nil
@@ -87,10 +87,10 @@ func (d decider) unless(right access.Right, refusal error) error {
 	return refusal
 }
 
-// unlessClusterAdmin makes an exception for a user who may reshape any tree, as a restore must.
+// unlessClusterAdmin waives a refusal for a user who may reshape any tree, as a restore must be able to.
 func (d decider) unlessClusterAdmin(refusal error) error { return d.unless(moveRight(""), refusal) }
 
-// require explains a missing right. action completes "to ...".
+// require returns a refusal that names the right, if the user lacks it. action completes "to ...".
 func (d decider) require(right access.Right, action string) error {
 	ask := "a cluster admin"
 	if right.Namespace != "" {
@@ -99,7 +99,7 @@ func (d decider) require(right access.Right, action string) error {
 	return d.unless(right, fmt.Errorf("to %s, user %q must be allowed to %s; ask %s", action, d.user, right, ask))
 }
 
-// locate gives the position that a namespace would have if it were as given.
+// locate returns the position that a namespace would have with the given metadata.
 func (d decider) locate(namespace *tree.Namespace) (position tree.Position, err error) {
 	position = d.rules.Locate(namespace.Name, func(name string) *tree.Namespace {
 		if name == namespace.Name {
@@ -116,7 +116,7 @@ func undecided(cause error) error {
 	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse could not decide in time, try again: %v", cause), 1)
 }
 
-// isRefusal tells a refusal from no error, and from a read that failed.
+// isRefusal reports whether err is a refusal, and not nil or the 429 of a failed read.
 func isRefusal(err error) bool { return err != nil && !apierrors.IsTooManyRequests(err) }
 
 // forbidden turns a refusal into a 403, and passes on anything else.
@@ -137,8 +137,8 @@ func withParent(namespace *tree.Namespace, parent string) *tree.Namespace {
 	return &moved
 }
 
-// owns goes by UID. The annotation stands in for it until the status is written, and after
-// a restore; only Copse and cluster admins can set it, so a namesake is never mistaken.
+// owns reports whether a namespace belongs to a Subnamespace, by UID. The annotation stands in for that until the status is written,
+// and after a restore. Only Copse and cluster admins can set it, so another namespace of the same name never passes.
 func owns(rules *tree.Rules, sub *v1alpha1.Subnamespace, namespace *tree.Namespace) bool {
 	parent, inTree := rules.ParentOf(namespace)
 	return inTree && parent == sub.Namespace &&

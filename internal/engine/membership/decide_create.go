@@ -57,7 +57,7 @@ func (d decider) decideClaim(sub *v1alpha1.Subnamespace, old, next *tree.Namespa
 		return decision{}, errors.New("is being deleted; try again when it is gone")
 	}
 	parent, inTree := d.rules.ParentOf(old)
-	// Outside a tree no right to move it stands guard, so the mark is not enough.
+	// Claiming takes the right to delete the namespace, unless it is a subnamespace in a tree: there the right to move it is checked below.
 	if _, isMade := old.Annotations[v1alpha1.SubnamespaceOfAnnotation]; !isMade || !inTree {
 		mayDelete := access.Right{Verb: "delete", Resource: namespaces, Namespace: old.Name, Name: old.Name}
 		if err := d.unless(mayDelete, errors.New("is not yours to claim; choose another name")); err != nil {

@@ -14,12 +14,12 @@ import (
 
 var (
 	errMustGo = errors.New("an ancestor is being deleted; to keep the namespace, move it")
-	// These end a refusal, with the way to allow a delete that takes more than the namespace itself.
+	// These end the refusal of a cascading delete, and say how to allow it.
 	errSetCascading      = errors.New("set spec.allowCascadingDeletion")
 	errAnnotateCascading = fmt.Errorf(`annotate it %s="true"`, v1alpha1.AllowCascadingDeletionAnnotation)
 )
 
-// decideDelete keeps the delete of a Namespace from taking, or cutting off, more than its sender meant.
+// decideDelete decides on the delete of a Namespace, so that it does not delete or cut off more than its sender meant.
 func (d decider) decideDelete(namespace *tree.Namespace, mayCascade bool, howToCascade error) (decision, error) {
 	if _, inTree := d.rules.ParentOf(namespace); !inTree || namespace.DeletionTimestamp != nil {
 		return decision{}, nil
@@ -58,17 +58,17 @@ func (d decider) isRetained(below *tree.Namespace) (bool, error) {
 	switch {
 	case err != nil:
 		return false, err
-	// A record that is being deleted has left its namespace behind, and may go at any moment.
+	// A Subnamespace that is being deleted has left its namespace behind, and may go at any moment.
 	case owner == nil || !owns(d.rules, owner, below) || owner.DeletionTimestamp != nil:
 		return false, fmt.Errorf("namespace %s is below it and belongs to no Subnamespace; move or delete that one first", below.Name)
-	// Cut off, it would keep its copies and be under no quota: that is leaving the tree.
+	// A retained namespace would keep its copies and be under no quota, which amounts to leaving the tree.
 	case owner.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain:
 		return true, d.unlessClusterAdmin(fmt.Errorf("namespace %s is below it and would be retained with no parent; move it, or set its deletionPolicy to Delete", below.Name))
 	}
 	return false, nil
 }
 
-// decideRelease decides on the delete of a Subnamespace's namespace. The decision reshapes nothing if there is none to delete.
+// decideRelease decides on the delete of a Subnamespace's namespace. reshapes is false if there is no namespace to delete.
 func (d decider) decideRelease(sub *v1alpha1.Subnamespace) (decision, error) {
 	namespace, err := d.namespace(sub.Name)
 	if err != nil || !owns(d.rules, sub, namespace) || namespace.DeletionTimestamp != nil {
@@ -91,7 +91,7 @@ func (d decider) decideRelease(sub *v1alpha1.Subnamespace) (decision, error) {
 }
 
 // decideKeep decides on a write that lets a namespace outlive its Subnamespace.
-// Together with an ancestor's deletion, that would cut the namespace off from its tree.
+// If an ancestor is being deleted, that would cut the namespace off from its tree.
 func (d decider) decideKeep(sub *v1alpha1.Subnamespace) (decision, error) {
 	position, err := d.placeOf(sub)
 	if err == nil && position.Fault != nil && position.Fault.Reason == tree.ReasonAncestorTerminating {
@@ -100,7 +100,7 @@ func (d decider) decideKeep(sub *v1alpha1.Subnamespace) (decision, error) {
 	return decision{reshapes: true}, err
 }
 
-// descendants lists all the namespaces below one, parents first.
+// descendants lists all the namespaces below the named one, parents first.
 func descendants(s state, name string) (found []*tree.Namespace, err error) {
 	seen := sets.New(name) // in a cycle the way down ends where it began
 	for parents := []string{name}; len(parents) > 0; {

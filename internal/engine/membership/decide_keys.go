@@ -84,7 +84,8 @@ func checkValue(namespace *tree.Namespace, key string) error {
 	return nil
 }
 
-// checkTenantKeys lets a cluster admin through, because a restore may bring the config last. The status then names the keys.
+// checkTenantKeys refuses the labels and annotations in a Subnamespace's spec that its tenant may not set. It lets a
+// cluster admin through, because a restore may bring the config last. The status then names the keys.
 func (d decider) checkTenantKeys(sub, old *v1alpha1.Subnamespace, position tree.Position) error {
 	errs := refusedKeys(d.rules, sub, old, position)
 	if key := position.OlderPin(old.Spec.Labels, sub.Spec.Labels); key != "" && len(errs) == 0 {
@@ -96,7 +97,7 @@ func (d decider) checkTenantKeys(sub, old *v1alpha1.Subnamespace, position tree.
 	return d.unlessClusterAdmin(invalid(sub, errs...))
 }
 
-// refusedKeys lists the keys, of those that differ from old's, that would not reach the namespace.
+// refusedKeys returns an error for each new or changed key in the spec that would not reach the namespace.
 func refusedKeys(rules *tree.Rules, sub, old *v1alpha1.Subnamespace, position tree.Position) field.ErrorList {
 	var errs field.ErrorList
 	asked, held := tree.TenantKeys(sub), tree.TenantKeys(old)

@@ -71,12 +71,12 @@ func (d decider) checkNames(next *tree.Namespace) error {
 	return nil
 }
 
-// rightsToMove lists the namespaces in which a move takes the right to create namespacemoves. "" is cluster-wide.
+// rightsToMove lists the namespaces in which the user needs the right to create namespacemoves. "" is cluster-wide.
 func rightsToMove(from, to tree.Position) []string {
 	isCutOff := func(p tree.Position) bool { return p.Fault != nil && p.Fault.Reason == tree.ReasonParentMissing }
 	switch {
 	case to.Parent == "", isCutOff(to), isCutOff(from):
-		// Without the way up, nobody can say whose tree it is.
+		// With no parent, or a missing ancestor, nobody can say whose tree it is.
 		return []string{""}
 	case from.Namespace == nil:
 		return []string{to.Parent}
@@ -104,7 +104,7 @@ func describeMove(name string, to tree.Position) string {
 	return fmt.Sprintf("put %s under %s", name, to.Parent)
 }
 
-// decidePlace decides whether a namespace can go to a position, given the right to put it there.
+// decidePlace decides whether a namespace can go to a position. The caller has checked the right to put it there.
 func (d decider) decidePlace(from, to tree.Position) (decision, error) {
 	result := decision{reshapes: true, from: from, to: to, isNew: from.Namespace == nil}
 	if !to.InTree {
@@ -165,7 +165,7 @@ func (d decider) checkNoCapture(name string) error {
 	return err
 }
 
-// checkSubtree holds each namespace that moves to the depth limit, and to what its new ancestors say about names.
+// checkSubtree checks a moving subtree against the depth limit, and against its new ancestors' name prefixes and exceptions.
 func (d decider) checkSubtree(from, to tree.Position) error {
 	entered := slices.DeleteFunc(slices.Clone(to.Above), func(above *tree.Namespace) bool { return slices.Contains(from.Ancestors, above.Name) })
 	depths, err := d.depthsBelow(from, to)

@@ -47,7 +47,7 @@ func (r *reader) describeEffects(d decision) (status v1alpha1.NamespaceMoveStatu
 	return status, warnings, err
 }
 
-// subtreeAt gives the positions, by name, that a namespace and those below it would have if it were as given.
+// subtreeAt returns the positions that top and the namespaces below it would have with top's given metadata, sorted by name.
 func (r *reader) subtreeAt(top *tree.Namespace) (positions []tree.Position, err error) {
 	err = readError(r.Forest.Await(r.ctx, tree.RevisionOf(top)), "catching up with namespace "+top.Name)
 	subtree, _ := r.Forest.Subtree(top.Name)

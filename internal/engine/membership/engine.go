@@ -40,18 +40,18 @@ type Rights interface {
 	Allows(context.Context, user.Info, access.Right) (bool, error)
 }
 
-// Copies foretells what namespaces would gain and lose at other positions.
+// Copies is what this engine needs of the propagation engine: what namespaces would gain and lose at other positions.
 type Copies interface {
 	Preview(context.Context, []tree.Position) (gained, lost []v1alpha1.MovedCopy, err error)
 	// SinglesOut reports whether a source in home names a namespace in its exceptions.
 	SinglesOut(ctx context.Context, home, name string) (bool, error)
 }
 
-// Budgets holds namespaces to the quotas.
+// Budgets is what this engine needs of the quota engine.
 type Budgets interface {
-	// Entering lists the quotas that a move puts a subtree under, and says why not if it does not fit in one.
+	// Entering lists the quotas that a move puts a subtree under. misfit gives the reason if the subtree does not fit in one.
 	Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error)
-	// Leaving lists the quotas that a move takes a subtree out of, and those that it parts from their target.
+	// Leaving lists the quotas that a move takes a subtree out of, and those that it separates from their target.
 	Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference)
 	// HoldsQuota reports whether a TreeQuota lives in a namespace.
 	HoldsQuota(namespace string) bool
@@ -76,7 +76,7 @@ type Config struct {
 	Intents       Intents
 	Copies        Copies
 	Budgets       Budgets
-	// StoreLoss is not nil while the store is lost, and nothing comes into force.
+	// StoreLoss returns an error while Copse's store is lost. Nothing is copied to a namespace then.
 	StoreLoss func() error
 }
 
@@ -95,29 +95,29 @@ func New(config Config) *Engine {
 	return e
 }
 
-// SubnamespaceChanged takes a Subnamespace that was written or deleted.
+// SubnamespaceChanged enqueues a Subnamespace that was written or deleted.
 func (e *Engine) SubnamespaceChanged(key objects.Key) { e.reconciling.Add(key) }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged enqueues the Subnamespaces of the namespaces that changed.
 func (e *Engine) ForestChanged(change forest.Change) {
 	e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...)
 }
 
-// EffectiveConfigChanged takes an EffectiveHierarchyConfig that was computed anew.
+// EffectiveConfigChanged enqueues the Subnamespaces of a namespace whose EffectiveHierarchyConfig was computed anew.
 func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
 	for _, key := range e.Subnamespaces.KeysNamed(changed.Name) {
 		e.reconciling.AddAfter(key, statusDelay)
 	}
 }
 
-// Run follows the cluster's bindings until ctx ends.
+// Run starts the watches of RoleBindings and ClusterRoleBindings, which last until ctx ends.
 func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
 
 // Lead keeps each Subnamespace's keys and status up to date until ctx ends.
 func (e *Engine) Lead(ctx context.Context) { e.reconciling.Run(ctx) }
 
-// awaitInForce waits until a namespace holds all that its place gives it, as of a write or later, and
-// otherwise says what is missing. A later move or delete must not keep it waiting for a place that it has left.
+// awaitInForce waits until a namespace has all that it inherits, as of the revision written or later, and otherwise
+// says what is missing. After a later move or delete, it does not go on waiting for the place that the namespace has left.
 func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) (missing string) {
 	if e.StoreLoss() != nil {
 		return "nothing is copied to it until Copse's store is accepted"

@@ -26,7 +26,7 @@ type grantees struct {
 	users, groups []string
 }
 
-// grants knows to whom each RoleBinding and ClusterRoleBinding grants.
+// grants caches the subjects of every RoleBinding and ClusterRoleBinding.
 type grants struct {
 	namespaced, clusterWide *watches.Cache[grantees]
 	listed                  work.Signal

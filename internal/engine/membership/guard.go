@@ -26,7 +26,7 @@ func (e *Engine) Guard(ctx context.Context, old, next *tree.Namespace, isDryRun 
 		return result, forbidden(namespaces, name, err)
 	})
 	if err == nil && t.reshapes && !isDryRun {
-		// Others would find out by themselves that it has landed. This keeps the queue short.
+		// Other writes would find out by themselves that this one has landed. Withdrawing its intent keeps the queue short.
 		go func() {
 			landing, cancel := context.WithTimeout(context.WithoutCancel(ctx), IntentLife)
 			defer cancel()

@@ -13,11 +13,11 @@ const IntentLife = 60 * time.Second
 type Intent struct {
 	Version   int    `json:"version"`
 	Namespace string `json:"namespace"`
-	// Base is the namespace's revision, at which alone the change can land; zero for a create.
+	// Base is the namespace's revision, the only one on which the change can land. It is zero for a create.
 	Base uint64 `json:"base"`
 	// Reads are the namespaces that the decision rests on, sorted.
 	Reads []string `json:"reads"`
-	// OfRecord marks a write to the namespace's Subnamespace. Only its withdrawal shows that it is over.
+	// OfRecord marks a write to the namespace's Subnamespace. Only the intent's withdrawal shows that such a write is over.
 	OfRecord bool `json:"ofRecord,omitempty"`
 }
 
@@ -29,6 +29,6 @@ func (a Intent) Clashes(b Intent) bool {
 
 // Intents is the queue of changes that all replicas share.
 type Intents interface {
-	// Announce returns once every earlier intent that clashes is withdrawn or isOver.
+	// Announce queues an intent, and returns once each earlier one that clashes is withdrawn or isOver reports true for it.
 	Announce(ctx context.Context, mine Intent, isOver func(context.Context, Intent) (bool, error)) (withdraw func(), err error)
 }

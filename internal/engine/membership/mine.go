@@ -15,7 +15,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// concurrentReviews bounds what one list asks of kube-apiserver at a time.
+// concurrentReviews bounds the access reviews that one list runs at a time.
 const concurrentReviews = 8
 
 func readRight(namespace string) access.Right {
@@ -37,7 +37,7 @@ func (e *Engine) MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNa
 			mine = append(mine, v1alpha1.MyNamespace{
 				ObjectMeta: metav1.ObjectMeta{
 					Name: name, ResourceVersion: namespace.ResourceVersion, CreationTimestamp: namespace.CreationTimestamp,
-					// Twice, to differ from the EffectiveHierarchyConfig's too.
+					// UIDOf is applied twice, so that the UID also differs from the EffectiveHierarchyConfig's.
 					UID:    view.UIDOf(&metav1.ObjectMeta{UID: view.UIDOf(namespace)}),
 					Labels: objects.WithoutOwnership(namespace.Labels),
 				},
@@ -48,7 +48,7 @@ func (e *Engine) MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNa
 	return mine, nil
 }
 
-// readable reviews only the namespaces in which a binding names the user.
+// readable lists the namespaces that the user in ctx may read. To save reviews, it considers only those where a binding names the user.
 func (e *Engine) readable(ctx context.Context, only string) ([]string, error) {
 	who, _ := request.UserFrom(ctx)
 	if err := e.Forest.Await(ctx, 0); err != nil {

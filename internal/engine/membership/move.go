@@ -12,7 +12,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Move gives a namespace another parent for the user in ctx, and returns once its subtree holds what it should there.
+// Move gives a namespace another parent for the user in ctx, and waits until its subtree has all that it inherits there.
 func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string) (status v1alpha1.NamespaceMoveStatus, err error) {
 	r, err := e.newReader(ctx)
 	if err != nil {

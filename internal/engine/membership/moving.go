@@ -48,8 +48,8 @@ func (r *reader) markMoving(d decision, kind writeKind) error {
 	if kind == byAPIServer && needsMark(top, root) && from.Namespace.Labels[tree.MovingToLabel] == root {
 		return apierrors.NewConflict(namespaces, top.Name, errors.New("its labels have changed; read it again, and repeat the move"))
 	}
-	// When Copse makes the write itself, that gives the top of the subtree its new depth labels. Marking
-	// the top makes the move's own write meet a conflict. Copse then repeats it, and so does kube-apiserver for a patch.
+	// When Copse makes the write itself, that gives the top of the subtree its new depth labels, so the top usually needs no mark.
+	// Marking the top makes the move's own write meet a conflict. Copse then repeats it, and so does kube-apiserver for a patch.
 	if kind == byAPIServer || slices.Contains(holders, top.Name) {
 		subtree = append(subtree, top)
 	}
@@ -76,7 +76,7 @@ func (r *reader) markMoving(d decision, kind writeKind) error {
 	return nil
 }
 
-// needsMark reports whether a namespace has depth labels of another tree, and is not yet marked for this one.
+// needsMark reports whether a namespace has depth labels, and is not yet marked as moving to the tree of root.
 func needsMark(namespace *tree.Namespace, root string) bool {
 	if namespace.Labels[tree.MovingToLabel] == root {
 		return false
@@ -90,7 +90,7 @@ func needsMark(namespace *tree.Namespace, root string) bool {
 }
 
 // unmarkUnlessMoved takes the marks off again if the move is not made in time, as when another webhook refuses it.
-// A mark that is left after all does no harm but to send Copse some writes that it need not see.
+// A mark that stays behind is harmless: it only sends Copse some writes that it need not see.
 func (e *Engine) unmarkUnlessMoved(ctx context.Context, to tree.Position, names []string) {
 	landing, cancel := context.WithTimeout(ctx, IntentLife)
 	defer cancel()
@@ -114,7 +114,7 @@ func (e *Engine) unmarkUnlessMoved(ctx context.Context, to tree.Position, names 
 	}
 }
 
-// setMark writes the mark on namespaces, or with nil takes it off.
+// setMark sets the moving-to label of the namespaces to root, or removes it if root is nil.
 func (e *Engine) setMark(ctx context.Context, names []string, root *string) error {
 	patch, err := json.Marshal(map[string]map[string]map[string]*string{"metadata": {"labels": {tree.MovingToLabel: root}}})
 	if err != nil {

@@ -25,7 +25,7 @@ type reader struct {
 	rules  *tree.Rules
 	rights map[access.Right]bool
 	read   map[string]*tree.Namespace
-	// isPreliminary lets it answer from the forest where a list is costly, because a write that reshapes the forest will be decided again.
+	// isPreliminary lets the reader use the cached forest in place of a costly list. A write that reshapes the forest is decided again.
 	isPreliminary bool
 }
 
@@ -57,7 +57,7 @@ func readError(err error, doing string) error {
 }
 
 func (r *reader) namespace(name string) (*tree.Namespace, error) {
-	// A label's value need not be a name that can be asked for.
+	// A parent label's value may be no valid name, which kube-apiserver cannot be asked for.
 	if found, isRead := r.read[name]; isRead || len(content.IsDNS1123Label(name)) > 0 {
 		return found, nil
 	}
@@ -95,12 +95,12 @@ func (r *reader) children(parents ...string) (children []*tree.Namespace, err er
 	return children, nil
 }
 
-// kube-apiserver may serve only one consistent list in 100 ms, so that is left to the pass that counts.
+// mayHaveChildren trusts the cached forest in a preliminary pass, because kube-apiserver may serve only one consistent list in 100 ms.
 func (r *reader) mayHaveChildren(name string) bool {
 	return !r.isPreliminary || len(r.Forest.Children(name)) > 0
 }
 
-// No policy reaches a namespace that is too deep, so a move downward is not left to this replica's watch, which may not have seen the latest children.
+// depthsBelow lists the subtree live for a move downward: the watch may miss new children, and no policy reaches a namespace that is too deep.
 func (r *reader) depthsBelow(from, to tree.Position) (map[string]int, error) {
 	top := to.Namespace.Name
 	depths := map[string]int{top: 0}

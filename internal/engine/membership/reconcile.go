@@ -15,7 +15,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// reconcile writes a Subnamespace's keys to its namespace, and its status. It never makes a namespace,
+// reconcile writes a Subnamespace's labels and annotations to its namespace, and updates its status. It never creates a namespace,
 // and deletes one only to finish the deletion of its parent: all else takes a request, with its sender's rights.
 func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 	sub, found := e.Subnamespaces.Get(key)
@@ -34,7 +34,7 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 			_, writeErr = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), position.Namespace, position.DesiredAs(sub), nil)
 		}
 		if apierrors.IsConflict(writeErr) || apierrors.IsNotFound(writeErr) {
-			return nil // the change that came first brings the key back
+			return nil // the watch event of the other change enqueues the key again
 		}
 		var known bool
 		verdict, known = e.ownedVerdict(rules, sub, position, writeErr)
@@ -64,7 +64,7 @@ func (e *Engine) ownedVerdict(rules *tree.Rules, sub *v1alpha1.Subnamespace, pos
 		return verdict, false
 	}
 	verdict = conditions.VerdictOf(effective.Status.Progress)
-	// Once it has been Ready, each edit of a source would otherwise cost two writes for every Subnamespace below.
+	// Once Ready, it does not go back to Reconciling, or each edit of a source would cost two writes for every Subnamespace below.
 	wasReady := sub.Status.ObservedGeneration == sub.Generation && conditions.VerdictOf(sub.Status.Progress).Condition == v1alpha1.ConditionReady
 	return verdict, verdict.Condition != v1alpha1.ConditionReconciling || !wasReady
 }

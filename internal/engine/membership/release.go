@@ -13,7 +13,7 @@ import (
 )
 
 // Release deletes the namespace of a Subnamespace that the user in ctx is deleting, if it owns one and neither
-// its policy nor the request asks to keep it. The caller calls done once the record's delete has landed or failed.
+// its policy nor the request asks to keep it. The caller calls done once the Subnamespace's delete has landed or failed.
 func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error) {
 	r, err := e.newReader(ctx)
 	if err != nil {
@@ -39,7 +39,7 @@ func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksTo
 	return done, nil
 }
 
-// keep takes a turn for a write that lets a namespace outlive its Subnamespace.
+// keep decides on and announces a write that lets a namespace outlive its Subnamespace.
 func (r *reader) keep(sub *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error) {
 	t, err := r.takeTurn(write{sub.Name, toSubnamespace, isDryRun}, func(r *reader) (decision, error) { return r.decider().decideKeep(sub) })
 	return t.done, err

@@ -63,7 +63,7 @@ func listOrNone(items []string) string {
 }
 
 // recordDeletedAncestors notes, on a namespace that outlives its Subnamespace, which ancestors are being deleted.
-// The parent cannot finish going before this record has, so the note is there whenever the leader next looks.
+// The parent's deletion cannot finish before the Subnamespace is gone, so the leader always finds the note in time.
 // Without it, a parent that is gone would look like one that a restore has yet to bring, and its access would stay.
 func (r *reader) recordDeletedAncestors(sub *v1alpha1.Subnamespace, dryRun []string) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {

@@ -19,7 +19,7 @@ import (
 )
 
 // CheckCreate says whether the user in ctx could create a Subnamespace now. It changes nothing.
-// Unless the create is a dry run, Provide has the last word.
+// Unless the create is a dry run, Provide decides again.
 func (e *Engine) CheckCreate(ctx context.Context, sub *v1alpha1.Subnamespace, isDryRun bool) error {
 	w := write{sub.Name, rehearsal, true}
 	if isDryRun {
@@ -57,7 +57,7 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 	if w.isDryRun {
 		dryRun = []string{metav1.DryRunAll}
 	}
-	// A namesake that appears between the check and the write is judged like any other.
+	// If a namespace of this name appears or changes between the decision and the write, the create is decided again.
 	lostRace := false
 	err = retry.OnError(retry.DefaultRetry, func(error) bool { return lostRace }, func() error {
 		lostRace = false
@@ -100,8 +100,8 @@ func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespac
 	return done, forbidden(subnamespaces, sub.Name, err)
 }
 
-// awaitUsable waits for kube-apiserver to honour the copied bindings, by a right that
-// the caller has in the parent, and for the account without which no pod is admitted.
+// awaitUsable waits until the caller may create Subnamespaces in the new namespace, which shows that kube-apiserver
+// honours the copied bindings, and until the default ServiceAccount exists, without which no pod is admitted.
 func (e *Engine) awaitUsable(ctx context.Context, name string) (missing string) {
 	who, _ := request.UserFrom(ctx)
 	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {

@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Summarize adds what the user in ctx could read of each namespace's views, so that one list draws a forest.
+// Summarize adds each namespace's verdict, and the checks and quotas that the user in ctx may list there, so that one list can draw a forest.
 func (e *Engine) Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) error {
 	mayListChecks, mayListQuotas := e.mayList(ctx, "readinessstatuses"), e.mayList(ctx, "appliedquotas")
 	topDown, depths := make([]*v1alpha1.MyNamespace, len(mine)), map[string]int{}
@@ -67,7 +67,7 @@ func verdictOf(status v1alpha1.Progress) v1alpha1.Verdict {
 	return v1alpha1.Verdict(conditions.VerdictOf(status))
 }
 
-// ifAllowed asks only when there is something to show.
+// ifAllowed returns the items if the user may list them in the namespace. It makes no access review if there are none.
 func ifAllowed[T any](items []T, namespace string, may func(namespace string) (bool, error)) ([]T, error) {
 	if len(items) == 0 {
 		return nil, nil

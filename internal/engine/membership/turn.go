@@ -44,8 +44,8 @@ type turn struct {
 	done func()
 }
 
-// takeTurn decides on a write. If that would reshape the forest, it then announces
-// the write, waits for those that clash, and decides again on what they left.
+// takeTurn decides on a write. If the write would reshape the forest, it then announces an intent,
+// waits for the earlier intents that clash, and decides again on the state that they left.
 func (r *reader) takeTurn(w write, decide func(*reader) (decision, error)) (t turn, err error) {
 	var announced Intent
 	t.done = func() {}
@@ -75,7 +75,7 @@ func (r *reader) takeTurn(w write, decide func(*reader) (decision, error)) (t tu
 	return t, nil
 }
 
-// conclude does what must be done only once, and only for a write that is otherwise allowed.
+// conclude runs once for an allowed write: it adds the warnings, marks a moving subtree, and reserves quota for a new namespace.
 func (r *reader) conclude(w write, d decision) (status v1alpha1.NamespaceMoveStatus, err error) {
 	status.Quotas = []v1alpha1.QuotaReference{}
 	warnings, err := r.describeSurvivors(d)
@@ -91,7 +91,7 @@ func (r *reader) conclude(w write, d decision) (status v1alpha1.NamespaceMoveSta
 	for _, text := range slices.Concat(d.warnings, warnings) {
 		warning.AddWarning(r.ctx, "", text)
 	}
-	// Only a restore gets this far under a fault.
+	// Only a new child reserves quota. In a broken tree it does not, and only a restore gets this far there.
 	if !d.isNew || d.to.Parent == "" || d.to.Fault != nil {
 		return status, nil
 	}

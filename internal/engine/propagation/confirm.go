@@ -14,9 +14,9 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// liveReads checks what a plan takes away against the cluster. A copy and its source come
-// from one watch, in order. Namespaces and Roles come from others, which may be
-// behind: a new leader can see a copy, and not yet why the last one made it.
+// liveReads checks a plan's removals against live reads of the cluster. A copy and its source come from one
+// watch, in order. Namespaces and Roles come from other watches, which may be behind: a new leader
+// can see a copy before it sees why the previous leader made it.
 type liveReads struct {
 	*Engine
 	ctx        context.Context
@@ -29,7 +29,7 @@ func (l liveReads) path() []*tree.Namespace {
 	return append(slices.Clip(l.position.Above), l.position.Namespace)
 }
 
-// sourceOf finds what a step's copy was made from. home is nil if that namespace is not on the path.
+// sourceOf returns the source of the step's existing copy, and the source's namespace. Both are nil if that namespace is no ancestor.
 func (l liveReads) sourceOf(s copies.Step) (source *copies.Object, home *tree.Namespace) {
 	level := slices.IndexFunc(l.position.Above, func(above *tree.Namespace) bool { return above.Name == s.Held.From })
 	if level < 0 {
@@ -38,7 +38,7 @@ func (l liveReads) sourceOf(s copies.Step) (source *copies.Object, home *tree.Na
 	return copies.OfType(l.byType, s.Type.GroupResource()).Levels[level][s.Name], l.position.Above[level]
 }
 
-// confirmPlace returns errBehind if the namespace is not where the steps take it to be, or its source's namespace is going.
+// confirmPlace returns errBehind if a step removes a copy, and a namespace that this rests on has moved, been recreated or is being deleted.
 func (l liveReads) confirmPlace(steps []copies.Step) error {
 	for _, s := range steps {
 		if !s.TakesAway() {
@@ -55,8 +55,8 @@ func (l liveReads) confirmPlace(steps []copies.Step) error {
 	return nil
 }
 
-// confirmReach returns errBehind if a source that still exists may reach the namespace after all.
-// A tenant can edit what it reads, so it holds up only its own step.
+// confirmReach returns errBehind if a source that still exists may apply to the namespace after all.
+// Tenants can edit the labels and Roles that it reads, so its error holds up only this step.
 func (l liveReads) confirmReach(s copies.Step) error {
 	if !s.TakesAway() {
 		return nil
@@ -89,7 +89,8 @@ func (l liveReads) confirmReach(s copies.Step) error {
 	return nil
 }
 
-// confirmLabel does not go by revision: a tenant who keeps editing a namespace must not hold off a withdrawal.
+// confirmLabel returns errBehind if a live namespace differs from the cached one in its UID or this label, or is being deleted.
+// It does not compare revisions: a tenant who keeps editing a namespace must not hold off a withdrawal.
 func (l liveReads) confirmLabel(namespaces []*tree.Namespace, key string) error {
 	for _, seen := range namespaces {
 		live, isRead := l.namespaces[seen.Name]

@@ -21,11 +21,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// authorizerLag is allowed for kube-apiserver, which learns of Roles and of bindings
-// from two watches, to see a Role's swap apart from its bindings' changes.
+// authorizerLag is the pause before and after a Role is swapped. kube-apiserver learns of Roles and of bindings
+// from two watches, and must see the swap apart from the changes to the Role's bindings.
 const authorizerLag = 100 * time.Millisecond
 
-// apply carries out one step. Its error says what to do.
+// apply carries out one step of a plan. Its error names the action and, if Copse was denied, the rights to grant.
 func (e *Engine) apply(ctx context.Context, namespace string, s copies.Step) error {
 	client := e.Host.Resource(s.Type.GroupVersionResource).Namespace(namespace)
 	var err error
@@ -73,7 +73,7 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, nam
 	return err
 }
 
-// update writes content over what is held, and keeps what the namespace's own controllers have given that.
+// update writes content over the existing object, and keeps what the namespace's controllers have added to that object.
 func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) error {
 	if s.Held.HasAdditions || !s.Held.IsCopy {
 		live, err := client.Get(ctx, s.Name, metav1.GetOptions{})
@@ -81,7 +81,7 @@ func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step
 			return err
 		}
 		copies.KeepLocalFields(s.Type.GroupResource(), live, content)
-		// A namespace's own object that is overwritten keeps no more: its tenant could have hung anything on it.
+		// If the object is no copy, its other additions are dropped: its tenant could have put anything on it.
 		if s.Held.IsCopy {
 			copies.KeepAdditions(s.Held, live, content)
 		}
@@ -91,7 +91,7 @@ func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step
 	return err
 }
 
-// swapRole replaces a Role only once no copied binding grants it. The plan has withdrawn those that its watch showed.
+// swapRole replaces a Role, or returns errBehind while a copied binding still grants it. The plan has withdrawn the bindings that it saw.
 func (e *Engine) swapRole(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step) error {
 	bindings, err := e.Host.Resource(copies.RoleBindings.WithVersion("v1")).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.InheritedFromLabel})
 	if err != nil {
@@ -113,7 +113,7 @@ type sourceVersion struct {
 	resourceVersion string
 }
 
-// contentFor returns the content that the plan was made for.
+// contentFor returns the content of the step's source, or errBehind if the source has changed since the plan was made.
 func (e *Engine) contentFor(ctx context.Context, s copies.Step) (*unstructured.Unstructured, error) {
 	version := sourceVersion{s.Source.UID, s.Source.ResourceVersion}
 	if cached, found := e.contents.Get(version); found {
@@ -134,8 +134,8 @@ func (e *Engine) contentFor(ctx context.Context, s copies.Step) (*unstructured.U
 // withdraw deletes exactly the object that the plan saw.
 func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
 	resourceVersion := s.Held.ResourceVersion
-	// Finalizers go first, because RBAC honours a binding for as long as it is terminating. So do a tenant's, on an
-	// object of its own. Those on other copies are controllers', which must be left to clean up, say, a load balancer.
+	// Finalizers go first, because RBAC honours a binding for as long as it is terminating. They also go from a tenant's own
+	// object. On other copies they belong to controllers, which must be left to clean up, say, a load balancer.
 	switch {
 	case s.Held.HasFinalizers && (s.Type.Group == rbacv1.GroupName || !s.Held.IsCopy):
 		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":null}}`, resourceVersion)
@@ -158,7 +158,7 @@ func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.St
 	return err
 }
 
-// release makes a copy that holds data an object of its namespace's own, which goes no further down.
+// release turns a copy that holds data into an object of its namespace's own, annotated so that it is not copied further down.
 func release(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:"true"}}}`,
 		s.Held.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, v1alpha1.NoneAnnotation)

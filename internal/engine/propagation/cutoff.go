@@ -10,8 +10,8 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// cutOff knows, on the leader, which namespaces are cut off from their tree and whose Roles and RoleBindings each
-// holds. The forest cannot say whom a revocation concerns, because the way down to them is broken.
+// cutOff records, on the leader, each namespace that is cut off from its tree, with the namespaces that its Roles and RoleBindings
+// were copied from. The forest cannot say which namespaces a revocation concerns, because the way down to them is broken.
 type cutOff struct {
 	mu      sync.Mutex // guards sources
 	sources map[string]sets.Set[string]
@@ -30,7 +30,7 @@ func (c *cutOff) set(namespace string, sources sets.Set[string]) {
 	c.sources[namespace] = sources
 }
 
-// withAccessFrom lists those that hold a Role or a RoleBinding from any of the namespaces.
+// withAccessFrom lists the cut-off namespaces that hold a Role or a RoleBinding copied from any of the given namespaces.
 func (c *cutOff) withAccessFrom(namespaces ...string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -43,8 +43,8 @@ func (c *cutOff) withAccessFrom(namespaces ...string) []string {
 	return holders
 }
 
-// revokeAccess is all that is done in a namespace whose way up is broken, or that is being deleted, which a tenant can make last.
-// Its policies stay, because nobody knows which are still due. But access that is known to be revoked must not outlive that.
+// revokeAccess withdraws the copied Roles and RoleBindings that are known to be revoked, in a namespace whose way up is broken or that is
+// being deleted, which a tenant can drag out. Its other copies stay, because nobody knows which of them are still due.
 func (e *Engine) revokeAccess(ctx context.Context, position tree.Position) outcome {
 	namespace := position.Namespace.Name
 	own, _ := e.objectsIn([]string{namespace})

@@ -11,7 +11,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// effective computes an EffectiveHierarchyConfig. Its twin is the Namespace.
+// effective computes the EffectiveHierarchyConfig of a namespace, and also returns the Namespace, which is the view's twin.
 func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig, metav1.Object, error) {
 	position := e.Forest.Position(key.Name)
 	if !position.InTree {

@@ -31,13 +31,13 @@ import (
 
 const (
 	writers = 32
-	// helpers let a namespace's new copies be written side by side, while few others are being written.
+	// helpers is the number of extra goroutines, shared by all writers, that write one namespace's new copies in parallel.
 	helpers = 8
 	// countDelay spaces the writes of the counts in the HierarchyConfig's status.
 	countDelay = 3 * time.Second
 	// cachedSources is how many sources' content is kept, so that one read serves a whole subtree.
 	cachedSources = 64
-	// rememberedRecreations bounds what is kept to see that recreating a copy has not helped.
+	// rememberedRecreations bounds Engine.recreated, which shows when recreating a copy has not helped.
 	rememberedRecreations = 100_000
 )
 
@@ -65,7 +65,7 @@ type Engine struct {
 	writing     work.Queue[string]
 	reporting   *work.Single
 	contents    *lru.Cache
-	// recreated holds, by the UID of each copy that was made to replace one that could not be updated, its source's body.
+	// recreated maps the UID of each copy that replaced one that could not be updated to its source's Body at that time.
 	recreated   *lru.Cache
 	withdrawals withdrawals
 	cutOff      cutOff
@@ -105,10 +105,10 @@ func New(config Config) *Engine {
 	return e
 }
 
-// ConfigChanged says that the HierarchyConfig was written or deleted.
+// ConfigChanged handles the write or deletion of the HierarchyConfig.
 func (e *Engine) ConfigChanged(objects.Key) { e.configuring.Trigger() }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged enqueues the namespaces that a change to the forest affects.
 func (e *Engine) ForestChanged(change forest.Change) {
 	e.enqueue(change.Below...)
 	if change.Moved {
@@ -155,7 +155,7 @@ func (e *Engine) enqueueAll() {
 	e.reporting.TriggerAfter(0)
 }
 
-// policiesOf gives the entry of every type that a config lists, and of RBAC.
+// policiesOf returns the config's entries by type. Roles and RoleBindings are added, with the mode Propagate, unless it lists them.
 func policiesOf(config *v1alpha1.HierarchyConfig) map[schema.GroupResource]v1alpha1.PropagatedResource {
 	always := v1alpha1.PropagatedResource{Mode: v1alpha1.ModePropagate}
 	policies := map[schema.GroupResource]v1alpha1.PropagatedResource{copies.Roles: always, copies.RoleBindings: always}
@@ -165,7 +165,7 @@ func policiesOf(config *v1alpha1.HierarchyConfig) map[schema.GroupResource]v1alp
 	return policies
 }
 
-// whyRefused says why an entry cannot be followed. Validation refuses such entries, but a stored config may be older than that rule.
+// whyRefused says why an entry's type is never copied, or returns "". Validation refuses such entries, but a stored config may predate that.
 func whyRefused(resource schema.GroupResource, policy v1alpha1.PropagatedResource) string {
 	if !(copies.PathObjects{Policy: policy}).Propagates() {
 		return ""
@@ -231,7 +231,7 @@ func (e *Engine) objectChanged(resource schema.GroupResource, key objects.Key, b
 	}
 }
 
-// objectsIn reads every watched type in the namespaces, sorted by type, and the config that named them.
+// objectsIn returns the cached objects of the namespaces for each watched type, sorted by type, and the config in force.
 func (e *Engine) objectsIn(namespaces []string) ([]copies.PathObjects, *v1alpha1.HierarchyConfig) {
 	e.mu.RLock()
 	defer e.mu.RUnlock()

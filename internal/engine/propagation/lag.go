@@ -32,7 +32,7 @@ func (l *lag) waitsSince(since time.Time, namespaces ...string) {
 	}
 }
 
-// begin is for a namespace's turn. A change that comes during it starts a new wait.
+// begin is called when a namespace's reconcile starts, and end when it is over. A change that comes in between starts a new wait.
 func (l *lag) begin(namespace string) (end func(outcome)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -50,7 +50,7 @@ func (l *lag) begin(namespace string) (end func(outcome)) {
 	}
 }
 
-// OldestPending is how long the namespace has waited that has waited longest.
+// OldestPending returns the longest time that any namespace has been waiting for its writes.
 func (e *Engine) OldestPending() (longest time.Duration) {
 	e.lag.mu.Lock()
 	defer e.lag.mu.Unlock()

@@ -74,7 +74,7 @@ func (e *Engine) SinglesOut(ctx context.Context, home, name string) (bool, error
 	return false, nil
 }
 
-// awaitLoaded gives a new replica time: it is ready before it has read the copied types.
+// awaitLoaded waits up to loadTimeout for the views to sync, because a new replica is ready before it has read the copied types.
 func (e *Engine) awaitLoaded(ctx context.Context) {
 	loading, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()

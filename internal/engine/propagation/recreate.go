@@ -20,7 +20,7 @@ import (
 // nameContests bounds how often Copse takes a copy's name back from a tenant who keeps creating it.
 const nameContests = 10
 
-// recreate replaces what is held, after kube-apiserver has refused to update it.
+// recreate deletes the existing object and creates the copy anew, when an update is refused or would not work.
 func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step, content *unstructured.Unstructured, refusal error) error {
 	// A finalizer on a custom resource is how its controller says that something else goes with it, such as a database.
 	isCustom := !scheme.Scheme.IsGroupRegistered(s.Type.Group)
@@ -30,7 +30,7 @@ func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface,
 	if body, found := e.recreated.Get(s.Held.UID); found && body == s.Source.Body {
 		return fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
 	}
-	// Another source's copy is lost to the namespace in any case.
+	// The dry run is skipped for another source's copy, which the namespace loses in any case.
 	if !s.Held.IsCopy || s.Held.From == s.From {
 		if err := e.tryCreate(ctx, client, namespace, content); err != nil {
 			return err
@@ -46,8 +46,8 @@ func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface,
 	return err
 }
 
-// createAgain makes the new copy. An object that has taken its name since the old one went would
-// have been refused a moment earlier, and would keep the copy out for good as a conflict, so it goes.
+// createAgain creates the new copy, and deletes any object that has taken its name since the old one went. That
+// object would have been refused a moment earlier, and as a conflict it would keep the copy out for good.
 func createAgain(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	for contest := 0; ; contest++ {
 		created, err := client.Create(ctx, content, metav1.CreateOptions{FieldManager: copies.FieldManager})
@@ -79,7 +79,7 @@ func (e *Engine) tryCreate(ctx context.Context, client dynamic.ResourceInterface
 	if !apierrors.IsForbidden(refusal) || !strings.Contains(refusal.Error(), "exceeded quota") {
 		return refusal
 	}
-	// One that is just full will have room. One that is past its limit will not.
+	// A quota that is just full has room once the old copy is gone. One that is past its limit does not.
 	quotas, err := e.Host.Resource(corev1.SchemeGroupVersion.WithResource("resourcequotas")).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("reading the ResourceQuotas: %w", err)

@@ -37,7 +37,7 @@ func (e *Engine) report(ctx context.Context) error {
 func (e *Engine) createDefault(ctx context.Context) error {
 	_, err := e.ConfigClient.Create(ctx, &v1alpha1.HierarchyConfig{ObjectMeta: metav1.ObjectMeta{
 		Name: v1alpha1.HierarchyConfigName,
-		// Without the second, kubectl apply warns that the object was not made for it.
+		// Without the second annotation, kubectl apply warns that it did not create the object.
 		Annotations: map[string]string{v1alpha1.DefaultConfigAnnotation: "true", "kubectl.kubernetes.io/last-applied-configuration": defaultApplied},
 	}}, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
@@ -46,7 +46,7 @@ func (e *Engine) createDefault(ctx context.Context) error {
 	return nil
 }
 
-// defaultApplied also makes the first kubectl apply remove the mark of the default.
+// defaultApplied is the default config's last-applied-configuration. It also makes the first kubectl apply remove DefaultConfigAnnotation.
 const defaultApplied = `{"metadata":{"annotations":{"` + v1alpha1.DefaultConfigAnnotation + `":"true"}}}`
 
 func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, upgradeErr error) v1alpha1.HierarchyConfigStatus {

@@ -15,10 +15,10 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// formatVersion is that of the HierarchyConfig's status. The release that wrote version 1, which has no such
-// field, copied no object with finalizers. An upgrade must not start to spread those, for one may be a Secret
-// that was never meant for the namespaces below. So the leader annotates each to stay home, once, and
-// until it has done so for a type, that type's objects with finalizers get no new copies.
+// formatVersion is the format of the HierarchyConfig's status. A status in format 1, which has no such field, comes from a release
+// that copies no object with finalizers. An upgrade must not start to spread those, for one may be a Secret that was never
+// meant for the namespaces below. So the leader annotates each, once, not to be copied, and until it has done
+// so for a type, that type's objects with finalizers get no new copies.
 const formatVersion = 2
 
 // upgradingTypes lists the types whose objects have yet to be annotated. A config that was just created has no status, and so none.
@@ -38,8 +38,8 @@ func upgradingTypes(config *v1alpha1.HierarchyConfig) []string {
 	return pending
 }
 
-// upgrade annotates the objects that stayed home, and returns the types that are not done. The holdings have a
-// level for each of the namespaces. A type is done only once its watch shows the annotations, or a copy would slip out.
+// upgrade annotates the sources that have finalizers and no copy, and returns the types that are not done. Each PathObjects has
+// a level for each of the namespaces. A type is done only once its watch shows the annotations, or a copy would slip out.
 func (e *Engine) upgrade(ctx context.Context, namespaces []string, byType []copies.PathObjects) (pending []string, err error) {
 	for _, h := range byType {
 		if !h.IsUpgrading {
@@ -60,7 +60,7 @@ func (e *Engine) keepHome(ctx context.Context, of objects.Type, key objects.Key,
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:"true"}}}`, item.UID, v1alpha1.NoneAnnotation)
 	_, err := e.Host.Resource(of.GroupVersionResource).Namespace(key.Namespace).Patch(ctx, key.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
 	if isBehind(err) {
-		return nil // the change that came first brings this job back
+		return nil // the watch event of the other change triggers this job again
 	}
 	if err != nil {
 		return fmt.Errorf(`%s %s has finalizers, so it was not copied before the upgrade; annotate it %s="true", which Copse could not do: %w`,

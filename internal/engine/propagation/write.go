@@ -33,7 +33,7 @@ func isFrozen(position tree.Position) bool {
 	return position.Namespace == nil || position.Namespace.DeletionTimestamp != nil || position.Fault != nil
 }
 
-// outcome is how far a namespace's plan got.
+// outcome is the result of reconciling one namespace.
 type outcome struct {
 	failures           []error
 	warnings           []copies.Warning
@@ -70,8 +70,8 @@ func (e *Engine) reconcile(ctx context.Context, namespace string) error {
 	return errors.Join(result.failures...)
 }
 
-// applyPlan writes the keys first, so that no access arrives before the Pod Security
-// labels. One failed copy holds up no other, except in a namespace that is joining a tree.
+// applyPlan writes a namespace's labels and annotations and then its copies, so that no access arrives before the
+// Pod Security labels. One failed copy holds up no other, except in a namespace that is joining a tree.
 func (e *Engine) applyPlan(ctx context.Context, position tree.Position) outcome {
 	byType, _ := e.objectsIn(position.Path())
 	todo := copies.PlanFor(position, byType)
@@ -87,7 +87,7 @@ func (e *Engine) applyPlan(ctx context.Context, position tree.Position) outcome 
 		result.warnings = append(result.warnings, overriddenKeys(position)...)
 	} else {
 		result.note(fmt.Errorf("writing the namespace's labels and annotations: %w", err))
-		// Until they are in place nobody new may get in. A tenant can make this write fail, so it holds up nothing else.
+		// Nobody new may get access until the keys are written. A tenant can make this write fail, so it holds up nothing else.
 		todo.Steps = slices.DeleteFunc(todo.Steps, todo.Access.MayWait)
 	}
 	waitingRoles := sets.New[string]()
@@ -111,7 +111,8 @@ func (e *Engine) applyPlan(ctx context.Context, position tree.Position) outcome 
 	return result
 }
 
-// writeKeys writes at least the labels of a namespace whose annotations are full, so that filling them keeps no Pod Security level out.
+// writeKeys writes a namespace's labels and annotations. If the annotations would be too large it still writes the
+// labels, so that filling up the annotations cannot keep a Pod Security level out.
 func (e *Engine) writeKeys(ctx context.Context, position tree.Position) (*tree.Namespace, error) {
 	desired := position.Desired()
 	tooLong := apivalidation.ValidateAnnotationsSize(desired.Annotations)
@@ -123,11 +124,11 @@ func (e *Engine) writeKeys(ctx context.Context, position tree.Position) (*tree.N
 	return nil, cmp.Or(err, fmt.Errorf("%w; remove some of the namespace's annotations", tooLong))
 }
 
-// record notes how a step went, and what people must be told of it.
+// record adds a step's error to the outcome, and a Warning if the step deserves an Event.
 func (o *outcome) record(position tree.Position, s copies.Step, err error) {
 	o.note(err)
 	switch {
-	case position.Namespace.DeletionTimestamp != nil: // it takes no Event
+	case position.Namespace.DeletionTimestamp != nil: // a terminating namespace accepts no Event
 	case err == nil && s.Source == nil && s.Why != "":
 		o.warnings = append(o.warnings, copies.WithdrawalWarning(position.Namespace.Name, s))
 	case err != nil && s.Source != nil && !isBehind(err):
@@ -135,7 +136,7 @@ func (o *outcome) record(position tree.Position, s copies.Step, err error) {
 	}
 }
 
-// overriddenKeys tells of each of a namespace's own keys that an inherited one hides.
+// overriddenKeys returns a Warning for each of a namespace's own labels and annotations that an inherited one hides.
 func overriddenKeys(position tree.Position) []copies.Warning {
 	namespace := position.Namespace
 	// With a namespace in the reference, the Event lies where the namespace's tenants can read it.
@@ -171,7 +172,7 @@ func (e *Engine) applyAll(ctx context.Context, live liveReads, group []copies.St
 	return errs
 }
 
-// publish shows an outcome in the namespace's view, and in an Event for each new complaint.
+// publish shows an outcome in the namespace's view, and records an Event for each new Warning.
 func (e *Engine) publish(namespace string, result outcome) {
 	e.mu.Lock()
 	failedBefore, reported := e.failures[namespace], e.reported[namespace]

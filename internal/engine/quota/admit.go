@@ -41,7 +41,7 @@ type Write struct {
 	DryRun      bool
 	// Source is set only if Copse itself writes a copy. It is the namespace that the copy comes from.
 	Source string
-	// IsLenient is set if the write came by a webhook that fails open.
+	// IsLenient is set if the write came through a webhook that fails open.
 	IsLenient bool
 }
 
@@ -76,8 +76,8 @@ func (a *admitter) Admit(ctx context.Context, write Write) error {
 	return a.admit(ctx, w)
 }
 
-// isTaken reports whether a create is bound to fail as a duplicate. Admitted, it
-// would hold a reservation, and with it the room of the original once that is deleted.
+// isTaken reports whether a create is bound to fail as a duplicate. If it were admitted, its
+// reservation would go on holding the existing object's room after that object is deleted.
 func (a *admitter) isTaken(ctx context.Context, write Write) bool {
 	key, resource := objects.KeyOf(write.Object), write.Resource.GroupResource()
 	isReserved := func(record *ledger.Record) bool {
@@ -102,7 +102,7 @@ func (a *admitter) admit(ctx context.Context, w *waiter) error {
 func (a *admitter) awaitVerdict(ctx context.Context, w *waiter) error {
 	var lastDelay error
 	for start := time.Now(); ; {
-		// It does not wait for the namespaces, since the client's next try may reach a replica that has them.
+		// A failed watch of namespaces is not waited for, since the client's next try may reach a replica whose watch works.
 		if down := a.Forest.Problem(); down != nil {
 			if w.isLenient {
 				warnUnchecked(ctx, down.Message)
@@ -110,7 +110,7 @@ func (a *admitter) awaitVerdict(ctx context.Context, w *waiter) error {
 			}
 			return undecided(errors.New(down.Message))
 		}
-		position, err := a.locate(ctx, w.key.Namespace) // each time, as it may move
+		position, err := a.locate(ctx, w.key.Namespace) // on each try, since the namespace may move
 		if err != nil {
 			return undecided(err)
 		}
@@ -127,7 +127,7 @@ func (a *admitter) awaitVerdict(ctx context.Context, w *waiter) error {
 		switch {
 		case result.delay != nil:
 			if ctx.Err() != nil && lastDelay != nil {
-				result.delay = lastDelay // it says more than that the time is up
+				result.delay = lastDelay // the earlier cause says more than a timeout does
 			}
 			if isFinal, err := a.answerDelayed(ctx, w, records, path, result); isFinal {
 				return err
@@ -148,7 +148,7 @@ func (a *admitter) awaitVerdict(ctx context.Context, w *waiter) error {
 	}
 }
 
-// answerDelayed answers a request that got no verdict, if there is no use in trying again.
+// answerDelayed returns the answer to a request that got no verdict. isFinal is false if the request should be judged again.
 func (a *admitter) answerDelayed(ctx context.Context, w *waiter, records []*ledger.Record, path []string, result outcome) (isFinal bool, err error) {
 	problem, isLate, why := a.watchProblem(w, records), ctx.Err() != nil, timedOut
 	if result.isOutage || problem != nil || isLate && a.batcher.writer.etcdIsDown.Load() {
@@ -164,8 +164,8 @@ func (a *admitter) answerDelayed(ctx context.Context, w *waiter, records []*ledg
 	return isLate, undecided(result.delay)
 }
 
-// watchProblem says why a watch that a write's verdict depends on is down, if one is. A type that
-// seems absent is no such problem: the write shows that it has just come, and its watch is about to find it.
+// watchProblem returns the problem of a watch that the write's verdict depends on, or nil. It ignores a type that
+// seems absent: the write shows that the type has just been installed, and its watch is about to find it.
 func (a *admitter) watchProblem(w *waiter, records []*ledger.Record) *objects.WatchProblem {
 	states := []objects.WatchState{a.counters.State(w.resource, ledger.Quota{})}
 	for _, record := range records {
@@ -189,7 +189,7 @@ func undecided(cause error) error {
 	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse could not check the quota in time, try again: %v", cause), 1)
 }
 
-// prepare works out what a write costs. It counts the quotas first, since each may have measures to run.
+// prepare works out what a write costs. It first checks the number of quotas, since each may have measures to run.
 func (a *admitter) prepare(ctx context.Context, w *waiter, records []*ledger.Record, path []string) error {
 	if len(records) > ledger.MaxRecordsPerCommit {
 		return apierrors.NewForbidden(w.resource, w.key.Name, errTooManyQuotas)
@@ -206,7 +206,7 @@ func (a *admitter) prepare(ctx context.Context, w *waiter, records []*ledger.Rec
 	return nil
 }
 
-// judgeOnce submits a request. A copy that the quotas it is exempt from would hold up is submitted again without them.
+// judgeOnce submits a request to the batcher. If the quotas that a copy is exempt from hold it up, it is submitted again without them.
 func (a *admitter) judgeOnce(ctx context.Context, w *waiter, records []*ledger.Record, path []string) outcome {
 	submit := func(ctx context.Context) outcome {
 		result := a.batcher.submit(ctx, lane{root: path[0], resource: w.resource, isForCopies: w.source != ""}, w)
@@ -227,7 +227,7 @@ func (a *admitter) judgeOnce(ctx context.Context, w *waiter, records []*ledger.R
 	return submit(ctx)
 }
 
-// locate finds a namespace that kube-apiserver takes to be in a tree, which may be news to this replica.
+// locate returns a namespace's position. If the forest has it in no tree, unlike kube-apiserver, it first lets the forest catch up.
 func (a *admitter) locate(ctx context.Context, namespace string) (tree.Position, error) {
 	if position := a.Forest.Position(namespace); position.InTree {
 		return position, nil

@@ -14,7 +14,7 @@ import (
 )
 
 // Applied lists the quotas that bind a namespace, by name; for "", those of every namespace.
-// It goes by the ledger, so a quota is there from the moment that it is in force.
+// It reads the ledger, so a quota is listed from the moment that it is in force.
 func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error) {
 	if !r.Forest.Listed() || !r.Ledger.Loaded() {
 		return nil, view.NotSynced()

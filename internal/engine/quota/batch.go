@@ -17,7 +17,7 @@ import (
 
 var errTooManyQuotas = fmt.Errorf("more than %d TreeQuotas bind this namespace; merge or delete some", ledger.MaxRecordsPerCommit)
 
-// lane is one tree's requests for one type. They are decided together.
+// lane identifies the queue of one tree's requests for one type, which are decided together.
 type lane struct {
 	root     string
 	resource schema.GroupResource
@@ -39,12 +39,12 @@ func newBatcher(config *Config, counters *counter.Set, writer *writer) *batcher 
 	return &batcher{Config: config, counters: counters, writer: writer, waiting: map[lane][]*waiter{}}
 }
 
-// submit has a request judged once.
+// submit queues a request in a lane, and waits for one judgement of it.
 func (b *batcher) submit(ctx context.Context, in lane, request *waiter) outcome {
 	if ctx.Err() != nil {
 		return outcome{delay: ctx.Err()}
 	}
-	w := *request // its own copy, which the batch may still read after the caller has given up
+	w := *request // the batch gets a copy, which it may still read after the caller has given up
 	w.abandoned, w.judged = ctx.Done(), make(chan outcome, 1)
 
 	b.mu.Lock()
@@ -95,8 +95,8 @@ func (w *waiter) isAbandoned() bool {
 	}
 }
 
-// decide judges a start of the batch from one snapshot, and gives out the outcomes only once etcd
-// has confirmed that snapshot. After a conflict it gives none, and all are judged again from the start.
+// decide judges as many of the batch's first requests as fit in one commit, from one snapshot, and returns their number. It sends the
+// outcomes only once etcd has confirmed that snapshot. After a conflict it sends none, and all are judged again.
 func (b *batcher) decide(ctx context.Context, in lane, batch []*waiter) (decided int) {
 	defer b.writer.lockTree(in.root)()
 	outcomes, err := b.judgeAndCommit(ctx, in, batch)

@@ -12,9 +12,9 @@ import (
 
 // priceWrite adds the extended resources to the facts of a claim that is being written, once the DeviceClasses are known.
 //
-// A tenant can make claims say that they are for a pod, and several that are admitted side by side
-// would each seem to be the first. So a claim is let off what its pod has paid only if it had that
-// pod already, or if its author may make claims cluster-wide, as a scheduler may.
+// A tenant can make claims say that they are for a pod, and several that are admitted side by side would
+// each seem to be the first. So what the pod is already charged for is deducted only if the claim had that
+// pod before this write, or if its author may create claims cluster-wide, as a scheduler may.
 func (a *admitter) priceWrite(ctx context.Context, w *waiter) error {
 	madeFor, earlier := w.after.PodClaim(), w.before.PodClaim()
 	isBelieved := madeFor == nil || earlier != nil && earlier.PodUID == madeFor.PodUID

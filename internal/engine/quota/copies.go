@@ -12,16 +12,16 @@ import (
 )
 
 // A copy is exempt from each quota whose subtree lies below the copy's source: it is charged there,
-// and never refused. Tenants write those quotas, so what they can cost the copy has caps. A quota
-// that the caps leave out counts the copy once its watch has seen it.
+// and never refused. Tenants write those quotas, so the caps below limit the delay that they can cause.
+// A quota that the caps leave out counts the copy once the watch has seen it.
 const (
-	// maxExemptMeasures is how many of their measures are run on one copy.
+	// maxExemptMeasures is how many measures of such quotas are run on one copy.
 	maxExemptMeasures = 64
-	// exemptChargeTime is how long a copy waits for the commit that charges them.
+	// exemptChargeTime is how long a copy waits for the commit that charges such quotas.
 	exemptChargeTime = 2 * time.Second
 )
 
-// isExemptFrom takes a quota that binds the last namespace of the path.
+// isExemptFrom reports whether the write is a copy from above the quota's subtree. The quota must bind the last namespace of the path.
 func (w *waiter) isExemptFrom(quota ledger.Quota, path []string) bool {
 	if w.source == "" {
 		return false
@@ -51,7 +51,7 @@ func (w *waiter) recordsAmong(records []*ledger.Record, path []string) []*ledger
 	return append(judging, exempt[:min(len(exempt), room)]...)
 }
 
-// narrowForCopies leaves out the records that no copy of a batch picks, so that they can neither overfill its commit nor make it conflict.
+// narrowForCopies keeps only the records that recordsAmong picks for some copy, so that no others can overfill the commit or make it conflict.
 func narrowForCopies(snapshot *ledger.Snapshot, batch []*waiter, paths [][]string) *ledger.Snapshot {
 	picked := sets.New[types.UID]()
 	for i, w := range batch {

@@ -31,13 +31,13 @@ type Need struct {
 // Interception makes kube-apiserver send writes to Admit.
 type Interception interface {
 	Cover(sets.Set[Need])
-	// Verdict says whether some of those are covered yet. known is false just after the start.
+	// Verdict says whether the needs are covered yet. known is false just after the process starts.
 	Verdict(needs ...Need) (verdict conditions.Verdict, known bool)
-	// TypesChanged says that a limited type may have come, or may have another version.
+	// TypesChanged says that a limited type may have been installed, or may have another version.
 	TypesChanged()
 }
 
-// demand has a type watched, and its writes intercepted, only while some quota needs that.
+// demand keeps a type watched, and its writes intercepted, only while some quota needs that.
 type demand struct {
 	*Config
 	counters  *counter.Set
@@ -69,9 +69,9 @@ func (d *demand) follow(context.Context) error {
 	return nil
 }
 
-// needsOf takes the position of the quota's namespace. It covers the tree that a quota lives in, even while its target is missing: kube-apiserver takes a moment
-// to follow a new webhook, and a tenant can make the target and write to it sooner. For the same reason it covers
-// the tree that the quota's namespace is about to enter.
+// needsOf returns the writes that a quota needs intercepted, given the position of its namespace. It covers the quota's tree even while
+// its target is missing: kube-apiserver takes a moment to follow a new webhook, and a tenant can create the target and write to it
+// sooner. For the same reason it covers the tree that the quota's namespace is about to enter.
 func needsOf(quota ledger.Quota, position tree.Position) []Need {
 	if !position.InTree {
 		return nil
@@ -83,7 +83,7 @@ func needsOf(quota ledger.Quota, position tree.Position) []Need {
 	return needs
 }
 
-// needsIn leaves out namespaces, since the namespace guard brings those in every tree.
+// needsIn returns a quota's needs in the tree of root. It leaves out namespaces, which the namespace guard intercepts in every tree.
 func needsIn(root string, quota ledger.Quota) []Need {
 	var needs []Need
 	types, expressions := accounting.Types(quota.TreeQuotaSpec)

@@ -27,7 +27,7 @@ import (
 // etcdTimeout bounds one round trip, so that a batch is not stuck behind a lost one.
 const etcdTimeout = 3 * time.Second
 
-// Ledger stores the records. *ledger.Etcd explains the methods.
+// Ledger stores the quotas' records. Its methods are documented on *ledger.Etcd.
 type Ledger interface {
 	RecordsOn(paths ...[]string) *ledger.Snapshot
 	RecordsNamed(name string) *ledger.Snapshot
@@ -38,7 +38,7 @@ type Ledger interface {
 	Delete(context.Context, types.UID) error
 }
 
-// Reader makes consistent reads, for the few decisions that a watch cannot prove.
+// Reader makes consistent reads, for the few decisions that cannot rest on a watch.
 type Reader interface {
 	Resolve(context.Context, schema.GroupResource) (objects.Type, error)
 	Object(ctx context.Context, resource schema.GroupVersionResource, key objects.Key) (*unstructured.Unstructured, error)
@@ -94,19 +94,19 @@ func (e *Engine) Run(ctx context.Context) {
 	work.Together(ctx, e.runDemand, e.settler.queue.Run, e.publisher.Run)
 }
 
-// QuotaChanged takes a TreeQuota that was written or deleted.
+// QuotaChanged enqueues a TreeQuota that was written or deleted.
 func (e *Engine) QuotaChanged(key objects.Key) {
 	e.demandJob.Trigger()
 	e.settler.queue.Add(key)
 	e.publisher.Enqueue(key)
 }
 
-// RecordChanged takes the quota of a ledger record that was made, changed or removed.
+// RecordChanged enqueues the quota of a ledger record that was created, changed or removed.
 func (e *Engine) RecordChanged(quota ledger.Quota) {
 	if _, exists := e.Quotas.Get(keyOf(quota)); !exists {
-		e.demandJob.Trigger() // a counter may have summed for the record since its quota went
+		e.demandJob.Trigger() // this drops any total that a counter has built for the record since its quota was deleted
 	}
-	// The view of a new spec waits for its record, and the spec's author for the view.
+	// A new spec gets no delay: its view waits for the record, and its author waits for the view.
 	if shown, found := e.Views.Get(keyOf(quota)); !found || shown.Generation != quota.Generation {
 		e.settler.queue.Add(keyOf(quota))
 		e.publisher.Enqueue(keyOf(quota))
@@ -116,10 +116,10 @@ func (e *Engine) RecordChanged(quota ledger.Quota) {
 	e.enqueue(keyOf(quota), delay, delay)
 }
 
-// InterceptionChanged says that Interception may give other verdicts now.
+// InterceptionChanged enqueues every quota's view, because Interception may give other verdicts now.
 func (e *Engine) InterceptionChanged() { e.publisher.Enqueue(e.Quotas.Keys()...) }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged enqueues the quotas that a change to the namespaces affects.
 func (e *Engine) ForestChanged(change forest.Change) {
 	if e.Forest.Problem() != nil {
 		e.publisher.Enqueue(e.Quotas.Keys()...)
@@ -134,7 +134,7 @@ func (e *Engine) ForestChanged(change forest.Change) {
 	}
 }
 
-// objectsChanged takes a namespace in which a counter has seen a change, or "" for all.
+// objectsChanged enqueues the quotas that bind a namespace in which a counter has seen a change. For "" it enqueues all.
 func (e *Engine) objectsChanged(namespace string) {
 	if namespace == "" {
 		e.Interception.TypesChanged()
@@ -151,7 +151,7 @@ func (e *Engine) objectsChanged(namespace string) {
 	}
 }
 
-// enqueue has a quota settled, and its view computed, each after a delay.
+// enqueue schedules the settling of a quota and the computing of its view, each after its own delay.
 func (e *Engine) enqueue(key objects.Key, settleAfter, reportAfter time.Duration) {
 	e.settler.queue.AddAfter(key, settleAfter)
 	e.reportAfter(key, reportAfter)

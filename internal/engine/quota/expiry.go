@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
-// expiry is an attempt that can no longer land and, if age is the reason, what a consistent read of its key then found.
+// expiry names an attempt that can no longer land. If that is due to its age, found is what a consistent read of its key then returned.
 type expiry struct {
 	resource, key, id string
 	found             *ledger.Seen
@@ -41,7 +41,7 @@ func (s *settler) withdrawnFrom(record *ledger.Record) (withdrawn []expiry) {
 	return withdrawn
 }
 
-// attemptsIn takes a nil record for one with no attempts.
+// attemptsIn yields every attempt in a record, which may be nil.
 func attemptsIn(record *ledger.Record) iter.Seq[expiry] {
 	return func(yield func(expiry) bool) {
 		if record == nil {
@@ -81,7 +81,7 @@ func (s *settler) find(ctx context.Context, resource schema.GroupResource, key o
 		}
 		return counter.SeenNamespace(key.Name), nil
 	}
-	// Not the watch's version: a NotFound for one that is no longer served would pass for an absent object.
+	// The watch's version may no longer be served, and that NotFound would pass for an absent object.
 	of, err := s.Reader.Resolve(ctx, resource)
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ type ages struct {
 	firstSeen map[objects.Key]map[string]time.Time
 }
 
-// overdue lists a record's attempts that are older than life, and says when to look again; zero if there are none at all.
+// overdue lists a record's attempts that are older than life. next is the time until the next check, or zero if there are no attempts.
 func (a *ages) overdue(quota objects.Key, record *ledger.Record, life time.Duration, now time.Time) (overdue []expiry, next time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -26,8 +26,8 @@ type moves struct {
 	counters *counter.Set
 }
 
-// Entering lists the quotas that a move would put a subtree under, root first, and says why
-// not if it does not fit in one. It reserves nothing: objects that are created during the
+// Entering lists the quotas that a move would put a subtree under, root first. misfit gives the reason if the
+// subtree does not fit in one. It reserves nothing: objects that are created during the
 // move can still leave a quota above its limit.
 func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []v1alpha1.QuotaReference, misfit string, err error) {
 	if down := m.Forest.Problem(); down != nil {
@@ -62,8 +62,8 @@ func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []
 	return quotas, misfit, nil
 }
 
-// Leaving lists, root first, the quotas that a move takes a subtree out of. Those in unbound then
-// bind nothing: what they bind goes along with the subtree, and they stay behind or are in no tree.
+// Leaving lists, root first, the quotas that a move takes a subtree out of. unbound are the quotas that then bind
+// nothing: their whole subtree moves, and either they stay behind or it leaves every tree.
 func (m *moves) Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaReference) {
 	if !from.InTree {
 		return nil, nil
@@ -89,7 +89,7 @@ func (m *moves) Leaving(from, to tree.Position) (left, unbound []v1alpha1.QuotaR
 	return left, unbound
 }
 
-// withLatestCounts settles a copy, as a batch does: in a busy tree the stored counts lag.
+// withLatestCounts returns a copy of the record settled with this replica's counts, as in a batch. In a busy tree the stored counts lag.
 func (m *moves) withLatestCounts(record *ledger.Record) *ledger.Record {
 	types, _ := accounting.Types(record.Quota.TreeQuotaSpec)
 	for _, resource := range types {

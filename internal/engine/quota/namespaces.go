@@ -35,7 +35,7 @@ func (a *admitter) AdmitNamespace(ctx context.Context, position tree.Position, i
 	})
 }
 
-// awaitFreeName waits until the forest has lost an earlier namespace of the name. A count
+// awaitFreeName waits until the forest has dropped an earlier namespace of the same name. A count
 // that still held it would take it for the new one, and end the reservation too soon.
 func (a *admitter) awaitFreeName(ctx context.Context, name string) error {
 	for earlier := a.Forest.Namespace(name); earlier != nil; earlier = a.Forest.Namespace(name) {

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// A tree is busy once its objects have changed busyBurst times more than busyRate a second allows.
+	// A tree is busy once its objects have changed busyBurst more times than a rate of busyRate a second allows.
 	busyRate  = 20
 	busyBurst = 10
-	// busyDelay gathers a busy tree's changes. Admission does not wait for it: each batch settles first.
+	// busyDelay is how long a busy tree's changes wait to be settled and shown. Admission does not wait for it: each batch settles first.
 	busyDelay  = time.Second
 	pacedTrees = 1024
 )

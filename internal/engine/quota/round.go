@@ -22,7 +22,7 @@ type round struct {
 	records []*ledger.Record
 	counts  counter.Counts
 	drafts  map[types.UID]*ledger.Draft
-	// partnerUncounted has the error of each quota whose partner type has no count.
+	// partnerUncounted has the error of each quota that has no count of the partner type; see counter.Counts.
 	partnerUncounted map[types.UID]error
 	// charged are the records to write.
 	charged sets.Set[*ledger.Record]
@@ -79,7 +79,7 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 	return result
 }
 
-// check adds to reserves if the request grows a record and fits in it.
+// check tests a request against one record. If the request grows the usage and fits, it adds the function that reserves it to reserves.
 func (r *round) check(w *waiter, record *ledger.Record, reserves map[*ledger.Draft]func()) error {
 	request, grows, err := w.requestUnder(record.Quota)
 	if err != nil || !grows {
@@ -96,7 +96,7 @@ func (r *round) check(w *waiter, record *ledger.Record, reserves map[*ledger.Dra
 	return err
 }
 
-// exempt adds to reserves if a copy grows a record. A measure that fails on it counts as zero, as on any object that exists.
+// exempt is check for a copy that the quota cannot refuse. A measure that fails on the copy counts as zero, as on any existing object.
 func (r *round) exempt(w *waiter, record *ledger.Record, reserves map[*ledger.Draft]func()) {
 	request, grows, _ := w.requestUnder(record.Quota)
 	if grows && !w.leavesOutExempt {
@@ -105,7 +105,8 @@ func (r *round) exempt(w *waiter, record *ledger.Record, reserves map[*ledger.Dr
 	}
 }
 
-// draftOf settles the partner type too: when a pod goes, what it paid for passes to its claim in the same write.
+// draftOf returns the round's draft of a record, and opens it on first use. It settles the partner type too:
+// when a pod is deleted, the devices that it was charged for pass to its claim in the same write.
 func (r *round) draftOf(record *ledger.Record, resource schema.GroupResource) *ledger.Draft {
 	uid := record.Quota.UID
 	if r.drafts[uid] != nil {

@@ -16,8 +16,8 @@ import (
 
 var definitions = watches.Definitions.WithVersion("v1")
 
-// expandScale turns a write of a Scale into the write of the whole object that it is, so
-// that it cannot get round a measure. It leaves no object if the write can no longer land.
+// expandScale turns a write of a Scale into the equivalent write of the whole object, so that scaling
+// cannot get round a measure. It sets write.Object to nil if the write can no longer land.
 func (a *admitter) expandScale(ctx context.Context, write *Write) error {
 	replicas, _, _ := unstructured.NestedInt64(write.Object.Object, "spec", "replicas")
 	// A Scale comes at the version that it was sent at, and measures are written for the preferred one.
@@ -50,11 +50,11 @@ func (a *admitter) expandScale(ctx context.Context, write *Write) error {
 	return nil
 }
 
-// replicasPath is where a version keeps its replicas or, if it cannot be scaled, where the version that was sent does.
+// replicasPath returns the path of the replicas field in the resource's version or, if that cannot be scaled, in sentVersion.
 func (a *admitter) replicasPath(ctx context.Context, resource schema.GroupVersionResource, sentVersion string) ([]string, error) {
 	definition, err := a.Reader.Object(ctx, definitions, objects.Key{Name: resource.GroupResource().String()})
 	if apierrors.IsNotFound(err) {
-		return []string{"spec", "replicas"}, nil // of every built-in type
+		return []string{"spec", "replicas"}, nil // the path in every built-in type
 	}
 	if err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// settleDelay gathers changes of the tree, and spaces the tries after a conflict.
+// settleDelay lets several changes to a tree be settled together, and spaces the tries after a conflict.
 const settleDelay = 50 * time.Millisecond
 
 // settler keeps each quota's record in line with its spec and with the objects that exist.
@@ -77,7 +77,7 @@ func (s *settler) settle(ctx context.Context, key objects.Key) error {
 	return errors.Join(readErr, err)
 }
 
-// dropIfDeleted removes a record whose quota this replica does not know, unless the replica is just behind.
+// dropIfDeleted removes the record of a quota that is not in this replica's cache, if a consistent read confirms that the quota is gone.
 func (s *settler) dropIfDeleted(ctx context.Context, quota ledger.Quota) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()

@@ -19,7 +19,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// restPerRow spaces the versions of a large QuotaUsage, each of which is built and encoded whole.
+// restPerRow, times the number of namespaces, is the pause between versions of a QuotaUsage, each of which is built and encoded whole.
 const restPerRow = 100 * time.Microsecond
 
 // reporter computes the views of the quotas.
@@ -37,7 +37,7 @@ func newReporter(config *Config, counters *counter.Set) *reporter {
 	return r
 }
 
-// reportAfter has a view computed after a delay, or after its rest if that is longer.
+// reportAfter enqueues a quota's view after a delay, or at its time in restsUntil if that is later.
 func (r *reporter) reportAfter(key objects.Key, delay time.Duration) {
 	if until, found := r.restsUntil.Get(key); found {
 		delay = max(delay, time.Until(until.(time.Time)))
@@ -52,7 +52,7 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 		return nil, nil, view.ErrGone
 	}
 	spec := specOf(quota)
-	// A quota that binds nothing shows nothing: its target may be another's.
+	// A quota that binds nothing shows no usage: its target may belong to another tenant.
 	record, byNamespace := ledger.New(spec), map[string]corev1.ResourceList{}
 	verdict, isInert := r.inertVerdict(spec)
 	if !isInert {
@@ -92,7 +92,7 @@ func (r *reporter) inertVerdict(quota ledger.Quota) (verdict conditions.Verdict,
 		quota.Target, quota.Namespace)), !quota.Binds(r.Forest.Position(quota.Top()).Path())
 }
 
-// verdict reports a type that cannot be watched only once the other types are in force.
+// verdict computes a quota's conditions; known is false until it is counted. A type that cannot be watched shows only once the rest is in force.
 func (r *reporter) verdict(quota ledger.Quota, record *ledger.Record) (verdict conditions.Verdict, known bool) {
 	if record == nil || record.Quota.Generation != quota.Generation {
 		return verdict, false
@@ -124,7 +124,7 @@ func (r *reporter) verdict(quota ledger.Quota, record *ledger.Record) (verdict c
 	return verdict, known
 }
 
-// underEachLimit has an amount for each limit, zero if need be.
+// underEachLimit returns an amount for each name in hard, which is zero if amounts has none.
 func underEachLimit(amounts, hard corev1.ResourceList) corev1.ResourceList {
 	result := make(corev1.ResourceList, len(hard))
 	for name := range hard {

@@ -7,14 +7,14 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// cause is what has come of checking a write against one quota.
+// cause is the result of checking a write against one quota.
 type cause int
 
 const (
 	fits cause = iota
-	// exceeded also covers an object that a measure fails on, or that leaves a limited resource unstated.
+	// exceeded says that the write does not fit, that a measure fails on it, or that it leaves a limited resource unstated.
 	exceeded
-	// busy says that the write fits, but its namespace has its share of admitted writes that are yet to land.
+	// busy says that the write fits, but too many admitted writes, of its namespace or in all, have yet to land.
 	busy
 	// uncounted says that the quota has no count for its present spec and subtree.
 	uncounted
@@ -34,7 +34,7 @@ const (
 	refuse
 )
 
-// causeOf reads the error of a check in a round.
+// causeOf classifies an error from round.check.
 func causeOf(err error) cause {
 	switch {
 	case err == nil:
@@ -61,7 +61,7 @@ func verdictFor(c cause, enforcement v1alpha1.Enforcement) verdict {
 }
 
 // mayGoUnchecked reports whether a write is admitted when the ledger gives no answer, for a timeout or an outage.
-// It must be an update, a copy or under some quota, and each quota that it grows must let it.
+// The write must be an update, a copy or under some quota, and the enforcement of each quota that it grows must allow that.
 func (w *waiter) mayGoUnchecked(records []*ledger.Record, path []string, c cause) bool {
 	may := w.old != nil || w.source != ""
 	for _, record := range records {

@@ -22,18 +22,18 @@ type waiter struct {
 	// isLenient says that kube-apiserver knows of no Strict quota on the type in this tree.
 	isLenient bool
 
-	// source is set for a copy. leavesOutExempt is set once charging the quotas that it is exempt from has failed.
+	// source is the namespace that a copy comes from. leavesOutExempt is set once charging the quotas that it is exempt from has failed.
 	source          string
 	leavesOutExempt bool
 
 	// isPriced is set once a resource claim's facts hold its extended resources.
 	isPriced bool
 
-	// read sets these.
+	// The method read sets these: the measures that were run, and the facts of the new and the old object.
 	expressions   sets.Set[string]
 	after, before *accounting.Facts
 
-	// mayHoldRoom is set once a commit may have charged it unbeknown: the reply was lost, or came too late.
+	// mayHoldRoom is set once a commit may have reserved room without this replica knowing: the reply was lost, or came too late.
 	mayHoldRoom bool
 
 	abandoned <-chan struct{}
@@ -49,7 +49,7 @@ type outcome struct {
 	warnings []string
 }
 
-// read works out the facts that the records ask for. It runs CEL, so it is done outside the batch.
+// read computes the object's facts, with the measures that the records need. It runs CEL, so it is called outside the batch.
 func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
 	expressions, exempt := sets.New[string](), []string{}
 	for _, record := range records {
@@ -71,7 +71,7 @@ func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
 	return err
 }
 
-// requestUnder gives what the write asks of one quota. An object that enters a scope pays in full.
+// requestUnder returns what the write asks of one quota. An object that enters the quota's scope is charged in full.
 func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows bool, err error) {
 	request = ledger.Request{Key: w.key.String(), Attempt: w.attempt}
 	var earlier error
@@ -84,7 +84,7 @@ func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows
 		err = fmt.Errorf("the DeviceClasses are not yet read: %w", ledger.ErrUncounted)
 	}
 	if err != nil && earlier != nil && err.Error() == earlier.Error() {
-		err = nil // it counted as zero and still does, so the edit is not about that
+		err = nil // the old object failed in the same way and counted as zero, so this edit is not the cause
 	} else if err != nil {
 		err = fmt.Errorf("failed quota: %s: %w", quota, err)
 	}

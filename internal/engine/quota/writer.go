@@ -23,7 +23,7 @@ func (w *writer) lockTree(root string) (unlock func()) {
 	return unlock
 }
 
-// commit writes records, and notes whether etcd answers. The time starts here, so that a slow batch does not pass for an outage.
+// commit writes records, and notes whether etcd answers. The timeout starts here, so that a slow batch does not pass for an outage.
 func (w *writer) commit(ctx context.Context, read *ledger.Snapshot, records []*ledger.Record) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()

@@ -49,7 +49,8 @@ func (e *Engine) CatchUp(ctx context.Context, key objects.Key) error {
 	return e.publisher.Refresh(ctx, key)
 }
 
-// catchUpForStart keeps a gate that follows a rollout's writes from starting on the objects as they were before.
+// catchUpForStart catches up with each type for which a gate has no cutoff yet. Otherwise a gate that
+// is created right after a rollout's writes could start on the objects as they were before.
 func (e *Engine) catchUpForStart(ctx context.Context, key objects.Key) (listedAt map[schema.GroupResource]uint64, err error) {
 	var uncut []objects.Type
 	e.withCurrent(ctx, key, func(_ *v1alpha1.ReadinessCheck, t *tally) {
@@ -62,7 +63,7 @@ func (e *Engine) catchUpForStart(ctx context.Context, key objects.Key) (listedAt
 	return e.catchUp(ctx, key.Namespace, uncut)
 }
 
-// catchUp returns the types that the index has caught up with in a subtree, each with the revision of its list.
+// catchUp waits until the index has every earlier write to the types in a subtree. It returns the revision of each list that succeeded.
 func (e *Engine) catchUp(ctx context.Context, scope string, types []objects.Type) (listedAt map[schema.GroupResource]uint64, err error) {
 	if len(types) == 0 {
 		return nil, nil
@@ -82,7 +83,7 @@ func (e *Engine) catchUp(ctx context.Context, scope string, types []objects.Type
 	return listedAt, err
 }
 
-// catchUpWithNamespaces makes one list at a time, which serves all who asked before it began.
+// catchUpWithNamespaces waits until the forest has every earlier write. One list runs at a time, and serves all who asked before it began.
 func (e *Engine) catchUpWithNamespaces(ctx context.Context) error {
 	asked := time.Now()
 	unlock, err := e.listing.Lock(ctx, "")

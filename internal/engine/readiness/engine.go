@@ -43,13 +43,13 @@ type Config struct {
 	Published func(objects.Key)
 }
 
-// Engine runs on every replica.
+// Engine computes ReadinessStatuses on every replica, and writes the gates on the leader.
 type Engine struct {
 	Config
 	index     *index.Index[facts]
 	publisher *view.Publisher[*v1alpha1.ReadinessStatus]
 	gates     work.Queue[objects.Key]
-	// listing lets each tree, by its root, have one consistent read at a time. The key "" guards namespacesListedAt.
+	// listing has a lock for each tree, by root, so that a tree makes one consistent read at a time. The key "" guards namespacesListedAt.
 	listing            work.Locks[string]
 	namespacesListedAt time.Time
 
@@ -57,11 +57,11 @@ type Engine struct {
 	running map[objects.Key]*run
 }
 
-// run is a check that has not ended.
+// run is the state of a check that has not ended.
 type run struct {
 	*tally
 	selection *index.Selection[facts]
-	// backlog is what is left of the drain that was made at drainedAt.
+	// backlog has the changes that were drained from the selection at drainedAt, and are yet to be judged.
 	backlog   []index.Match[facts]
 	drainedAt time.Time
 }
@@ -81,19 +81,20 @@ func New(config Config) *Engine {
 	return e
 }
 
-// CheckChanged takes a ReadinessCheck that was written or deleted.
+// CheckChanged enqueues a ReadinessCheck that was written or deleted.
 func (e *Engine) CheckChanged(key objects.Key) { e.publisher.Enqueue(key) }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged passes a change to the namespaces on to the index.
 func (e *Engine) ForestChanged(change forest.Change) { e.index.ForestChanged(change) }
 
-// Run works until ctx ends. Start it once namespaces and checks have been read.
+// Run computes ReadinessStatuses until ctx ends. Start it once namespaces and checks have been read.
 func (e *Engine) Run(ctx context.Context) { e.publisher.Run(ctx) }
 
-// Lead keeps the gates of the checks in the mode Once, until ctx ends.
+// Lead writes status.gate of the checks in the mode Once, until ctx ends.
 func (e *Engine) Lead(ctx context.Context) { e.gates.Run(ctx) }
 
-// with calls use on a check as it is now, with its tally as of since or later. The tally is nil once the check has ended.
+// with judges a check's pending changes for one turn, and then calls use with the check and its tally, which is nil if the check has ended.
+// It returns errUnfinished instead if changes are left, or if they were drained before since.
 func (e *Engine) with(key objects.Key, since time.Time, use func(*v1alpha1.ReadinessCheck, *tally)) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -143,7 +144,7 @@ func (e *Engine) with(key objects.Key, since time.Time, use func(*v1alpha1.Readi
 	return nil
 }
 
-// withCurrent is with, for as many turns as it takes. If the check is gone or loading, its next view brings the leader back.
+// withCurrent repeats with until the tally is current. It skips use if the check is gone or loading; the next view enqueues the gate again.
 func (e *Engine) withCurrent(ctx context.Context, key objects.Key, use func(*v1alpha1.ReadinessCheck, *tally)) {
 	for since := time.Now(); ctx.Err() == nil && errors.Is(e.with(key, since, use), errUnfinished); {
 		runtime.Gosched()
@@ -177,7 +178,7 @@ func (e *Engine) status(key objects.Key) (status *v1alpha1.ReadinessStatus, twin
 	return status, twin, err
 }
 
-// advance stores what a check must remember. Every replica, this one too, then reads it from there.
+// advance writes the next state of a check's gate to its status. Every replica, this one too, then reads the gate from there.
 func (e *Engine) advance(ctx context.Context, key objects.Key) error {
 	listed, found := e.Checks.Get(key)
 	if !found || listed.Spec.Mode != v1alpha1.ReadinessOnce && listed.Status.Gate == nil {

@@ -22,7 +22,7 @@ const (
 	maxOutcomeBlockers = 20
 )
 
-// gateOf is nil unless the check's generation has started.
+// gateOf returns the check's stored gate, or nil if none has started for the check's present generation.
 func gateOf(check *v1alpha1.ReadinessCheck) *v1alpha1.ReadinessGate {
 	if gate := check.Status.Gate; gate != nil && gate.Generation == check.Generation {
 		return gate
@@ -46,14 +46,14 @@ func findCutoff(gate *v1alpha1.ReadinessGate, resource schema.GroupResource) *v1
 	return nil
 }
 
-// isLate compares only times from the cluster's own clock.
+// isLate reports whether an object was created after the gate's cutoff for its type. It compares only times from the cluster's own clock.
 func (t *tally) isLate(resource schema.GroupResource, s *subject) bool {
 	cutoff := t.cutoffOf(resource)
 	return cutoff != nil && (cutoff.Newest == nil || s.created.After(cutoff.Newest.Time) ||
 		s.created.Equal(cutoff.Newest.Time) && cutoff.UIDs != nil && !slices.Contains(cutoff.UIDs, s.uid))
 }
 
-// readable lists the types that can be read.
+// readable lists the check's types whose watch has no problem.
 func (t *tally) readable() (readable []objects.Type) {
 	for _, of := range t.types {
 		if of.Problem == nil {
@@ -63,7 +63,7 @@ func (t *tally) readable() (readable []objects.Type) {
 	return readable
 }
 
-// uncut lists those of them that have no cutoff yet.
+// uncut lists the readable types for which the gate has no cutoff yet.
 func (t *tally) uncut() []objects.Type {
 	return slices.DeleteFunc(t.readable(), func(of objects.Type) bool { return t.cutoffOf(of.GroupResource()) != nil })
 }
@@ -86,12 +86,13 @@ func (t *tally) cut(resource schema.GroupResource, listedAt uint64) v1alpha1.Gat
 	return cutoff
 }
 
-// wasFilled is false once an object is abandoned, since that may be one of those that filled the target.
+// wasFilled reports whether the gate has recorded that a target reached its minCount. It is false once one of the
+// target's objects is abandoned, since that object may have counted towards it.
 func (t *tally) wasFilled(target int) bool {
 	return t.gate != nil && slices.Contains(t.gate.FilledTargets, int32(target)) && t.summed().targets[target].abandoned == 0
 }
 
-// awaitedNames are the objectNames that, by the stored gate, no ready object has had.
+// awaitedNames returns the objectNames for which the stored gate has not yet seen a ready object.
 func (t *tally) awaitedNames() (awaited []v1alpha1.AwaitedName) {
 	if t.gate != nil {
 		awaited = slices.Clone(t.gate.AwaitedNames)
@@ -105,7 +106,7 @@ func (t *tally) awaitedNames() (awaited []v1alpha1.AwaitedName) {
 	return slices.DeleteFunc(awaited, func(a v1alpha1.AwaitedName) bool { return a.Name == selector.Wildcard })
 }
 
-// failuresOf adds a turn to Failed that the gate does not have yet.
+// failuresOf returns an object's stored failures, plus one if it has turned Failed since they were stored.
 func (t *tally) failuresOf(id index.ID, s *subject) v1alpha1.ObjectFailures {
 	if t.check.Spec.Retries == nil {
 		return v1alpha1.ObjectFailures{}
@@ -113,7 +114,7 @@ func (t *tally) failuresOf(id index.ID, s *subject) v1alpha1.ObjectFailures {
 	failures := t.failures[s.uid]
 	failures.Group, failures.Resource, failures.Namespace, failures.Name, failures.UID = id.Resource.Group, id.Resource.Resource, id.Namespace, id.Name, s.uid
 	isAbandoned := failures.Count > *t.check.Spec.Retries && !t.isNamed(id, s)
-	// Going is no new turn to Failed.
+	// A failed object that disappears has not failed again.
 	if isAbandoned || s.isGone && failures.Count > 0 {
 		return failures
 	}
@@ -124,7 +125,7 @@ func (t *tally) failuresOf(id index.ID, s *subject) v1alpha1.ObjectFailures {
 	return failures
 }
 
-// wasAbandoned is for a failed object that is gone.
+// wasAbandoned reports whether a failed object that is now gone had run out of retries.
 func (t *tally) wasAbandoned(id index.ID, s *subject) bool {
 	retries := t.check.Spec.Retries
 	return retries != nil && max(t.failures[s.uid].Count, 1) > *retries && !t.isNamed(id, s)
@@ -147,7 +148,7 @@ func (t *tally) nextFailures() []v1alpha1.ObjectFailures {
 	return all
 }
 
-// nextFilledTargets adds to them only in a gate that cannot record all its objects.
+// nextFilledTargets returns the gate's FilledTargets. It adds those that have reached minCount only if the gate cannot record all its objects.
 func (t *tally) nextFilledTargets() []int32 {
 	filled := slices.Clone(t.gate.FilledTargets)
 	if len(t.records) < maxRecords {
@@ -161,7 +162,7 @@ func (t *tally) nextFilledTargets() []int32 {
 	return filled
 }
 
-// deadline is zero if there is none. The start is stored in whole seconds, so it is rounded up.
+// deadline returns when the gate times out, or zero if it never does. It adds a second, because the start is stored in whole seconds.
 func (t *tally) deadline() time.Time {
 	if t.gate == nil || t.check.Spec.Timeout == "" {
 		return time.Time{}
@@ -169,8 +170,8 @@ func (t *tally) deadline() time.Time {
 	return t.gate.StartTime.Add(t.check.Spec.Timeout.Value() + time.Second)
 }
 
-// nextGate is what the leader stores. caughtUp are the types of which the tally has every write from before the start,
-// each with the revision of its list. If comeBack is not zero, the leader must ask again then, even if nothing changes.
+// nextGate returns the gate that the leader should store. caughtUp has the types of which the tally has every write from before
+// the start, each with the revision of its list. If comeBack is not zero, the leader must ask again then, even if nothing changes.
 func (t *tally) nextGate(caughtUp map[schema.GroupResource]uint64, now time.Time) (next *v1alpha1.ReadinessGate, comeBack time.Time) {
 	stamp := metav1.NewTime(now.Truncate(time.Second))
 	next = &v1alpha1.ReadinessGate{Generation: t.check.Generation, StartTime: stamp}

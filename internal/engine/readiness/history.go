@@ -18,15 +18,15 @@ const forgetAfter = time.Minute
 type history struct {
 	// verdict is the latest version that had failed, or that was ready after a failure.
 	verdict *subject
-	// departed is the last version of the latest object to go. It went at leftAt.
+	// departed is the last version of the latest object to leave the selection, which it did at leftAt.
 	departed *subject
 	leftAt   time.Time
-	// wasIgnored says that the gate did not expect the object then. It
-	// keeps the history out, should the gate take in later objects after all.
+	// wasIgnored is set if the gate did not expect the object at the time. The history
+	// then does not count, even if the gate goes on to expect later objects.
 	wasIgnored bool
 }
 
-// historyOf returns the history to add to.
+// historyOf returns a name's history for writing. It starts a new one if none counts.
 func (t *tally) historyOf(id index.ID) *history {
 	h := cmp.Or(t.historyThatCounts(id), &history{})
 	h.wasIgnored = false
@@ -34,7 +34,8 @@ func (t *tally) historyOf(id index.ID) *history {
 	return h
 }
 
-// historyThatCounts may return nil. A record of the same object shows that the leader did expect it.
+// historyThatCounts returns a name's history, or nil if there is none or it was ignored.
+// An ignored history still counts if the gate has a record of the same object: the leader did expect it.
 func (t *tally) historyThatCounts(id index.ID) *history {
 	h, record := t.histories[id], t.records[id]
 	isRecorded := func(s *subject) bool { return s != nil && record != nil && s.uid == record.uid }
@@ -44,7 +45,7 @@ func (t *tally) historyThatCounts(id index.ID) *history {
 	return h
 }
 
-// remember adds a change to the history. next is nil if the object went unseen.
+// remember adds a change to the history. next is nil if the object is gone and its last version was not seen.
 //
 // An object leaves the gate when its deletion begins, and is judged as it was then.
 // What follows is its shutdown: a healthy pod often ends in the phase Failed.
@@ -84,7 +85,7 @@ func (t *tally) noteDeparture(id index.ID, last *subject) {
 	h.departed, h.leftAt = last, t.now
 }
 
-// noteRemoval dates a departure anew when the object has stopped, since the wait for a pod's replacement starts then.
+// noteRemoval resets a departure's time when the terminating object is finally removed, since the wait for a pod's replacement starts then.
 func (t *tally) noteRemoval(id index.ID, removed *subject) {
 	h := t.histories[id]
 	if h == nil || h.departed == nil || h.departed.uid != removed.uid || h.departed.hasFailed() {
@@ -109,8 +110,8 @@ func (t *tally) noteVerdict(id index.ID, s *subject) {
 	}
 }
 
-// isOfThisRun reports whether a version from the history bears on the gate. One
-// from before the start does not: a replica's watch may have been behind then.
+// isOfThisRun reports whether a version from the history matters to the gate. A version from before
+// the gate's start does not: a replica's watch may have been behind then.
 func (t *tally) isOfThisRun(id index.ID, s *subject) bool {
 	if record := t.records[id]; record != nil && record.uid == s.uid {
 		// The record supersedes an earlier failure. An earlier ready version still ends the failure of a predecessor.
@@ -125,7 +126,7 @@ func (t *tally) isOfThisRun(id index.ID, s *subject) bool {
 	return isAfterStart && (!s.wasFoundTerminating || t.isLate(id.Resource, s))
 }
 
-// alive is the object that has a name now, unless that is being deleted.
+// alive returns the object that has the name now, or nil if there is none or it is being deleted.
 func (t *tally) alive(id index.ID) *subject {
 	if s := t.subjects[id]; s != nil && !s.isTerminating {
 		return s
@@ -149,8 +150,8 @@ func (t *tally) versions(id index.ID) []*subject {
 	return versions
 }
 
-// forget marks the histories that the gate ignores. It drops those of
-// objects that went a while ago, unless the leader is yet to record them.
+// forget marks the histories that the gate ignores. It drops those of objects that left
+// more than forgetAfter ago, unless the leader has yet to record them.
 func (t *tally) forget() {
 	for id, h := range t.histories {
 		r := t.recollectionOf(id)

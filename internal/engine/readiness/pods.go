@@ -17,11 +17,11 @@ import (
 // replacementTime is how long a gate waits for a controller to replace a pod that was deleted.
 const replacementTime = 5 * time.Second
 
-// podFacts are zero for anything but a pod that has a controller.
+// podFacts is what a gate needs to recognize a pod's replacement. It is zero for anything but a pod that has a controller.
 type podFacts struct {
-	// controller is its kind and name.
+	// controller is the kind and name of the pod's controller.
 	controller unique.Handle[string]
-	// template tells apart the ReplicaSets of one Deployment.
+	// template is the pod-template-hash, which tells apart the ReplicaSets of one Deployment.
 	template unique.Handle[string]
 	hasEnded bool
 }
@@ -62,15 +62,15 @@ func controllerOf(id index.ID, s *subject) controllerKey {
 
 // newestPods sums up the pods of one controller.
 type newestPods struct {
-	// appearedAt is the latest revision at which one appeared, and readyAppearedAt the same for the ready ones.
+	// appearedAt is the latest revision at which a pod appeared, and readyAppearedAt the same for the ready pods.
 	appearedAt, readyAppearedAt uint64
-	// ready is the youngest that is ready, and listedReady the youngest of those that were not seen to appear. They may be nil.
+	// ready is the youngest ready pod, and listedReady the youngest ready pod that was first seen in a list. Either may be nil.
 	ready, listedReady *subject
 }
 
 type podsByController map[controllerKey]newestPods
 
-// newestPods takes in those that are gone, since a replacement may finish and be cleaned up too.
+// newestPods sums up each controller's pods. It includes those that are gone, since a replacement may finish and be cleaned up too.
 func (t *tally) newestPods() podsByController {
 	pods := podsByController{}
 	add := func(id index.ID, s *subject) {
@@ -104,7 +104,7 @@ func (t *tally) newestPods() podsByController {
 	return pods
 }
 
-// younger takes nil for a, and breaks a tie in the same way on every replica.
+// younger returns the pod that was created later; a may be nil. It breaks a tie by UID, so that replicas agree.
 func younger(a, b *subject) *subject {
 	if a == nil || cmp.Or(b.created.Compare(a.created), cmp.Compare(b.uid, a.uid)) > 0 {
 		return b
@@ -117,7 +117,7 @@ func (t *tally) isReplaceable(id index.ID, s *subject) bool {
 	return s.pod.isControlled() && !t.isNamed(id, s)
 }
 
-// isRunningPod reports whether a pod is of use only while it exists, unlike one that has done its work.
+// isRunningPod reports whether s is a replaceable pod that has not ended. Such a pod counts only while it exists.
 func (t *tally) isRunningPod(id index.ID, s *subject) bool {
 	return t.isReplaceable(id, s) && !s.pod.hasEnded
 }
@@ -147,8 +147,8 @@ func (t *tally) isReplaced(id index.ID, lost *subject, pods podsByController) bo
 	return t.isLate(id.Resource, newest.listedReady)
 }
 
-// awaitsReplacement keeps a gate from passing between a pod's deletion and the creation
-// of the next. A StatefulSet creates that only once the old pod has stopped.
+// awaitsReplacement reports whether a gate still waits for a deleted pod's successor. That keeps it from passing between
+// the deletion and the next pod's creation. A StatefulSet creates the next only once the old pod has stopped.
 func (t *tally) awaitsReplacement(id index.ID, last *subject, pods podsByController) bool {
 	hasCome := pods[controllerOf(id, last)].appearedAt > last.revision
 	isStopping := t.subjects[id] != nil && t.subjects[id].uid == last.uid

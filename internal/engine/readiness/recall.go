@@ -11,18 +11,18 @@ import (
 // notFound is the state of a named object that was deleted before it was ready.
 const notFound = health.State(v1alpha1.BlockerNotFound)
 
-// recollection is what a gate makes of all that it knows of one name.
+// recollection is what a gate concludes about one name, from its record, its history and the present object.
 type recollection struct {
-	// standing is what counts for the name. It is nil if the gate has let go of it.
+	// standing is the version that is counted for the name. It is nil if the gate no longer counts the name.
 	standing *subject
-	// state and source are what the stored gate is to remember. source is nil for nothing.
+	// state and source are what the stored gate should record. source is nil if there is nothing to record.
 	state  v1alpha1.GateObjectState
 	source *subject
 	// isLostPod marks a pod that its controller may replace.
 	isLostPod bool
 }
 
-// asItIs is the recollection of an object with no past.
+// asItIs returns the recollection of an object whose present version is all that matters.
 func asItIs(s *subject) recollection {
 	r := recollection{standing: s, state: v1alpha1.GateObjectPending, source: s}
 	switch {
@@ -34,7 +34,7 @@ func asItIs(s *subject) recollection {
 	return r
 }
 
-// asGone stands in for an object that is gone.
+// asGone returns the recollection of an object that is gone, with a stand-in that has the given state and message.
 func asGone(last *subject, record v1alpha1.GateObjectState, state health.State, message string) recollection {
 	standing := *last
 	standing.Health = health.Health{State: state, Message: message, Since: last.Since}
@@ -47,7 +47,7 @@ func asReplaced(pod *subject) recollection {
 	return recollection{state: v1alpha1.GateObjectReplaced, source: pod, isLostPod: true}
 }
 
-// blocksForGood reports whether the gate waits for an object that only its memory shows.
+// blocksForGood reports whether the gate waits for an object that is gone, and that failed or ended in an unknown way.
 func (r recollection) blocksForGood() bool {
 	if r.standing == nil || !r.standing.isGone || r.standing.isAbandoned {
 		return false
@@ -55,9 +55,9 @@ func (r recollection) blocksForGood() bool {
 	return r.standing.hasFailed() || r.standing.State == health.Unknown
 }
 
-// recall holds a gate's rules for objects that fail, go and are replaced.
+// recall works out the recollection of a name, by a gate's rules for objects that fail, disappear and are replaced.
 func (t *tally) recall(id index.ID, pods podsByController) recollection {
-	// failure is the latest one, unless an object of this name has been ready since.
+	// failure is the latest failed version, unless an object of this name has been ready since.
 	var last, failure *subject
 	for _, s := range t.versions(id) {
 		isSuccessor := failure != nil && failure.uid != s.uid
@@ -81,7 +81,7 @@ func (t *tally) recall(id index.ID, pods podsByController) recollection {
 	return t.recallDeparture(id, last, pods)
 }
 
-// recallFailure keeps a failure until an object of its name is ready, or a pod's replacement is.
+// recallFailure judges a name that has had a failure. That stands until an object of the name is ready, or a pod's replacement is.
 func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByController) (r recollection) {
 	alive := t.alive(id)
 	isStillHere := alive != nil && alive.uid == failure.uid

@@ -29,7 +29,7 @@ func newRecordLimiter() *rate.Limiter {
 
 func clipForRecord(text string) string { return fmt.Sprintf("%.256s", text) }
 
-// need orders the records of a gate that has no room for all, the most needed first.
+// need is the priority of a record when the gate has no room for all of them. The lowest value is kept first.
 type need int
 
 const (
@@ -58,9 +58,9 @@ func (t *tally) needOf(id index.ID, r recollection) need {
 	return isPending
 }
 
-// record brings the objects of the next gate up to date, for the types that have a cutoff there.
+// record updates next.Objects, for the types that have a cutoff in next.
 func (t *tally) record(next *v1alpha1.ReadinessGate) {
-	// Within one need, those that have a record keep it, or the gate would be written over and over.
+	// Within one priority, objects that have a record keep it, or the gate would be written over and over.
 	var held, added [needs][]index.ID
 	for id, r := range t.recollections() {
 		if r.source == nil || findCutoff(next, id.Resource) == nil {
@@ -96,7 +96,7 @@ func (t *tally) record(next *v1alpha1.ReadinessGate) {
 	}
 }
 
-// carryOver keeps what was first seen of an object, and of its state, perhaps by an earlier leader.
+// carryOver keeps in a new record what the earlier one, perhaps another leader's, first saw of the same object and state.
 func carryOver(was, record v1alpha1.GateObject) v1alpha1.GateObject {
 	if was.UID != record.UID {
 		return record
@@ -139,7 +139,7 @@ func recordOf(id index.ID, r recollection) v1alpha1.GateObject {
 	return record
 }
 
-// subjectOf reads a record.
+// subjectOf turns a stored record back into a subject.
 func subjectOf(record v1alpha1.GateObject) *subject {
 	s := &subject{
 		Health: health.Health{State: health.InProgress, Message: "it is not ready", Since: record.Since.Time},

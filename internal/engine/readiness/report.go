@@ -53,13 +53,13 @@ func describe(b v1alpha1.Blocker) string {
 	return fmt.Sprintf("%s: %s", idOf(b), b.Message)
 }
 
-// report says where a check stands that has not ended.
+// report returns the status of a check that has not ended.
 func (t *tally) report(now time.Time) v1alpha1.ReadinessReport {
 	counts, worst := t.counts(now)
 	report := v1alpha1.ReadinessReport{ReadinessCounts: counts}
 	var verdict conditions.Verdict
 	switch message := conditions.FirstOf(describe(worst.Blocker), int(counts.BlockerCount)); {
-	// Until then the objects may be out of date, and a pipeline must not stop at a failure that is past.
+	// Until the gate has its cutoffs the objects may be out of date, and a pipeline must not stop at a failure that is past.
 	case t.isOnce() && (t.gate == nil || len(t.uncut()) > 0):
 		verdict = conditions.Reconciling(conditions.ReasonStarting, "Copse is listing the objects that exist now")
 	case counts.BlockerCount > 0 && worst.rank <= unusableType:
@@ -82,7 +82,7 @@ func allReady(counts v1alpha1.ReadinessCounts) conditions.Verdict {
 	return conditions.Ready("AllReady", fmt.Sprintf("%d of %d objects are ready", counts.Ready, counts.Expected))
 }
 
-// finalReport is that of a check whose gate has an outcome.
+// finalReport returns the status of a check whose gate has an outcome.
 func finalReport(check *v1alpha1.ReadinessCheck) v1alpha1.ReadinessReport {
 	gate := check.Status.Gate
 	counts := gate.Outcome.ReadinessCounts
@@ -116,7 +116,7 @@ func (t *tally) counts(now time.Time) (counts v1alpha1.ReadinessCounts, worst fi
 	add := func(f finding) {
 		counts.BlockerCount++
 		if len(findings) < maxBlockers || f.compare(findings[maxBlockers-1]) < 0 {
-			// After its equals, so that the targets stay in their order.
+			// A finding goes after its equals, so that the targets stay in their order.
 			at, _ := slices.BinarySearchFunc(findings, f, func(held, f finding) int { return cmp.Or(held.compare(f), -1) })
 			findings = slices.Insert(findings[:min(len(findings), maxBlockers-1)], at, f)
 		}
@@ -154,7 +154,7 @@ func blocker(resource schema.GroupResource, state v1alpha1.BlockerState, message
 	return v1alpha1.Blocker{Group: resource.Group, Resource: resource.Resource, State: state, Message: message, Since: metav1.NewTime(since.Truncate(time.Second))}
 }
 
-// shortfalls are the blockers that are no object: types that cannot be read, and objects that are missing.
+// shortfalls returns the blockers that are not about an existing object: types that cannot be read, and objects that are missing.
 func (t *tally) shortfalls(now time.Time) (findings []finding) {
 	noticed := map[string]time.Time{}
 	since := func(what ...any) time.Time {
@@ -224,7 +224,7 @@ func (t *tally) tooManyAbandoned(target int) string {
 		target, t.minCount(target), sums.targets[target].selected, len(abandoned), conditions.FirstOf(which, len(abandoned)))
 }
 
-// nextTurn is when the report next changes with no change to an object, as when a lastError becomes severe. It is zero for never.
+// nextTurn returns when time alone next changes the report, as when a lastError becomes severe, or zero for never.
 func (t *tally) nextTurn() time.Time {
 	sums := t.summed()
 	next := sums.expiry

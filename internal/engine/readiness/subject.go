@@ -21,12 +21,12 @@ import (
 type facts struct {
 	uid     types.UID
 	created time.Time
-	// builtIn is its health before a target's rules. It takes in those of its CustomResourceDefinition.
+	// builtIn is the object's health before a target's rules apply. It includes the rules of its CustomResourceDefinition.
 	builtIn health.Health
 	// content is the fields that some check's rules read, as JSON, which is far smaller than maps.
 	content []byte
 	pod     podFacts
-	// isTerminating marks an object that is being deleted. The rest describes it as if it were not.
+	// isTerminating marks an object that is being deleted. The other fields describe it as if it were not.
 	isTerminating bool
 }
 
@@ -73,10 +73,10 @@ type subject struct {
 	health.Health
 	uid     types.UID
 	created time.Time
-	// dated is the latest change that the object itself dates.
+	// dated is the time of the latest change that the object itself gives a time for.
 	dated   time.Time
 	targets []int
-	// revision is that of this version. appearedAt is that of the first, or zero if the object was found in a list.
+	// revision is this version's resourceVersion. appearedAt is the first version's, or zero if the object was found in a list.
 	revision, appearedAt uint64
 	pod                  podFacts
 	// isSevere says that its lastError has outlasted the threshold.
@@ -98,7 +98,7 @@ func (s *subject) hasFailed() bool { return s.State == health.Failed || s.isSeve
 
 var worstFirst = []health.State{health.Failed, health.Unknown, health.InProgress, health.Ready}
 
-// judge holds an object to the rules of each target that selects it. old may be nil.
+// judge returns an object's worst health under the rules of the targets that select it. old is the previous subject, or nil.
 func judge(match index.Match[facts], rules []health.Rules, old *subject, now time.Time) *subject {
 	f := match.Object.Facts
 	var content map[string]any
@@ -120,7 +120,7 @@ func judge(match index.Match[facts], rules []health.Rules, old *subject, now tim
 	// A pipeline that ships the fix must not stop at once on the error that it is fixing.
 	case s.IsErrorSuperseded && (!isSame || !old.IsErrorSuperseded):
 		s.Since = now
-	// A controller dates its lastError anew at each try.
+	// A controller gives its lastError a new time at each try, so the earlier time is kept.
 	case isSame && s.HasLastError && old.HasLastError && (s.IsErrorSuperseded || old.Since.Before(s.dated)),
 		isSame && !s.HasLastError && !old.HasLastError && old.State == s.State:
 		s.Since = old.Since

@@ -15,7 +15,7 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// sums are a tally's objects, counted.
+// sums holds the counts of a tally's objects.
 type sums struct {
 	byType  map[schema.GroupResource]v1alpha1.ResourceReadiness
 	targets []targetSums
@@ -25,11 +25,11 @@ type sums struct {
 
 	// The rest is for the mode Once.
 	expectations *tracker.Tracker[types.UID]
-	// recalled has the names for which the object as it is now does not tell the whole story.
+	// recalled has the names whose recollection differs from the object as it is now, or that have no object now.
 	recalled map[index.ID]recollection
 	// replacing are the controllers that have lost an expected pod. Their later pods are expected too.
 	replacing sets.Set[controllerKey]
-	// expiry is when a wait for a replacement ends, and the sums with it. It is zero if there is none.
+	// expiry is when the first wait for a replacement ends, and the sums must be computed again. It is zero if there is no wait.
 	expiry time.Time
 }
 
@@ -39,7 +39,7 @@ type targetSums struct {
 	selected, onTime, finished, abandoned int32
 }
 
-// summed returns the sums, which it works out again if need be, from the subjects' health as it stands.
+// summed returns the sums. If they were dropped, it computes them again from the subjects' present health.
 func (t *tally) summed() *sums {
 	if t.sums != nil {
 		return t.sums
@@ -53,7 +53,7 @@ func (t *tally) summed() *sums {
 		t.sums.expectations = tracker.New[types.UID](int(ptr.Deref(t.check.Spec.Retries, tracker.Unlimited)))
 		t.recallAll()
 	}
-	// The late ones come second, when it is known which targets are short.
+	// Late objects are counted second, once it is known which targets are short of their minCount.
 	for _, wantsLate := range []bool{false, true} {
 		for id, r := range t.recollections() {
 			if r.standing == nil {
@@ -86,7 +86,7 @@ func (t *tally) recallAll() {
 	}
 }
 
-// earlier takes zero for never.
+// earlier returns the earlier of two times. A zero a stands for never.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || b.Before(a) {
 		return b
@@ -94,7 +94,7 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// recollections yields each name that has an object or a past. The sums must exist.
+// recollections yields each name that has an object, a record or a history. t.sums must not be nil.
 func (t *tally) recollections() iter.Seq2[index.ID, recollection] {
 	return func(yield func(index.ID, recollection) bool) {
 		for id, s := range t.subjects {
@@ -135,7 +135,7 @@ func (t *tally) enrol(id index.ID, s *subject) {
 	t.add(id, s, 1)
 }
 
-// expect reports false if the tracker no longer takes the object, as after a moment in which all was ready.
+// expect gives the tracker an object and its readiness. It reports false if the tracker is closed to it, as after a moment when all was ready.
 func (t *tally) expect(s *subject) bool {
 	if !t.sums.expectations.Expect(s.uid) {
 		return false
@@ -148,10 +148,10 @@ func (t *tally) expect(s *subject) bool {
 	return true
 }
 
-// isShort reports whether a target has too few of the objects from the start, and so takes in all later ones.
+// isShort reports whether a target had fewer than minCount objects at the start, and so expects all later ones too.
 func (t *tally) isShort(target int) bool { return t.sums.targets[target].onTime < t.minCount(target) }
 
-// add counts an object in or, with the sign -1, out again.
+// add adds an expected object to the sums or, with the sign -1, subtracts it.
 func (t *tally) add(id index.ID, s *subject, sign int32) {
 	if s == nil || !s.isExpected {
 		return

@@ -14,8 +14,8 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// tally is one generation of a check, with its objects summed up. What it says depends only on the
-// spec, the stored gate and the objects, so replicas agree. Its histories bridge the time until the leader has stored them.
+// tally is the state of one generation of a check: its objects and their sums. What it reports depends only on the spec, the
+// stored gate and the objects, so replicas agree. Its histories bridge the time until the leader has stored them.
 type tally struct {
 	check *v1alpha1.ReadinessCheck
 	rules []health.Rules
@@ -26,10 +26,10 @@ type tally struct {
 	subjects map[index.ID]*subject
 	// isFollowing says that every type has been listed, so that a new object is one that has just appeared.
 	isFollowing bool
-	// noticed dates the blockers that are no object.
+	// noticed has the time at which each of the shortfalls was first seen.
 	noticed map[string]time.Time
 
-	// gate is nil until a check in the mode Once has started. failures and records index it.
+	// gate is the stored gate, or nil until a check in the mode Once has started. failures and records index it.
 	gate      *v1alpha1.ReadinessGate
 	failures  map[types.UID]v1alpha1.ObjectFailures
 	records   map[index.ID]*subject
@@ -37,7 +37,7 @@ type tally struct {
 	// recordLimiter paces the changes that this replica, as the leader, makes to the records.
 	recordLimiter *rate.Limiter
 
-	// sums is nil after a change to what is expected, until summed is called.
+	// sums caches the result of summed. It is set to nil when the set of expected objects may have changed.
 	sums *sums
 }
 
@@ -55,8 +55,8 @@ func (t *tally) minCount(target int) int32 {
 	return ptr.Deref(t.check.Spec.Targets[target].MinCount, 1)
 }
 
-// update takes the stored gate, and what has changed among the objects. Only those
-// are judged, for as long as hasTime allows. It returns the rest, and until that is empty the tally must not be read.
+// update applies the stored gate, and judges the changed objects for as long as hasTime allows.
+// It returns the changes that are left. The tally must not be read until none is.
 func (t *tally) update(
 	gate *v1alpha1.ReadinessGate, changes []index.Match[facts], states []index.TypeState, now time.Time, hasTime func() bool,
 ) (rest []index.Match[facts]) {
@@ -119,7 +119,7 @@ func (t *tally) take(change index.Match[facts]) {
 	t.put(change.ID, next, change.HasLeft)
 }
 
-// isSevere also asks the gate, since an error that Copse meets again after a restart may look new.
+// isSevere reports whether a lastError has outlasted the threshold. It also asks the gate, since after a restart an old error may look new.
 func (t *tally) isSevere(s *subject, now time.Time) bool {
 	return s.HasLastError && (!now.Before(t.severeAt(s)) || t.failures[s.uid].Failing)
 }
@@ -128,7 +128,7 @@ func (t *tally) severeAt(s *subject) time.Time {
 	return s.Since.Add(t.check.Spec.SevereThreshold.Value())
 }
 
-// put takes a new version of an object. If that has left, it is the last version, or nil.
+// put stores a new version of an object. If hasLeft is set, the object has left the selection, and next is its last version or nil.
 func (t *tally) put(id index.ID, next *subject, hasLeft bool) {
 	old := t.subjects[id]
 	if old == nil && next == nil {

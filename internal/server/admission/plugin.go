@@ -1,5 +1,5 @@
-// Package admission decides who may write Copse's own kinds. It checks what
-// takes a cluster to know: the author's rights, and the types that a spec names.
+// Package admission decides who may write Copse's own kinds. It makes the checks that
+// need a cluster: the author's rights, and the types that a spec names.
 package admission
 
 import (
@@ -109,7 +109,7 @@ func (p *Plugin) checkSelectors(ctx context.Context, write admission.Attributes)
 	return invalid(write, errs)
 }
 
-// warnOfOutsiders says the same of another's namespace as of one that does not exist.
+// warnOfOutsiders warns of each named namespace outside the subtree. The text is the same whether it is another tenant's or does not exist.
 func (p *Plugin) warnOfOutsiders(ctx context.Context, own string, named []string, path *field.Path) {
 	for i, name := range named {
 		if own != "" && name != selector.Wildcard && name != own && !slices.Contains(p.Forest.Position(name).Ancestors, own) {

@@ -30,7 +30,7 @@ func (p *Plugin) checkQuota(ctx context.Context, write admission.Attributes) err
 		if len(typeErrs) > 0 {
 			return nil
 		}
-		// Each type costs a watch and a webhook, so one that does not exist is not for anyone to name.
+		// Each type costs a watch and a webhook, so naming one that does not exist takes the right to list it, as a measure does.
 		if _, err := p.Types.Resolve(ctx, resource); !showsContent && !apierrors.IsNotFound(err) {
 			return nil
 		}
@@ -70,7 +70,7 @@ func (p *Plugin) checkQuotaAuthor(ctx context.Context, write admission.Attribute
 	if isCreate {
 		subject = write.GetObject()
 	}
-	// With a target it lives above what it binds, so the right in its own namespace is the right from above.
+	// A quota with a target lives above what it binds, so RBAC in its own namespace is enough.
 	if quota, ok := subject.(*v1alpha1.TreeQuota); ok && quota.Spec.Target != "" {
 		return nil
 	}

@@ -18,11 +18,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Admit fills in each absent apiGroup. It is stored, so that a CRD that is
-// installed later cannot change what a selector means.
+// Admit fills in each absent apiGroup of a selector. The group is stored, so that a CRD
+// that is installed later cannot change what the selector means.
 func (p *Plugin) Admit(_ context.Context, write admission.Attributes, _ admission.ObjectInterfaces) error {
 	if write.GetNamespace() == "" {
-		return nil // there, an absent apiGroup means any
+		return nil // in a cluster-scoped kind, an absent apiGroup means any
 	}
 	mapper := sync.OnceValue(p.Types.Mapper)
 	selectors, list := selector.InSpec(write.GetObject())
@@ -59,7 +59,7 @@ func (p *Plugin) Admit(_ context.Context, write admission.Attributes, _ admissio
 
 const mustBeNamespaced = true
 
-// checkType refuses a type that can never work. One that is not installed may still come, so it only warns.
+// checkType refuses a type that can never work. It only warns of a type that is not installed, since that may come later.
 func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, path *field.Path, needsNamespace bool) field.ErrorList {
 	refuse := func(why string) field.ErrorList { return field.ErrorList{field.Invalid(path, resource.Resource, why)} }
 	if resource.Group == v1alpha1.GroupName {
@@ -88,7 +88,7 @@ func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, p
 	return nil
 }
 
-// checkWildcard refuses one that covers only what cannot be named, and warns of one that covers nothing.
+// checkWildcard refuses a wildcard that covers only types that no spec may name, and warns of a wildcard that covers nothing.
 func (p *Plugin) checkWildcard(ctx context.Context, wildcard schema.GroupResource, path *field.Path) (errs field.ErrorList) {
 	served, err := p.Types.Served()
 	for resource := range served {

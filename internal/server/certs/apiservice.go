@@ -15,14 +15,14 @@ import (
 // Name is the name of Copse's APIService.
 const Name = "v1alpha1." + v1alpha1.GroupName
 
-// APIService is what Copse needs of its own.
+// APIService holds the fields that Copse reads of its own APIService object.
 type APIService struct {
 	uid types.UID
 	// caBundle is in base64.
 	caBundle string
 }
 
-// OwnerReference has the garbage collector delete an object with the APIService.
+// OwnerReference returns a reference that makes the garbage collector delete an object along with the APIService.
 func (s *APIService) OwnerReference() metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: objects.APIServices.GroupVersion().String(), Kind: "APIService", Name: Name, UID: s.uid}
 }

@@ -33,8 +33,8 @@ const (
 )
 
 // Certificate serves the certificate in the Secret, replaces it when it is due or
-// unusable, and keeps the APIService's CA bundle in step. Every replica runs it,
-// because none can be reached until it has.
+// unusable, and keeps the APIService's CA bundle in step. Every replica runs one,
+// because no replica can be reached before this is done.
 type Certificate struct {
 	secrets    coreclient.SecretInterface
 	host       dynamic.Interface
@@ -91,7 +91,7 @@ func (c *Certificate) sync(ctx context.Context) error {
 	return nil
 }
 
-// load serves what the Secret holds, after its next step.
+// load takes the Secret through its next rotation step, if one is due, and serves the certificate that it then holds.
 func (c *Certificate) load(ctx context.Context) (*corev1.Secret, error) {
 	var secret *corev1.Secret
 	lostRace := func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }

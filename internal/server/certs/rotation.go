@@ -23,7 +23,7 @@ const (
 // secretData is the content of the Secret.
 type secretData map[string][]byte
 
-// bundle is what kube-apiserver must trust.
+// bundle returns the CA certificates that kube-apiserver must trust.
 func (d secretData) bundle() []byte { return slices.Concat(d[caKey], d[otherCAKey]) }
 
 func (d secretData) serving() secretData {
@@ -49,7 +49,7 @@ func (d secretData) isValidAt(moment time.Time, dnsName string) bool {
 
 // advance gives the Secret's next content. A rotation trusts the next CA, then serves the next certificate,
 // then drops the former CA, each once the step before has settled. So what any replica serves is always trusted.
-// served is what this replica serves now, from which a Secret that was deleted or damaged rotates.
+// served is what this replica serves now. If the Secret was deleted or damaged, the rotation starts from that.
 func advance(stored, served secretData, isTrusted bool, dnsName string, now time.Time) (secretData, error) {
 	isStaged := stored.next().isValidAt(now, dnsName)
 	switch isValid := stored.isValidAt(now, dnsName); {

@@ -22,7 +22,7 @@ func takeOverCompaction(storage *storagebackend.Config, etcd clientv3.KV) func(c
 	if interval == 0 {
 		return func(context.Context) {}
 	}
-	storage.CompactionInterval = math.MaxInt64 // with 0 it would not watch the key either
+	storage.CompactionInterval = math.MaxInt64 // with 0, the library would also stop watching compactionKey
 	return func(ctx context.Context) {
 		c := compactor{etcd: etcd}
 		for {
@@ -40,11 +40,11 @@ func takeOverCompaction(storage *storagebackend.Config, etcd clientv3.KV) func(c
 
 type compactor struct {
 	etcd clientv3.KV
-	// keyWritten is the revision of the key's last write, as of the last turn.
+	// keyWritten is the revision of the last write to compactionKey, as of the last turn.
 	keyWritten int64
 }
 
-// takeTurn compacts up to the key's last write, if no replica has written it since the turn before.
+// takeTurn compacts up to the last write of compactionKey, if no replica has written that key since the turn before.
 // So that revision is a whole interval old, and belongs to the store that answers now.
 func (c *compactor) takeTurn(ctx context.Context) error {
 	upTo := c.keyWritten

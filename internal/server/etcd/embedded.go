@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// The size is a global, which a running etcd reads.
+// shrinkLogSegments sets the size of etcd's WAL files. It does so only once, because the size is a global that a running etcd reads.
 var shrinkLogSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
 
 // StartEmbedded runs a one-member etcd. It listens only on a socket in a private
@@ -39,7 +39,7 @@ func StartEmbedded(ctx context.Context, dataDir string) (endpoint string, stop f
 	if err != nil {
 		return "", nil, fmt.Errorf("making the embedded etcd's logger: %w", err)
 	}
-	// Not in dataDir, whose path may be longer than a socket's can be.
+	// The socket is not in dataDir, whose path may be longer than a socket's can be.
 	socketDir, err := os.MkdirTemp("", "copse-etcd-")
 	if err != nil {
 		return "", nil, fmt.Errorf("making a folder for the embedded etcd's socket: %w", err)
@@ -58,8 +58,8 @@ func StartEmbedded(ctx context.Context, dataDir string) (endpoint string, stop f
 	config.EnableGRPCGateway = false
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
 	config.WatchProgressNotifyInterval = 5 * time.Second
-	// The defaults suit a member with peers. Alone, it has nobody to outwait at
-	// its start, nor to keep a log for, which it would hold in memory and read again.
+	// The defaults suit a member with peers. A lone member need not wait for others when it starts,
+	// nor keep a log for them, which it would hold in memory and read again.
 	config.TickMs, config.ElectionMs = 20, 100
 	config.SnapshotCount, config.SnapshotCatchUpEntries, config.MaxWalFiles = 500, 100, 1
 	shrinkLogSegments()
@@ -87,7 +87,7 @@ func StartEmbedded(ctx context.Context, dataDir string) (endpoint string, stop f
 	return "", nil, fmt.Errorf("waiting for the embedded etcd in %s: %w", dataDir, err)
 }
 
-// lockDataDir fails at once where etcd would wait for the other process in silence.
+// lockDataDir locks the data folder. It fails at once if another process holds the lock, where etcd would wait in silence.
 func lockDataDir(dataDir string) (*fileutil.LockedFile, error) {
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return nil, fmt.Errorf("set --data-dir to a writable folder, or set --etcd-servers: %w", err)

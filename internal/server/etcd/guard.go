@@ -24,19 +24,19 @@ import (
 const (
 	checkInterval = 2 * time.Second
 	readTimeout   = 3 * time.Second
-	// confirmationLife is how long a replica admits after it last read that its store is the recorded one.
+	// confirmationLife is how long a replica goes on admitting after the ConfigMap last named its store.
 	confirmationLife = 10 * time.Second
 )
 
-// ErrChanged says that the store, or its standing, is no longer what this process
-// started with. Every cache of it is then wrong, so the process must start again.
+// ErrChanged says that the store is not the one that this process started with, or has since been lost
+// or accepted. Every cache of it is then wrong, so the process must start again.
 var ErrChanged = errors.New("the store has changed, and Copse is starting again")
 
-// Ledger is the quota ledger.
+// Ledger is what the guard needs of the quota ledger.
 type Ledger interface {
-	// Revision is that of the latest write that this replica has seen.
+	// Revision returns the etcd revision of the latest write that this replica has seen.
 	Revision() int64
-	// Reset has every quota counted again, as long as a comparison holds.
+	// Reset drops every quota's count, provided that the etcd comparison holds.
 	Reset(context.Context, clientv3.Cmp) error
 }
 
@@ -49,7 +49,7 @@ type GuardConfig struct {
 	Ledger    Ledger
 }
 
-// Guard compares the store with its record in the host cluster. Every replica runs one.
+// Guard detects a lost store, by comparing etcd's stamp with the record, a ConfigMap in the host cluster. Every replica runs one.
 type Guard struct {
 	GuardConfig
 	records coreclient.ConfigMapInterface
@@ -60,7 +60,7 @@ type Guard struct {
 	vacantSince, lastMark time.Time
 
 	mu sync.Mutex // guards the rest
-	// id and loss are set by the first look, and stay.
+	// id and loss are set by the first comparison, and never change.
 	id   string
 	loss error
 	// seen is the highest revision that this process has met, and edited that of the last change to a spec.
@@ -69,34 +69,34 @@ type Guard struct {
 	confirmed               time.Time
 }
 
-// NewGuard returns a guard that has not looked yet.
+// NewGuard returns a guard that has not compared the stamps yet.
 func NewGuard(config GuardConfig) *Guard {
 	g := &Guard{GuardConfig: config, records: config.Host.ConfigMaps(config.Namespace), changed: make(chan struct{})}
 	g.job = work.NewSingle("store_identity", 50*time.Millisecond, g.reconcile)
 	return g
 }
 
-// Run works until ctx ends.
+// Run compares the stamps every checkInterval until ctx ends.
 func (g *Guard) Run(ctx context.Context) { g.job.Run(ctx) }
 
-// Changed is closed when ErrChanged comes to hold.
+// Changed returns a channel that is closed when Loss starts to return ErrChanged.
 func (g *Guard) Changed() <-chan struct{} { return g.changed }
 
-// HasSynced reports whether Loss has its answer.
+// HasSynced reports whether the first comparison is done, so that Loss can be relied on.
 func (g *Guard) HasSynced() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.id != ""
 }
 
-// IsReachable reports whether etcd answered the latest look.
+// IsReachable reports whether etcd answered the latest read of its stamp.
 func (g *Guard) IsReachable() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.isReachable
 }
 
-// Loss says why the store cannot be trusted, and what to do; it is nil if nothing says so.
+// Loss returns an error that says why the store cannot be trusted and what to do, or nil if no loss is known.
 func (g *Guard) Loss() error {
 	select {
 	case <-g.changed:
@@ -108,7 +108,7 @@ func (g *Guard) Loss() error {
 	return g.loss
 }
 
-// MayAdmit is Loss, from a record that was read a moment ago. So two stores never both admit.
+// MayAdmit is like Loss, but also fails unless the ConfigMap has named this store within confirmationLife. So two stores never both admit.
 func (g *Guard) MayAdmit(ctx context.Context) error {
 	isConfirmed := func() bool {
 		g.mu.Lock()
@@ -135,7 +135,7 @@ func (g *Guard) ObserveWrite(revision int64, isEdit bool) {
 	g.mu.Unlock()
 }
 
-// Confirm returns nil if the store is still what it was at the first look. Call it after
+// Confirm returns nil if the store is still what it was at the first comparison. Call it after
 // listing the store and before acting on that: an empty list may mean a lost store.
 func (g *Guard) Confirm(ctx context.Context) error {
 	if err := g.synced.Until(ctx, g.HasSynced); err != nil {
@@ -149,12 +149,12 @@ func (g *Guard) Confirm(ctx context.Context) error {
 	return err
 }
 
-// stamps is the record, and then the store.
+// stamps holds the ConfigMap's stamp and etcd's, read in that order.
 type stamps struct {
-	// record is nil if there is none.
+	// record is the ConfigMap, or nil if there is none. recorded is its stamp, and found is etcd's.
 	record          *corev1.ConfigMap
 	recorded, found stamp
-	// stampedAt is the revision of found.
+	// stampedAt is the etcd revision at which found was written.
 	stampedAt int64
 }
 
@@ -227,7 +227,7 @@ func (g *Guard) differs(now stamps) bool {
 	return g.wasSetBack || !isSameStore || now.record != nil && (lossOf(now.found, now.recorded) != "") != (g.loss != nil)
 }
 
-// setVerdict fixes the verdict of this process, the first time.
+// setVerdict records the store's ID and whether it is lost. Only the first call in a process has any effect.
 func (g *Guard) setVerdict(ctx context.Context, now stamps) {
 	defer g.synced.Fire()
 	g.mu.Lock()

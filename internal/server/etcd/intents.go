@@ -28,7 +28,7 @@ type Intents struct {
 	prefix string
 }
 
-// Announce returns once every earlier intent that clashes is withdrawn or isOver.
+// Announce queues an intent, and returns once each earlier one that clashes is withdrawn or isOver reports true for it.
 func (q *Intents) Announce(ctx context.Context, mine membership.Intent, isOver func(context.Context, membership.Intent) (bool, error)) (withdraw func(), err error) {
 	mine.Version = intentVersion
 	value, err := json.Marshal(mine)

@@ -13,10 +13,10 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// ledgerMarkInterval is how often the ledger's writes move the mark. Those that it misses are counted again anyway.
+// ledgerMarkInterval is how often the ledger's writes raise the mark. Losing writes in between goes unnoticed, but usage is recounted anyway.
 const ledgerMarkInterval = 30 * time.Second
 
-// reconcile takes one look, and does what follows from it.
+// reconcile compares the stamps once. It then creates the ConfigMap, raises the mark, goes on accepting the store, or signals a change.
 func (g *Guard) reconcile(ctx context.Context) error {
 	if errors.Is(g.Loss(), ErrChanged) {
 		return nil
@@ -43,7 +43,7 @@ func (g *Guard) reconcile(ctx context.Context) error {
 
 func (g *Guard) createRecord(ctx context.Context, found stamp) error {
 	_, err := g.records.Create(ctx, &corev1.ConfigMap{
-		// It describes this cluster's store, and would stop the Copse of a cluster that it was restored to.
+		// The ConfigMap is left out of backups: it would stop the Copse of any other cluster that it was restored to.
 		ObjectMeta: metav1.ObjectMeta{Name: RecordName, Labels: map[string]string{"velero.io/exclude-from-backup": "true"}}, Data: found.data(),
 	}, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
@@ -62,8 +62,8 @@ func (g *Guard) writeRecord(ctx context.Context, record *corev1.ConfigMap, next 
 }
 
 func (g *Guard) giveUp(ctx context.Context, now stamps) error {
-	// Only this process saw the step back, which was too short for the mark to show. The next one must know too.
-	// A store that was accepted while this replica was away is another matter.
+	// If only this process saw the store set back, by too little for the mark to show, it clears the record's ID so that the
+	// next process knows too. That does not apply to a store that was accepted while this replica was away.
 	wasAccepted := now.found.ID != g.id && now.found.Accepted != ""
 	if g.Loss() == nil && now.record != nil && lossOf(now.found, now.recorded) == "" && !wasAccepted {
 		if err := g.writeRecord(ctx, now.record, stamp{ID: noStore}); err != nil {
@@ -87,7 +87,7 @@ func (g *Guard) mark(ctx context.Context, now stamps) error {
 		}
 		g.lastMark = time.Now()
 		if !written.Succeeded {
-			return nil // another replica has
+			return nil // another replica has raised it
 		}
 	}
 	if now.found.Mark > now.recorded.Mark {
@@ -118,7 +118,7 @@ func (g *Guard) accept(ctx context.Context, now stamps) error {
 		}
 	case g.vacantSince.IsZero():
 		g.vacantSince = time.Now()
-	// A replica on the former store may admit for this long.
+	// A replica on the former store may go on admitting for confirmationLife.
 	case time.Since(g.vacantSince) < confirmationLife:
 		g.job.TriggerAfter(confirmationLife - time.Since(g.vacantSince))
 		return nil

@@ -11,16 +11,16 @@ import (
 const (
 	// RecordName is the ConfigMap, in Copse's namespace, that says which store is the cluster's.
 	RecordName = "copse-store"
-	// AcceptAnnotation on it, with the token of a loss, has Copse go on with the store as it is.
+	// AcceptAnnotation, set on that ConfigMap to the token that the loss's message gives, makes Copse go on with the store as it is.
 	AcceptAnnotation = "copse.dev/accept-store"
 
 	formatVersion = 1
-	// noStore is recorded while one store makes way for another.
+	// noStore is the ID in the ConfigMap while one store makes way for another.
 	noStore = "none"
 )
 
-// stamp is what a store says of itself. The mark rises in etcd first and in
-// the record after, so a store whose mark is below the record's has been set back.
+// stamp is a store's identity, kept in both etcd and the ConfigMap. The mark is a counter that rises in etcd first
+// and in the ConfigMap after, so a store whose mark is below the ConfigMap's has been set back.
 type stamp struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
@@ -43,7 +43,7 @@ func decodeStamp(data []byte) (s stamp, err error) {
 	return s, nil
 }
 
-// stampIn reads a record. One that is damaged matches no store.
+// stampIn reads the ConfigMap's stamp. A damaged stamp matches no store.
 func stampIn(record *corev1.ConfigMap) (stamp, error) {
 	if version, _ := strconv.Atoi(record.Data["version"]); version > formatVersion {
 		return stamp{}, newerFormat("ConfigMap "+RecordName, version)
@@ -59,10 +59,10 @@ func (s stamp) data() map[string]string {
 	return map[string]string{"version": strconv.Itoa(formatVersion), "id": s.ID, "mark": strconv.FormatUint(s.Mark, 10)}
 }
 
-// token accepts this store and no other, and only once, since accepting changes its ID.
+// token returns the value of AcceptAnnotation that accepts this store and no other. It works once, since accepting changes the ID.
 func (s stamp) token() string { return fmt.Sprintf("%.8s", s.ID) }
 
-// lossOf says what is wrong with a store, or "".
+// lossOf says why etcd's stamp does not match the recorded one, or returns "" if it does.
 func lossOf(found, recorded stamp) string {
 	switch {
 	case found.ID != recorded.ID:

@@ -31,18 +31,18 @@ func markedObjects() *apply.MatchResourcesApplyConfiguration {
 	marked := metaapply.LabelSelector().WithMatchExpressions(
 		metaapply.LabelSelectorRequirement().WithKey(v1alpha1.InheritedFromLabel).WithOperator(metav1.LabelSelectorOpExists))
 	return apply.MatchResources().WithObjectSelector(marked).WithResourceRules(rule("*", "*", "*/status")).
-		// Defaults, stated because this struct is atomic: without them an apply counts as a change, and can write.
+		// These are the defaults. The struct is atomic, so without them every apply counts as a change, and can write.
 		WithMatchPolicy(registrationv1.Equivalent).WithNamespaceSelector(metaapply.LabelSelector()).
-		// These get their Service's labels.
+		// Endpoints and EndpointSlices get their Service's labels, and are no copies.
 		WithExcludeResourceRules(rule("", "endpoints"), rule("discovery.k8s.io", "endpointslices"))
 }
 
-// markOf is CEL for the optional value of an object's mark as a copy.
+// markOf is CEL for the optional value of an object's inherited-from label, which marks it as a copy.
 func markOf(object string) string {
 	return fmt.Sprintf("%s.metadata.?labels[?'%s']", object, v1alpha1.InheritedFromLabel)
 }
 
-// isControlled is CEL for an object that a controller has made. If it is marked, it has that label from a copy, and is none itself.
+// isControlled is CEL for an object that has a controller. Such an object is no copy even if it is marked: it got the label from a copy.
 func isControlled(object string) string {
 	return object + ".metadata.?ownerReferences.orValue([]).exists(r, r.?controller.orValue(false))"
 }
@@ -55,7 +55,7 @@ func addsMark(ownUser string) string {
 
 const removeMark = "to keep it as an object of its own, remove the label " + v1alpha1.InheritedFromLabel
 
-// copyWarning tells whoever writes a copy that Copse may delete it. It cannot be refused: a restore may bring a copy before its source.
+// copyWarning warns whoever marks an object as a copy that Copse may delete it. It only warns: a restore may bring a copy before its source.
 func copyWarning(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfiguration {
 	return apply.ValidatingAdmissionPolicySpec().WithFailurePolicy(registrationv1.Ignore).WithMatchConstraints(markedObjects()).
 		WithValidations(apply.Validation().WithExpression("!(" + addsMark(ownUser) + ")").
@@ -114,7 +114,7 @@ func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfigur
 		)
 }
 
-// scaleGuard closes the one way past that policy: a Scale does not carry its object's labels.
+// scaleGuard returns the webhook that refuses to scale a copy. copyGuard cannot, because a Scale does not carry its object's labels.
 func scaleGuard(copied []v1alpha1.PropagatedResource) []registrationv1.ValidatingWebhook {
 	guard := newWebhook("copies.copse.dev")
 	for _, entry := range copied {

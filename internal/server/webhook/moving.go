@@ -9,9 +9,9 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
-// movingWebhooks covers the namespaces that are on their way to another tree. The quota webhooks leave
-// a namespace out by its old root's depth label, which it keeps until the leader has relabelled it. So each
-// that leaves out some tree gets a twin, which takes the same writes from any namespace that is marked as moving.
+// movingWebhooks covers the namespaces that are on their way to another tree. The quota webhooks leave a namespace out
+// by its old root's depth label, which it keeps until the leader has relabelled it. So each webhook that leaves
+// out some tree gets a twin, which takes the same writes from any namespace that is marked as moving.
 func movingWebhooks(webhooks []registrationv1.ValidatingWebhook) []registrationv1.ValidatingWebhook {
 	leavesOutATree := func(requirement metav1.LabelSelectorRequirement) bool {
 		return requirement.Operator == metav1.LabelSelectorOpDoesNotExist

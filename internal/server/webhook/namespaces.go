@@ -14,7 +14,7 @@ import (
 
 var namespacesResource = corev1.SchemeGroupVersion.WithResource("namespaces")
 
-// namespaceGuard sends Copse the writes that touch its keys, and the deletes of tree namespaces.
+// namespaceGuard returns the webhook for writes that change a guarded or inherited key of a namespace, and for deletes of tree namespaces.
 // It compares the old keys with the new, because a selector misses a label that is removed.
 // Copse's own writes are left out: it has decided on them already.
 func namespaceGuard(rules *tree.Rules, ownUser string) registrationv1.ValidatingWebhook {

@@ -43,7 +43,7 @@ type typeNeeds struct {
 	isMeasured      bool
 }
 
-// quotaWebhooks has, for each type, webhooks that fail closed and others that fail open.
+// quotaWebhooks returns, for each type, webhooks that fail closed for the trees with a Strict quota, and others that fail open.
 // versionOf gives the version that a measured type's expressions are written for.
 func quotaWebhooks(needs sets.Set[quota.Need], roots []string, ownNamespace string, versionOf func(schema.GroupResource) string) []registrationv1.ValidatingWebhook {
 	byType := map[schema.GroupResource]*typeNeeds{}
@@ -83,7 +83,7 @@ func quotaWebhooks(needs sets.Set[quota.Need], roots []string, ownNamespace stri
 	return webhooks
 }
 
-// typeWebhooks gives updates one of their own: kube-apiserver converts the whole object for any match condition.
+// typeWebhooks returns one type's webhooks. Updates get their own, because kube-apiserver converts the whole object for any match condition.
 func typeWebhooks(resource schema.GroupVersionResource, kind string, isMeasured bool) []registrationv1.ValidatingWebhook {
 	name := resource.GroupResource().String()
 	if len(name) > 200 {
@@ -116,8 +116,8 @@ func typeWebhooks(resource schema.GroupVersionResource, kind string, isMeasured 
 	return []registrationv1.ValidatingWebhook{always, updates}
 }
 
-// inTrees selects by leaving out the other trees, so that a namespace is
-// covered from the moment it joins, before it has its depth labels.
+// inTrees returns a selector for the namespaces of the covered trees. It leaves out the other trees, so
+// that a namespace is covered from the moment it joins, before it has its depth labels.
 func inTrees(covered sets.Set[string], roots []string, ownNamespace string) *metav1.LabelSelector {
 	selector := &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
 		{Key: v1alpha1.ParentLabel, Operator: metav1.LabelSelectorOpExists},

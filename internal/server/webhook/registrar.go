@@ -66,8 +66,8 @@ type Registrar struct {
 
 	mu      sync.Mutex           // guards the rest
 	wanted  sets.Set[quota.Need] // nil until Cover
-	live    sets.Set[quota.Need] // those that kube-apiserver is known to cover; nil until the first look
-	missing string               // why the others are not
+	live    sets.Set[quota.Need] // those that kube-apiserver is known to cover; nil until probe first sets it
+	missing string               // why the other wanted needs are not covered
 }
 
 // NewRegistrar returns a registrar, and starts its watches.
@@ -97,7 +97,7 @@ func NewRegistrar(config RegistrarConfig) *Registrar {
 	return r
 }
 
-// Run probes until ctx ends.
+// Run checks which needs kube-apiserver covers, by sending probes, until ctx ends.
 func (r *Registrar) Run(ctx context.Context) { r.probing.Run(ctx) }
 
 // Lead writes the configuration and the guard on copies until ctx ends.
@@ -108,20 +108,20 @@ func (r *Registrar) trigger() {
 	r.probing.Trigger()
 }
 
-// ConfigChanged says that the HierarchyConfig was written or deleted.
+// ConfigChanged handles the write or deletion of the HierarchyConfig.
 func (r *Registrar) ConfigChanged(objects.Key) { r.writing.Trigger() }
 
-// ForestChanged takes a change to the namespaces.
+// ForestChanged has the configuration written again if a namespace has moved.
 func (r *Registrar) ForestChanged(change forest.Change) {
 	if change.Moved {
 		r.writing.Trigger()
 	}
 }
 
-// TypesChanged says that a limited type may have come, or may have another version.
+// TypesChanged says that a limited type may have been installed, or may have another version.
 func (r *Registrar) TypesChanged() { r.trigger() }
 
-// Cover names the writes that must reach Copse.
+// Cover sets the writes that must reach Copse.
 func (r *Registrar) Cover(needs sets.Set[quota.Need]) {
 	r.mu.Lock()
 	r.wanted = needs
@@ -132,7 +132,7 @@ func (r *Registrar) Cover(needs sets.Set[quota.Need]) {
 	r.trigger()
 }
 
-// Verdict says whether those writes reach Copse.
+// Verdict says whether the writes of these needs reach Copse. known is false just after the process starts.
 func (r *Registrar) Verdict(needs ...quota.Need) (verdict conditions.Verdict, known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -150,7 +150,7 @@ func (r *Registrar) needs() (wanted, live sets.Set[quota.Need]) {
 
 func (r *Registrar) write(ctx context.Context) error {
 	wanted, _ := r.needs()
-	// With no APIService the admin has taken the emergency exit, and the configuration must stay gone.
+	// With no APIService an admin has taken the emergency exit (docs/operations.md), and the configuration must stay gone.
 	owner := r.apiService.Get(objects.Key{Name: certs.Name})
 	if wanted == nil || owner == nil || !r.stored.State().Listed {
 		return nil

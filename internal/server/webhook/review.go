@@ -43,7 +43,7 @@ const (
 	// LenientPath is for the trees whose quotas admit while Copse cannot check them.
 	LenientPath = Path + "/lenient"
 
-	// answerMargin is left of the caller's time, so that it gets our 429 and not its own timeout.
+	// answerMargin is how long before the caller's deadline a decision ends, so that the caller gets a 429 and not its own timeout.
 	answerMargin = time.Second
 	// lenientAnswerMargin is wider, because a caller that fails open takes a late refusal for an admission.
 	lenientAnswerMargin = 3 * time.Second
@@ -51,12 +51,12 @@ const (
 	maxReviewBytes = 40 << 20
 )
 
-// Quota decides on the types that quotas name.
+// Quota admits or refuses writes of the types that quotas limit.
 type Quota interface {
 	Admit(context.Context, quota.Write) error
 }
 
-// Membership decides on namespaces, for the user in ctx.
+// Membership admits or refuses writes of namespaces, for the user in ctx.
 type Membership interface {
 	Guard(ctx context.Context, old, next *tree.Namespace, isDryRun bool) error
 }
@@ -66,7 +66,7 @@ type Objects interface {
 	Object(context.Context, schema.GroupVersionResource, objects.Key) (*unstructured.Unstructured, error)
 }
 
-// Store says why Copse's own store cannot be trusted, if so.
+// Store returns an error from MayAdmit if Copse's own store cannot be trusted.
 type Store interface {
 	MayAdmit(context.Context) error
 }
@@ -151,7 +151,7 @@ func (h Handler) decideAt(ctx context.Context, path string, review *admissionv1.
 	if path == ScalePath {
 		return h.guardScale(ctx, review)
 	}
-	// Deleting a namespace is no growth, and the guard refuses a cascade whose Subnamespaces it does not know.
+	// A delete skips the store's check: it is no growth, and the namespace guard refuses a cascade whose Subnamespaces it does not know.
 	if review.Operation != admissionv1.Delete {
 		if err := h.Store.MayAdmit(ctx); err != nil && path == LenientPath {
 			warning.AddWarning(ctx, "", "Copse could not check the quota: "+err.Error())
@@ -163,7 +163,7 @@ func (h Handler) decideAt(ctx context.Context, path string, review *admissionv1.
 	return h.decide(ctx, path, review)
 }
 
-// observe takes the status of a refusal, or nil.
+// observe records the metrics of one review. refusal is nil if the write was allowed.
 func observe(path string, review *admissionv1.AdmissionRequest, refusal *metav1.Status, took time.Duration) {
 	webhook, result := "quota", "allowed"
 	switch resource := schema.GroupVersionResource(review.Resource); {
@@ -256,7 +256,7 @@ func metadataOf(namespace *corev1.Namespace) *tree.Namespace {
 	return tree.NamespaceOf(namespace)
 }
 
-// objectsOf gives no old object for a create, and no next one for a delete.
+// objectsOf decodes a review's objects. old is nil for a create, and next is nil for a delete.
 func objectsOf[T any](review *admissionv1.AdmissionRequest) (old, next *T, err error) {
 	if review.Operation != admissionv1.Create {
 		old = new(T)

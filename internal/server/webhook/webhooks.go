@@ -51,7 +51,7 @@ func probeWebhook(needs sets.Set[quota.Need], ownNamespace string) registrationv
 	return probe
 }
 
-// digestIn is the digest of the needs that stored webhooks cover.
+// digestIn returns the digest of the needs that stored webhooks cover, or "" if they have no probe webhook.
 func digestIn(webhooks []registrationv1.ValidatingWebhook) string {
 	for _, webhook := range webhooks {
 		if selector := webhook.ObjectSelector; selector != nil && selector.MatchLabels[probeLabel] != "" {
@@ -61,7 +61,7 @@ func digestIn(webhooks []registrationv1.ValidatingWebhook) string {
 	return ""
 }
 
-// newWebhook spells out every default, so that the result can be compared with what is stored.
+// newWebhook returns a webhook that calls Copse. It spells out every default, so that it can be compared with the stored one.
 func newWebhook(name string, rules ...registrationv1.RuleWithOperations) registrationv1.ValidatingWebhook {
 	return registrationv1.ValidatingWebhook{
 		Name: name,

@@ -22,7 +22,7 @@ import (
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
-// tombstoneLife is how long a deleted object's UID is remembered. Expiry covers the rest.
+// tombstoneLife is how long a deleted object's UID is remembered. After that, a reservation for it ends by expiring.
 const tombstoneLife = 2 * time.Minute
 
 // Object is what a counter keeps of one object.
@@ -32,26 +32,26 @@ type Object struct {
 	Facts    *accounting.Facts
 }
 
-// counter follows the cluster's objects of one type. It keeps the sums and the revision
-// under one lock, because a count is of use only with the revision that it is true at.
+// counter sums up the cluster's objects of one type, from a watch. It keeps the sums and the revision
+// under one lock, because a count is of use only with the revision at which it is true.
 type counter struct {
 	forest   *forest.Forest
 	resource schema.GroupResource
-	// changed gets the namespace whose objects changed, or "" for all.
+	// changed is called with the namespace whose objects changed, or with "" for all.
 	changed      func(namespace string)
 	subscription Subscription
 
 	mu       sync.Mutex // guards the rest
 	watch    objects.WatchState
 	revision uint64 // zero until listed
-	// expressions are the measures that the objects' facts have the results of.
+	// expressions are the measures whose results the objects' facts include.
 	expressions sets.Set[string]
 	objects     map[string]map[string]*Object
 	totals      totals
 	deleted     *utilcache.Expiring
-	// timers free the terminating pods whose grace period runs out, which no event marks. It is nil once the counter has stopped.
+	// timers stop counting terminating pods when their grace period ends, which no event marks. The map is nil once the counter has stopped.
 	timers map[objects.Key]*time.Timer
-	// sincePricing has the namespaces whose objects changed since claims were last priced. Nil stands for all.
+	// sincePricing has the namespaces whose objects changed since resource claims were last priced. nil stands for all namespaces.
 	sincePricing sets.Set[string]
 	prices       map[string]prices // by namespace, in the counter of claims
 }
@@ -79,7 +79,7 @@ func (c *counter) stopTimers() {
 	clear(c.timers)
 }
 
-// projection reads only metadata if a count is all that is needed, as of Secrets.
+// projection says what the watch keeps of each object. It asks only for metadata if a count is all that is needed, as for Secrets.
 func (c *counter) projection(measures sets.Set[string]) watches.Projection[*Object] {
 	with := func(item metav1.Object, facts *accounting.Facts) *Object {
 		return &Object{UID: item.GetUID(), Revision: objects.Revision(item.GetResourceVersion()), Facts: facts}
@@ -175,7 +175,7 @@ func (c *counter) keepOnly(quotas sets.Set[types.UID]) {
 	c.totals.keepOnly(quotas)
 }
 
-// IsAbsent reports whether the cluster has no such type.
+// IsAbsent reports whether a watch has found that the cluster does not serve its type.
 func IsAbsent(state objects.WatchState) bool {
 	return state.Problem != nil && state.Problem.Reason == objects.ReasonTypeNotFound
 }
@@ -230,7 +230,7 @@ func (c *counter) Delete(key objects.Key, last *Object, revision uint64) {
 	})
 }
 
-// Advance may let this replica's count overtake the ledger's.
+// Advance raises the revision with no change to the objects, which may make this replica's count newer than the ledger's.
 func (c *counter) Advance(revision uint64) { c.update("", func() { c.revision = revision }) }
 
 func (c *counter) Fail(problem objects.WatchProblem) {

@@ -20,7 +20,7 @@ func namespaces(count int) corev1.ResourceList {
 	return corev1.ResourceList{accounting.Descendants: *resource.NewQuantity(int64(count), resource.DecimalSI)}
 }
 
-// SeenNamespace is how the ledger knows a namespace that exists.
+// SeenNamespace returns the ledger's form of an existing namespace, in which the name stands in for the UID.
 func SeenNamespace(name string) *ledger.Seen { return &ledger.Seen{UID: types.UID(name), Revision: 1} }
 
 func (d descendants) hold(use func(Counts)) { use(Counts{Of: d.count}) }
@@ -37,14 +37,14 @@ func (d descendants) count(quota ledger.Quota) ledger.Count {
 			if subtree.Has(name) {
 				seen.Usage = namespaces(1)
 			} else if at := tree.RevisionOf(d.forest.Namespace(name)); at == 0 || at > revision {
-				seen = nil // the count has not met it, here or elsewhere
+				seen = nil // the namespace did not exist anywhere at the count's revision
 			}
 			return seen, true
 		},
 	}
 }
 
-// usage charges each namespace to its parent. The top of a subtree that is moving in counts too.
+// usage charges each namespace to its parent. That includes top, if it is the top of a subtree that is moving in.
 func (d descendants) usage(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
 	subtree, _ := d.forest.Subtree(top)
 	children := map[string]int{}

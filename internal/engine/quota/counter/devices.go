@@ -36,8 +36,8 @@ func extendedNameIn(_ objects.Type, class *unstructured.Unstructured) *string {
 	return &name
 }
 
-// devices counts resource claims. What a claim takes of an extended resource depends on
-// its DeviceClasses, and on the pod that it may have been made for. So before each count, the
+// devices counts resource claims. To price a claim is to work out what it takes of each extended resource, which
+// depends on its DeviceClasses, and on the pod that it may have been made for. So before each count, the
 // claims are priced again in the namespaces where a claim or a pod has changed.
 type devices struct {
 	pods, claims *counter
@@ -60,7 +60,7 @@ func (d devices) forgetPrices() {
 	d.pods.sincePricing, d.claims.sincePricing, d.claims.prices = nil, nil, nil
 }
 
-// reprice needs the locks. It reports whether the claims' prices are now known.
+// reprice prices the claims again wherever claims or pods have changed, or reports false until the DeviceClasses are known. Call it under d.lock.
 func (d devices) reprice() (arePriced bool) {
 	if !d.classes.areKnown() {
 		return false
@@ -77,9 +77,9 @@ func (d devices) reprice() (arePriced bool) {
 	return true
 }
 
-// prices is what one namespace's claims were last priced with.
+// prices records the inputs with which one namespace's claims were last priced.
 type prices struct {
-	// payers has every claim that was priced. Its pod is nil if none has paid for it.
+	// payers maps each priced claim to the facts of the pod that is charged for its devices, or to nil if there is none.
 	payers       map[*Object]*accounting.Facts
 	hasPodClaims bool
 }
@@ -128,7 +128,7 @@ func (d devices) payerOf(namespace string, claim *accounting.Facts, first map[ty
 	return pod.Facts
 }
 
-// countClaims needs the locks.
+// countClaims returns the count of resource claims under a quota. Call it under d.lock.
 func (d devices) countClaims(quota ledger.Quota) ledger.Count {
 	if !accounting.LimitsExtended(&quota.TreeQuotaSpec) {
 		return d.claims.count(quota)
@@ -138,7 +138,7 @@ func (d devices) countClaims(quota ledger.Quota) ledger.Count {
 	if !arePriced {
 		return ledger.Count{Members: count.Members}
 	}
-	// A replica that has yet to see a pod go would still let its claim off.
+	// The count depends on the pods: a replica that has not seen a pod's deletion would still deduct that pod from its claim.
 	subtree, _ := d.claims.forest.Subtree(quota.Top())
 	for namespace, priced := range d.claims.prices {
 		if priced.hasPodClaims && subtree.Has(namespace) {

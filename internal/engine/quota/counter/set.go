@@ -18,7 +18,7 @@ import (
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
 
-// Subscription is a *watches.Subscription.
+// Subscription is the part of *watches.Subscription that a Set uses.
 type Subscription interface {
 	SetFields(expressions sets.Set[string])
 	Stop()
@@ -27,7 +27,7 @@ type Subscription interface {
 // Watches starts the subscriptions of a Set.
 type Watches interface {
 	Objects(resource schema.GroupResource, project func(sets.Set[string]) watches.Projection[*Object], expressions sets.Set[string], sink watches.Sink[*Object]) Subscription
-	// DeviceClasses feeds a sink with each one's extendedResourceName.
+	// DeviceClasses feeds a sink with the extendedResourceName of each DeviceClass.
 	DeviceClasses(sink watches.Sink[*string]) (stop func())
 }
 
@@ -49,12 +49,12 @@ func (w ClusterWatches) DeviceClasses(sink watches.Sink[*string]) (stop func()) 
 // Counts counts one type for any quota, as of one moment.
 type Counts struct {
 	Of func(ledger.Quota) ledger.Count
-	// Partner is the other of pods and resource claims, which share the limits on extended resources. OfPartner is nil for any other type.
+	// Partner is resource claims for pods, and the reverse: the two share the limits on extended resources. OfPartner is nil for other types.
 	Partner   schema.GroupResource
 	OfPartner func(ledger.Quota) ledger.Count
 }
 
-// typeCounter knows how much of one type each subtree holds. The methods of Set explain its own.
+// typeCounter knows how much of one type each subtree holds. See Set.Hold, Set.Usage and Set.State for its methods.
 type typeCounter interface {
 	hold(use func(Counts))
 	usage(quota ledger.Quota, top string) (byNamespace map[string]corev1.ResourceList, unmeasured int)
@@ -78,7 +78,7 @@ func NewSet(forest *forest.Forest, watches Watches, changed func(namespace strin
 	return &Set{forest: forest, watches: watches, changed: changed, counters: map[schema.GroupResource]*counter{}}
 }
 
-// Follow counts what the quotas need, and stops every other watch. Calls must not overlap.
+// Follow starts a counter for each type that the quotas limit, and stops all others. Calls must not overlap.
 func (s *Set) Follow(quotas []ledger.Quota) {
 	wanted, uids, needsClasses := map[schema.GroupResource]sets.Set[string]{}, sets.New[types.UID](), false
 	for _, quota := range quotas {
@@ -102,7 +102,7 @@ func (s *Set) Follow(quotas []ledger.Quota) {
 	s.followClasses(needsClasses)
 }
 
-// swapCounters starts a counter for each wanted type that has none, and forgets those of other types. It returns those that there were.
+// swapCounters starts a counter for each wanted type that has none, and forgets those of other types. It returns the former counters.
 func (s *Set) swapCounters(wanted map[schema.GroupResource]sets.Set[string]) map[schema.GroupResource]*counter {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -181,7 +181,7 @@ func (s *Set) Hold(resource schema.GroupResource, use func(Counts)) {
 	}
 }
 
-// State says whether a type can be counted for a quota.
+// State returns the state of the watch that counts a type for a quota.
 func (s *Set) State(resource schema.GroupResource, quota ledger.Quota) objects.WatchState {
 	return s.of(resource).state(quota)
 }
@@ -198,7 +198,7 @@ func (s *Set) Usage(quota ledger.Quota, top string) (usage map[string]corev1.Res
 	for _, resource := range resources {
 		byNamespace, failures := s.of(resource).usage(quota, top)
 		for namespace, each := range byNamespace {
-			// A row that is passed on as it is stays shared between versions of a view, and compares at once.
+			// A list that needs no addition is not copied, so versions of a view share it, and it is quick to compare.
 			if others := usage[namespace]; others != nil {
 				each = quotamath.Add(others, each)
 			}

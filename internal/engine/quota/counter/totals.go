@@ -28,7 +28,7 @@ func newTotal(quota ledger.Quota) *total {
 	return &total{quota: quota, subtree: &tree.Subtree{}, byNamespace: map[string]corev1.ResourceList{}}
 }
 
-// add takes objects of one namespace in or, with the sign -1, out.
+// add adds objects of one namespace to the total or, with the sign -1, subtracts them.
 func (t *total) add(namespace string, items iter.Seq[*Object], sign int) {
 	change := corev1.ResourceList{}
 	for item := range items {
@@ -63,7 +63,7 @@ func newTotals() totals {
 	return totals{byQuota: map[types.UID]*total{}, covering: map[string][]*total{}}
 }
 
-// of sums a subtree's objects. It keeps the sum unless the subtree lies elsewhere, as one that is about to move does.
+// of returns the total of a subtree's objects. It caches that only for the quota's own subtree, and not for one that is about to move in.
 func (all totals) of(quota ledger.Quota, subtree *tree.Subtree, objects map[string]map[string]*Object) *total {
 	if !subtree.Has(quota.Top()) {
 		return newTotals().keep(quota, subtree, objects)
@@ -117,7 +117,7 @@ func (all totals) keepOnly(quotas sets.Set[types.UID]) {
 	}
 }
 
-// replace follows the change of one object. Either version may be nil.
+// replace updates every total that covers the namespace when one object changes. Either version may be nil.
 func (all totals) replace(namespace string, old, next *Object) {
 	for _, sum := range all.covering[namespace] {
 		if old != nil {

@@ -7,10 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// These stand in for the library's arithmetic where it runs for every reservation of every
-// batch: each of its steps makes a new map. They return their argument if that is the answer.
+// The functions in this file replace the library's quota arithmetic, which makes a new map at each step, in code that
+// runs for every reservation of every batch. Where an argument is the answer, they return it without a copy.
 
-// AddTo changes total, which must not be shared.
+// AddTo adds more to total in place, so total must not be shared.
 func AddTo(total, more corev1.ResourceList) {
 	for name, amount := range more {
 		sum := total[name]
@@ -19,7 +19,7 @@ func AddTo(total, more corev1.ResourceList) {
 	}
 }
 
-// beyond is how far amounts exceed others, under the names where they do.
+// beyond returns by how much amounts exceed others, for each name where they do.
 func beyond(amounts, others corev1.ResourceList) corev1.ResourceList {
 	if len(others) == 0 {
 		return amounts
@@ -35,7 +35,7 @@ func beyond(amounts, others corev1.ResourceList) corev1.ResourceList {
 	return excess
 }
 
-// Limited is the part of a usage that the quota limits. It has no zeros.
+// Limited returns the amounts in a usage that the quota limits, without zeros.
 func (q Quota) Limited(usage corev1.ResourceList) corev1.ResourceList {
 	limited := usage
 	for name, amount := range usage {

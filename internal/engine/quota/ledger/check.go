@@ -24,7 +24,7 @@ const (
 var (
 	// ErrBusy says that a request must wait for earlier ones to be counted.
 	ErrBusy = errors.New("too many admitted writes have not landed; if something else refuses them, their room is freed after a minute")
-	// ErrExceeded starts the native ResourceQuota's words for a request that does not fit.
+	// ErrExceeded says that a request does not fit. Its text starts the denial, as in a native ResourceQuota's.
 	ErrExceeded = errors.New("exceeded quota")
 )
 
@@ -33,7 +33,7 @@ type Request struct {
 	// Key is the object's "namespace/name".
 	Key     string
 	Attempt Attempt
-	// Before is what the object takes now; nil for a create.
+	// Before is the object's usage before the write. It is nil for a create.
 	Before corev1.ResourceList
 }
 
@@ -57,8 +57,8 @@ func (d *Draft) Check(request Request) (reserve func(), err error) {
 }
 
 // Exempt is Check for a request that the quota may neither refuse nor hold up. It reserves room
-// even past the limit, or before the first count. Only a record that has no place left goes
-// without the attempt, and such a record admits nothing else until its attempts have ended.
+// even past the limit, or before the first count. The attempt is left out only if the record is at
+// maxAttemptsWithExempt, and such a record admits nothing else until its attempts have ended.
 func (d *Draft) Exempt(request Request) (reserve func()) {
 	var attempts int
 	for _, reservation := range d.account.Reservations {
@@ -78,8 +78,8 @@ func (d *Draft) Exempt(request Request) (reserve func()) {
 	}
 }
 
-// plan gives what a request asks for beyond what its object has, and how much the reserved amounts
-// grow when reserve is called. It asks for nothing if there is nothing to reserve.
+// plan returns what a request asks for beyond its object's present usage, and how much the reserved
+// amounts grow when reserve is called. asked is empty if there is nothing to reserve.
 func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserve func()) {
 	attempt := request.Attempt
 	attempt.Usage = d.Record.Quota.Limited(attempt.Usage)
@@ -106,9 +106,9 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 	}
 }
 
-// fits compares only what grows, so that a subtree above one limit can still use the others.
-// What is asked counts as growing even if the charge does not grow: the credit that covers
-// it may be for an object that is gone, and whose room another has taken.
+// fits returns an ErrExceeded if a request would pass a limit. It compares only what grows, so that a subtree above
+// one limit can still use the others. What is asked counts as growing even if the charge does not grow: the credit
+// that covers it may be for an object that is gone, and whose room another has taken.
 func (d *Draft) fits(asked, growth corev1.ResourceList) error {
 	var exceeded, exceededAnyway []corev1.ResourceName
 	used, hard, requested := d.Record.Used(), d.Record.Quota.Hard, quota.Max(asked, growth)
@@ -137,9 +137,9 @@ func (r *Record) Fits(usage corev1.ResourceList) error {
 	return (&Draft{Record: r, reserved: r.Reserved()}).fits(limited, limited)
 }
 
-// isBusy also keeps one namespace's attempts to half of the room that is left. Writes that
-// land make way in milliseconds. Those that are refused after Copse hold their room until they
-// expire, and a ReplicaSet that retries under new names would otherwise starve every sibling.
+// isBusy reports whether a request must wait, because attempts are at a cap, or its namespace's would take over half of the room
+// that is left. Writes that land make way in milliseconds. Those that are refused after Copse admitted them hold their room
+// until they expire, and a ReplicaSet that retries under new names would otherwise starve every sibling.
 func (d *Draft) isBusy(key string, growth corev1.ResourceList) bool {
 	namespace := key[:strings.IndexByte(key, '/')+1]
 	var all, here int

@@ -33,7 +33,7 @@ type Count struct {
 	SeenOfOthers map[string]uint64
 	// Find looks up a "namespace/name". The object is nil if there is none.
 	Find func(key string) (object *Seen, isMember bool)
-	// SawDeleted may forget, which only delays a release.
+	// SawDeleted reports whether the replica saw an object's deletion. It may forget one, which only delays freeing the room.
 	SawDeleted func(types.UID) bool
 }
 
@@ -42,7 +42,7 @@ type Draft struct {
 	Record *Record
 	// Changed says that the record must be written.
 	Changed bool
-	// IsRoutine says that the record had a count for these members and this spec already.
+	// IsRoutine says that the record already had a count for these members and this spec, so settling only refreshes it.
 	IsRoutine bool
 	// Uncounted is an ErrUncounted if neither the record nor the replica has such a count.
 	Uncounted error
@@ -53,7 +53,7 @@ type Draft struct {
 	reserved corev1.ResourceList
 }
 
-// Settle is Open for a caller that has no use for a draft without a count.
+// Settle is like Open, but returns an ErrUncounted in place of a draft that has no count.
 func Settle(record *Record, resource string, count Count) (*Draft, error) {
 	d := Open(record, resource, count)
 	if d.Uncounted != nil {
@@ -62,8 +62,8 @@ func Settle(record *Record, resource string, count Count) (*Draft, error) {
 	return d, nil
 }
 
-// Open copies a record and, unless the record has a newer count, writes this one
-// in, and ends the attempts that it proves to be over. The count must follow the record's spec.
+// Open returns a draft of a record. Unless the record has a newer count, it writes this count into the draft,
+// and ends the attempts that the count proves to be over. The count must follow the record's spec.
 func Open(record *Record, resource string, count Count) *Draft {
 	d := &Draft{Record: record.clone(), count: count}
 	if d.Record.Accounts[resource] == nil {

@@ -36,7 +36,7 @@ var (
 // the topology key and the records that were read, so a stale mirror decides nothing.
 type Etcd struct {
 	*mirror
-	// Confirm, if set, must pass before a list of the ledger is believed.
+	// Confirm, if set, is called after each list of the ledger. The list is used only if it returns nil.
 	Confirm func(context.Context) error
 
 	client *clientv3.Client
@@ -110,7 +110,7 @@ func (e *Etcd) decode(events []*clientv3.Event) (changes, error) {
 		switch {
 		case key == e.topologyKey():
 			result.topology = event.Kv.ModRevision
-		case key != e.recordKey(uid): // a later release's
+		case key != e.recordKey(uid): // a later release wrote this key
 		case event.Type == clientv3.EventTypeDelete:
 			e.encodings.Delete(uid)
 			result.entries = append(result.entries, entry{uid: uid, revision: event.Kv.ModRevision})
@@ -136,9 +136,9 @@ func (e *Etcd) decodeRecord(uid types.UID, data []byte) (*Record, error) {
 	return record, err
 }
 
-// Commit writes records, all or none, if nothing in the snapshot has changed and no
-// quota has come or gone. With no records it only proves that. After ErrConflict
-// the mirror is fresh.
+// Commit writes records, all or none, if nothing in the snapshot has changed and no quota has been
+// added or removed. With no records it only checks that. After ErrConflict the mirror has
+// the newer records.
 func (e *Etcd) Commit(ctx context.Context, read *Snapshot, records []*Record) error {
 	unchanged := []clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(e.topologyKey()), "=", read.topology)}
 	reread := []clientv3.Op{clientv3.OpGet(e.topologyKey())}
@@ -153,7 +153,7 @@ func (e *Etcd) Commit(ctx context.Context, read *Snapshot, records []*Record) er
 	}
 	if err != nil || !response.Succeeded {
 		for _, record := range records {
-			e.encodings.Delete(record.Quota.UID) // the quota may be gone, and then no event would
+			e.encodings.Delete(record.Quota.UID) // the quota may be gone, and then no event would delete the entry
 		}
 	}
 	if errors.Is(err, ErrTooLarge) || errors.Is(err, rpctypes.ErrRequestTooLarge) {
@@ -205,7 +205,7 @@ func (e *Etcd) Delete(ctx context.Context, uid types.UID) error {
 	return e.changeTopology(ctx, clientv3.Compare(clientv3.CreateRevision(e.recordKey(uid)), ">", 0), clientv3.OpDelete(e.recordKey(uid)))
 }
 
-// Reset drops every count and reservation, as long as a comparison holds. Each quota admits nothing until it is counted again.
+// Reset drops every count and reservation, provided that the etcd comparison holds. Each quota admits nothing until it is counted again.
 func (e *Etcd) Reset(ctx context.Context, holds clientv3.Cmp) error {
 	all, err := e.client.Get(ctx, e.recordKey(""), clientv3.WithPrefix())
 	if err != nil {

@@ -60,7 +60,7 @@ func newMirror(notify func(Quota)) *mirror {
 	return &mirror{notify: notify, entries: map[types.UID]entry{}, byName: index{}, byTop: index{}}
 }
 
-// Snapshot is some records at one moment.
+// Snapshot is a set of records as of one moment, with the revisions that Commit compares.
 type Snapshot struct {
 	// Records are sorted by namespace and name. They are shared: do not change them.
 	Records   []*Record
@@ -134,7 +134,7 @@ func (m *mirror) Loaded() bool {
 	return m.loaded
 }
 
-// Revision is that of the latest write that the mirror has seen.
+// Revision returns the etcd revision of the latest write that the mirror has seen.
 func (m *mirror) Revision() int64 {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -173,7 +173,7 @@ func (m *mirror) apply(batch changes) {
 	})
 }
 
-// refresh takes newer versions of known records ahead of the watch.
+// refresh stores newer versions of known records, without waiting for the watch to deliver them.
 func (m *mirror) refresh(entries []entry) {
 	m.update(func() []Quota {
 		return m.put(slices.DeleteFunc(entries, func(e entry) bool { return m.entries[e.uid].record == nil }))

@@ -47,7 +47,7 @@ func (q Quota) String() string { return q.Namespace + "/" + q.Name }
 // Top is the namespace at the top of the subtree that the quota binds.
 func (q Quota) Top() string { return cmp.Or(q.Target, q.Namespace) }
 
-// Binds reports whether the quota binds the last namespace of a path. One whose target is not below it binds nothing.
+// Binds reports whether the quota binds the last namespace of a path. A quota whose target is not below its namespace binds nothing.
 func (q Quota) Binds(path []string) bool {
 	return slices.Contains(path[:slices.Index(path, q.Top())+1], q.Namespace)
 }
@@ -82,7 +82,7 @@ type Reservation struct {
 type Attempt struct {
 	// ID is unique to the admission request.
 	ID string `json:"id"`
-	// UID is the object's.
+	// UID is the UID of the object that is written.
 	UID types.UID `json:"uid"`
 	// Base is the revision that an update replaces; zero for a create.
 	Base uint64 `json:"base,omitempty"`
@@ -107,8 +107,8 @@ func New(q Quota) *Record {
 	return &Record{Version: formatVersion, Quota: q, Accounts: map[string]*Account{}}
 }
 
-// With returns the record under a newer spec, with the accounts of the types that
-// this names. Each admits nothing until it has been counted again.
+// With returns the record under a newer spec, keeping only the accounts of the given types. Each admits
+// nothing until it has been counted again. If the spec is not newer, it returns r itself.
 func (r *Record) With(spec Quota, resources []string) *Record {
 	if spec.Generation <= r.Quota.Generation {
 		return r
@@ -166,7 +166,7 @@ func Decode(data []byte) (*Record, error) {
 	return record, nil
 }
 
-// describe spells amounts as the native ResourceQuota does in a denial.
+// describe formats amounts as the native ResourceQuota does in a denial.
 func describe(amounts corev1.ResourceList, names []corev1.ResourceName) string {
 	parts := make([]string, len(names))
 	for i, name := range slices.Sorted(slices.Values(names)) {
