@@ -37,7 +37,7 @@ func (d descendants) count(quota ledger.Quota) ledger.Count {
 			if subtree.Has(name) {
 				seen.Usage = namespaces(1)
 			} else if at := tree.RevisionOf(d.forest.Namespace(name)); at == 0 || at > revision {
-				seen = nil // the namespace did not exist anywhere at the count's revision
+				seen = nil // the namespace is absent, or newer than the count
 			}
 			return seen, true
 		},
