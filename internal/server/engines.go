@@ -30,9 +30,6 @@ import (
 	informers "copse.dev/copse/pkg/generated/informers/externalversions"
 )
 
-// reservationLife is kube-apiserver's fixed deadline for a write, 34 s, and a margin.
-const reservationLife = 60 * time.Second
-
 // engines holds everything that runs behind the API. events.go routes the events between its parts.
 type engines struct {
 	host      *host
@@ -98,7 +95,7 @@ func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.
 	})
 	e.quota = quota.New(quota.Config{
 		Forest: h.forest, Watches: counter.ClusterWatches{Manager: h.watches}, Quotas: kinds.quotas, Views: e.views.Quota, Published: e.usagePublished,
-		Ledger: store.Ledger, Reader: reader{h.watches, h.dynamic, client}, Rights: h.rights, Interception: e.webhooks, ReservationLife: reservationLife,
+		Ledger: store.Ledger, Reader: reader{h.watches, h.dynamic, client}, Rights: h.rights, Interception: e.webhooks, ReservationLife: objects.LongestWrite,
 	})
 	e.membership = membership.New(membership.Config{
 		Forest: h.forest, Watches: h.watches, Subnamespaces: kinds.subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
@@ -139,7 +136,6 @@ func (e *engines) watchStoredKinds() {
 func (e *engines) run(ctx context.Context, namespace, identity string) {
 	defer e.host.forest.Follow(e.host.watches)()
 	e.informers.Start(ctx.Done())
-	defer e.informers.Shutdown()
 	work.Together(ctx, e.store.Run, func(ctx context.Context) {
 		if e.inputs.await(ctx) != nil {
 			return

@@ -9,10 +9,11 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// This file has every event that passes from one part of the server to another. They flow one way:
+// This file has every event that passes from one part of the server to another. They flow one way, from the sources to the statuses:
 //
-//	stored kinds ─▶ forest ─▶ webhooks ─▶ quota ─▶ status of the stored kinds
-//	                       └▶ propagation ─▶ membership
+//	stored kinds, forest, ledger ─▶ every engine that they concern ─▶ status of the stored kinds
+//	propagation's views ─▶ membership
+//	quota's demand and counters ─▶ webhooks ─▶ quota's views
 //
 // A handler notes what is out of date and enqueues it, and makes no request. What a worker writes comes back through a watch.
 

@@ -69,7 +69,7 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 			return float64(pair.Leaf.NotAfter.Unix())
 		}),
 		truth("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", func() bool { return e.store.Guard.Loss() != nil }),
-		truth("copse_etcd_reachable", "Whether Copse's etcd answered the latest look.", e.store.Guard.IsReachable),
+		truth("copse_etcd_reachable", "Whether Copse's etcd answered the latest check.", e.store.Guard.IsReachable),
 		{Name: "copse_etcd_bytes", Help: "The size of the database of Copse's etcd, by the first member that answers.", Labels: []string{"state"}, Read: e.emitEtcdSize},
 		truth("copse_leader", "Whether this replica writes to the cluster.", e.isLeader.Load),
 	}

@@ -65,7 +65,8 @@ func TestImportTakesOverFromHNCWithNoLossOfAccess(t *testing.T) {
 
 	manifests, notes, err := admin.tryPlugin(t, "", "import", "hnc")
 	check(t, err)
-	expect(t, contains(notes, "SubnamespaceAnchor h-other/h-shop: left out", "--unpropagated-annotation=example.com/local has no equivalent"))
+	expect(t, contains(notes, "SubnamespaceAnchor h-other/h-shop: left out"))
+	expect(t, contains(manifests, "stripAnnotations:\n  - example.com/local"))
 	expect(t, errors.Join(contains(manifests, "hncLabels: true", `cost-centre: "7"`), lacks(manifests, "hnc.x-k8s.io", "status", "uid", "creationTimestamp")))
 	saved := admin.kubectl(t, "get", hncTypes+",namespaces,deployments", "-A", "-o", "yaml")
 	fromFiles, _, err := admin.tryPlugin(t, saved, "import", "hnc", "-f", "-")

@@ -23,7 +23,7 @@ func formFor(subscribers []subscriber) (needed form) {
 	return needed
 }
 
-// Projection reduces an object to what one subscriber keeps. It must not change the object.
+// Projection reduces an object to what one subscriber keeps. It must not change the object, and must be safe for concurrent use.
 type Projection[T any] struct {
 	// IsSlow puts a projection that can take long on a separate watch, where it cannot hold up the quick ones.
 	IsSlow  bool

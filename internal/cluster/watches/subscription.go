@@ -143,7 +143,7 @@ type subscriber interface {
 	fail(problem objects.WatchProblem)
 }
 
-// feed is one projection of a subscription, attached to a watch. That watch calls it from one goroutine at a time.
+// feed is one projection of a subscription, attached to a watch. Apart from project, the watch calls it from one goroutine at a time.
 type feed[T any] struct {
 	subscription *Subscription[T]
 	projection   Projection[T]

@@ -3,6 +3,7 @@ package conditions
 
 import (
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -89,4 +90,13 @@ func FirstOf(first string, total int) string {
 		return fmt.Sprintf("%s (and %d more)", first, total-1)
 	}
 	return first
+}
+
+// FirstFew joins the first five names with commas, and counts the rest.
+func FirstFew(names []string) string {
+	const few = 5
+	if len(names) > few {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	}
+	return strings.Join(names, ", ")
 }

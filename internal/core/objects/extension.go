@@ -97,5 +97,6 @@ func IsReleased(object *unstructured.Unstructured) bool {
 // ReadExtension decodes the extension protocol's fields from an object's status.
 func ReadExtension(object *unstructured.Unstructured) (extension Extension, err error) {
 	status, _ := object.Object["status"].(map[string]any)
-	return extension, runtime.DefaultUnstructuredConverter.FromUnstructured(status, &extension)
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(status, &extension)
+	return extension, err
 }

@@ -5,6 +5,7 @@ package objects
 import (
 	"path"
 	"strconv"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -44,6 +45,9 @@ func Ref(kind schema.GroupVersionKind, namespace, name string) *unstructured.Uns
 func Name(object *unstructured.Unstructured) string {
 	return object.GetKind() + " " + path.Join(object.GetNamespace(), object.GetName())
 }
+
+// LongestWrite is how long a write that has been admitted may take to land: kube-apiserver's fixed deadline of 34 s, and a margin.
+const LongestWrite = 60 * time.Second
 
 // Key is the namespace and name of an object whose type is known.
 type Key = types.NamespacedName

@@ -143,8 +143,9 @@ func (e *Engine) follow(key objects.Key) (*v1alpha1.BindingPolicy, error) {
 	if isSame && former.policy.Generation == policy.Generation {
 		return policy, nil
 	}
-	delete(e.followed, key)
-	if policy != nil {
+	if policy == nil {
+		delete(e.followed, key)
+	} else {
 		r, err := newResolver(policy)
 		if err != nil {
 			return nil, err

@@ -134,7 +134,7 @@ func (l *labeller) label(ctx context.Context, id index.ID) error {
 func (l *labeller) note(id index.ID, message string) {
 	l.mu.Lock()
 	isNews := l.failures[id].message != message
-	l.failures[id] = (failure{message, time.Now()})
+	l.failures[id] = failure{message, time.Now()}
 	if message == "" {
 		delete(l.failures, id)
 	}

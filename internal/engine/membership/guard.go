@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -28,7 +29,7 @@ func (e *Engine) Guard(ctx context.Context, old, next *tree.Namespace, isDryRun 
 	if err == nil && t.reshapes && !isDryRun {
 		// Other writes would find out by themselves that this one has landed. Withdrawing its intent keeps the queue short.
 		go func() {
-			landing, cancel := context.WithTimeout(context.WithoutCancel(ctx), IntentLife)
+			landing, cancel := context.WithTimeout(context.WithoutCancel(ctx), objects.LongestWrite)
 			defer cancel()
 			if e.Forest.AwaitChange(landing, name, tree.RevisionOf(old)) == nil {
 				t.done()

@@ -3,11 +3,7 @@ package membership
 import (
 	"context"
 	"slices"
-	"time"
 )
-
-// IntentLife is kube-apiserver's fixed deadline for a write, 34 s, and a margin.
-const IntentLife = 60 * time.Second
 
 // Intent announces a change to the shape of the forest that has not landed yet.
 type Intent struct {

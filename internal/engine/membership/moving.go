@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -92,7 +93,7 @@ func needsMark(namespace *tree.Namespace, root string) bool {
 // unmarkUnlessMoved takes the marks off again if the move is not made in time, as when another webhook refuses it.
 // A mark that stays behind is harmless: it only sends Copse some writes that it need not see.
 func (e *Engine) unmarkUnlessMoved(ctx context.Context, to tree.Position, names []string) {
-	landing, cancel := context.WithTimeout(ctx, IntentLife)
+	landing, cancel := context.WithTimeout(ctx, objects.LongestWrite)
 	defer cancel()
 	for landing.Err() == nil {
 		now := e.Forest.Position(to.Namespace.Name)

@@ -41,7 +41,7 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 		if !known {
 			return nil
 		}
-	} else if left := IntentLife - time.Since(sub.CreationTimestamp.Time); sub.Status.NamespaceUID == "" && left > 0 {
+	} else if left := objects.LongestWrite - time.Since(sub.CreationTimestamp.Time); sub.Status.NamespaceUID == "" && left > 0 {
 		e.reconciling.AddAfter(key, left)
 		return nil // its create may still be under way
 	} else {

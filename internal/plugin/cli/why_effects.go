@@ -14,6 +14,7 @@ import (
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/selector"
+	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -153,16 +154,9 @@ func (q *inquiry) checksIn(ctx context.Context, namespace string) (found []selec
 }
 
 func (q *inquiry) isSelectedBy(target v1alpha1.ObjectSelector, namespaceLabels map[string]string) bool {
-	named := func(names []string, name string) bool {
-		return len(names) == 0 || slices.Contains(names, "*") || slices.Contains(names, name)
-	}
-	labelled := func(selectors []metav1.LabelSelector, labels map[string]string) bool {
-		parsed, _ := selector.ParseLabels(selectors) // the server has validated them
-		return len(selectors) == 0 || parsed.First(labels) != nil
-	}
-	return slices.Contains(selector.Resources(target), q.resource.GroupResource()) &&
-		named(target.Namespaces, q.Namespace) && labelled(target.NamespaceSelectors, namespaceLabels) &&
-		named(target.ObjectNames, q.Name) && labelled(target.ObjectSelectors, q.object.GetLabels())
+	clause, _ := selector.Parse(target) // the server has validated it
+	at := selector.Place{Name: q.Namespace, Namespace: &tree.Namespace{Labels: namespaceLabels}}
+	return clause.Covers(q.resource.GroupResource()) && clause.Reaches(at) && clause.Picks(q.Name, q.object.GetLabels())
 }
 
 func (q *inquiry) effectOn(report v1alpha1.ReadinessReport) string {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -26,7 +27,7 @@ const (
 
 var (
 	managedFlags      = map[tree.Part]string{tree.Labels: "managed-namespace-label", tree.Annotations: "managed-namespace-annotation"}
-	unpropagatedFlags = []string{"unpropagated-annotation", "unpropagated-label"}
+	unpropagatedFlags = map[tree.Part]string{tree.Labels: "unpropagated-label", tree.Annotations: "unpropagated-annotation"}
 )
 
 // settings holds the values of HNC's flags, by name. It is nil if HNC's Deployment is not in the input.
@@ -38,7 +39,10 @@ func (t *translation) readSettings() {
 		return
 	}
 	t.settings = settings{}
-	names := append([]string{excludedNamespaceFlag, includedRegexFlag, noPropagationFlag, managedFlags[tree.Labels], managedFlags[tree.Annotations]}, unpropagatedFlags...)
+	names := []string{excludedNamespaceFlag, includedRegexFlag, noPropagationFlag}
+	for _, part := range tree.Parts {
+		names = append(names, managedFlags[part], unpropagatedFlags[part])
+	}
 	for _, manager := range sorted(t.managers) {
 		for _, container := range manager.Spec.Template.Spec.Containers {
 			flags := pflag.NewFlagSet("hnc", pflag.ContinueOnError)
@@ -126,11 +130,7 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 			t.note("HNC's flags", "--%s=%s has no equivalent; a namespace is in a tree only if it is put there, and excludeNamespaces can forbid that", includedRegexFlag, pattern)
 		}
 	}
-	for _, flag := range unpropagatedFlags {
-		for _, key := range t.settings[flag] {
-			t.note("HNC's flags", "--%s=%s has no equivalent; copies lose only the ownership marks of Argo CD, Flux, Helm and kubectl", flag, key)
-		}
-	}
+	spec.StripLabels, spec.StripAnnotations = t.unpropagatedKeys(tree.Labels), t.unpropagatedKeys(tree.Annotations)
 	for part, flag := range managedFlags {
 		for _, pattern := range t.settings[flag] {
 			if glob, ok := globOf(pattern); ok {
@@ -140,6 +140,18 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 			}
 		}
 	}
+}
+
+// unpropagatedKeys lists the labels or annotations that HNC leaves off its copies.
+func (t *translation) unpropagatedKeys(part tree.Part) (keys []string) {
+	for _, key := range t.settings[unpropagatedFlags[part]] {
+		if len(content.IsLabelKey(strings.ToLower(key))) > 0 {
+			t.note("HNC's flags", "--%s=%s is left out, because no object can have that key", unpropagatedFlags[part], key)
+		} else {
+			keys = appendNew(keys, key)
+		}
+	}
+	return keys
 }
 
 // manage makes the keys that match a glob inherited, and lets Subnamespaces set them, like HNC's managed keys.
@@ -184,6 +196,8 @@ func (p *Plan) MergeConfig(held v1alpha1.HierarchyConfigSpec) (merged v1alpha1.H
 	}
 	merged.ExcludeObjects = appendNew(merged.ExcludeObjects, ours.ExcludeObjects...)
 	merged.ExcludeNamespaces = appendNew(merged.ExcludeNamespaces, ours.ExcludeNamespaces...)
+	merged.StripLabels = appendNew(merged.StripLabels, ours.StripLabels...)
+	merged.StripAnnotations = appendNew(merged.StripAnnotations, ours.StripAnnotations...)
 	merged.InheritLabels = appendNew(merged.InheritLabels, ours.InheritLabels...)
 	merged.InheritAnnotations = appendNew(merged.InheritAnnotations, ours.InheritAnnotations...)
 	merged.TenantLabels = appendNew(merged.TenantLabels, ours.TenantLabels...)

@@ -96,7 +96,8 @@ func TestOddStatesAreTranslatedSafelyAndReported(t *testing.T) {
 		{false, []string{own("HierarchicalResourceQuota", "a", "q", "spec: {}")}, "a", "it limits nothing"},
 		{false, []string{hierarchy("a", "spec: {labels: [{key: k, value: x}]}"), anchor("a", "b", "spec: {labels: [{key: k, value: z}]}")}, "a a>>b", "an ancestor's value, x, wins"},
 		{false, []string{hierarchy("a", "spec: {labels: [{key: k, value: x}]}"), manager("")}, "a", "HNC's flags do not allow it"},
-		{false, []string{under("b", "a"), manager("--unpropagated-annotation=x, --included-namespace-regex=t-.*")}, "a a>b", "--unpropagated-annotation=x has no equivalent"},
+		{false, []string{under("b", "a"), manager("--unpropagated-annotation=x*")}, "a a>b", "--unpropagated-annotation=x* is left out"},
+		{false, []string{under("b", "a"), manager("--included-namespace-regex=t-.*")}, "a a>b", "--included-namespace-regex=t-.* has no equivalent"},
 		{false, []string{under("Team_B", "a")}, "a", "Namespace Team_B: left out"},
 		{false, []string{hierarchy("a", "spec: {labels: [{key: '*', value: x}]}")}, "a", "*=x is left out of spec.labels"},
 		{false, []string{hierarchy("a", "spec: {labels: [{key: k, value: two words}]}")}, "a", "k=two words is left out of spec.labels"},
@@ -130,7 +131,8 @@ func TestFlagsBecomeConfigAndMergeLosesNothing(t *testing.T) {
 		own("HNCConfiguration", "", "config", "spec: {resources: [{resource: secrets}, {resource: secrets, mode: Remove}, {group: rbac.authorization.k8s.io, resource: roles}]}"),
 		hierarchy("a", "spec: {labels: [{key: env, value: x}, {key: example.com/team, value: x}]}"),
 		manager(`--enable-hrq, --excluded-namespace=kube-system, -excluded-namespace, vault, --max-reconciles=10, --nopropagation-label=made=here, `+
-			`'--managed-namespace-label=^example\.com/.*$', '--managed-namespace-label=env|zone', --managed-namespace-annotation=a.io/owner`))
+			`'--managed-namespace-label=^example\.com/.*$', '--managed-namespace-label=env|zone', --managed-namespace-annotation=a.io/owner, `+
+			`--unpropagated-label=team, --unpropagated-annotation=example.com/local`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -138,7 +140,8 @@ func TestFlagsBecomeConfigAndMergeLosesNothing(t *testing.T) {
 		Resources:         []v1alpha1.PropagatedResource{{Resource: "secrets", Mode: v1alpha1.ModePropagate, OnConflict: v1alpha1.ConflictReport}},
 		ExcludeObjects:    []metav1.LabelSelector{{MatchLabels: map[string]string{"made": "here"}}},
 		ExcludeNamespaces: []string{"vault"},
-		InheritLabels:     []string{"example.com/*", "env"}, TenantLabels: []string{"example.com/*", "env"},
+		StripLabels:       []string{"team"}, StripAnnotations: []string{"example.com/local"},
+		InheritLabels: []string{"example.com/*", "env"}, TenantLabels: []string{"example.com/*", "env"},
 		InheritAnnotations: []string{"a.io/owner"}, TenantAnnotations: []string{"a.io/owner"},
 		HNCLabels: true,
 	}

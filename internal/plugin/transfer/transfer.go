@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/util/retry"
 
 	"copse.dev/copse/internal/core/objects"
@@ -211,7 +210,7 @@ func (t *Transfer) checkAllManaged(found *problems, live *survey) {
 // checkManaged warns of a custom resource with a finalizer, or refuses it if the source is to be deleted.
 // A finalizer is the only sign that a custom resource stands for something outside the cluster.
 func (t *Transfer) checkManaged(saved *unstructured.Unstructured) error {
-	if len(saved.GetFinalizers()) == 0 || scheme.Scheme.IsGroupRegistered(saved.GroupVersionKind().Group) {
+	if len(saved.GetFinalizers()) == 0 || objects.IsBuiltIn(saved) {
 		return nil
 	}
 	text := objects.Name(saved) + " has a finalizer and does not speak the extension protocol, so its controller cannot be asked to let go"

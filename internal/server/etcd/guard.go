@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -207,7 +208,7 @@ func (g *Guard) readStamps(ctx context.Context) (now stamps, err error) {
 	defer g.mu.Unlock()
 	g.isReachable = err == nil
 	if err != nil || len(held.Kvs) == 0 {
-		return now, fmt.Errorf("reading the store's identity from etcd: %w", err)
+		return now, fmt.Errorf("reading the store's identity from etcd: %w", cmp.Or(err, errors.New("it was deleted as soon as it was written")))
 	}
 	g.wasSetBack = g.wasSetBack || held.Header.Revision < seen
 	g.seen, now.stampedAt = max(g.seen, held.Header.Revision), held.Kvs[0].ModRevision

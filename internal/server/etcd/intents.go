@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/engine/membership"
 )
 
@@ -35,7 +36,7 @@ func (q *Intents) Announce(ctx context.Context, mine membership.Intent, isOver f
 	if err != nil {
 		return nil, err
 	}
-	lease, err := q.client.Grant(ctx, int64(membership.IntentLife.Seconds()))
+	lease, err := q.client.Grant(ctx, int64(objects.LongestWrite.Seconds()))
 	if err != nil {
 		return nil, fmt.Errorf("reaching etcd: %w", err)
 	}

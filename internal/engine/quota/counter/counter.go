@@ -198,7 +198,9 @@ func (c *counter) Replace(list watches.List[*Object]) {
 	c.update("", func() {
 		for namespace, names := range c.objects {
 			for name, held := range names {
-				if now := list.Items[objects.Key{Namespace: namespace, Name: name}]; now == nil || now.UID != held.UID {
+				// A list from another watch, as after a type's first measure, can be older than an object that is still there.
+				now := list.Items[objects.Key{Namespace: namespace, Name: name}]
+				if held.Revision <= list.Revision && (now == nil || now.UID != held.UID) {
 					c.deleted.Set(held.UID, nil, tombstoneLife)
 				}
 			}

@@ -109,6 +109,17 @@ func TestPodStuckTerminatingIsFreedByTheClock(t *testing.T) {
 	})
 }
 
+// To take the pod for deleted would end its reservation, while the count leaves it out.
+func TestAListThatIsOlderThanAPodDoesNotProveItsDeletion(t *testing.T) {
+	c := newAcmeCounter()
+	c.Set(ParseKey("shop/old"), &Object{UID: "old", Revision: 11, Facts: podFacts(t, map[string]any{})}, 11)
+	c.Set(ParseKey("shop/new"), &Object{UID: "new", Revision: 13, Facts: podFacts(t, map[string]any{})}, 13)
+	c.Replace(watches.List[*Object]{Type: objects.Type{Namespaced: true}, Revision: 12})
+	if count := c.count(budget("acme", ninePods)); !count.SawDeleted("old") || count.SawDeleted("new") {
+		t.Errorf("the old pod is deleted: %t, and the new one: %t", count.SawDeleted("old"), count.SawDeleted("new"))
+	}
+}
+
 type noSubscription struct{ Subscription }
 
 func (noSubscription) Stop() {}
