@@ -119,7 +119,7 @@ func (e *engines) watchStoredKinds() {
 	watch := func(resource string) cache.SharedIndexInformer {
 		generic, err := e.informers.ForResource(v1alpha1.SchemeGroupVersion.WithResource(resource))
 		utilruntime.Must(err) // it fails only for a resource that is not generated
-		tellOfWrites(e.store.Guard, generic.Informer())
+		reportWritesToGuard(e.store.Guard, generic.Informer())
 		isRead[resource] = generic.Informer().HasSynced
 		return generic.Informer()
 	}

@@ -22,7 +22,7 @@ func single(name, help string, read func() float64) metrics.Gauge {
 	return metrics.Gauge{Name: name, Help: help, Read: func(emit metrics.Emit) { emit(read()) }}
 }
 
-func truth(name, help string, holds func() bool) metrics.Gauge {
+func boolGauge(name, help string, holds func() bool) metrics.Gauge {
 	return single(name, help, func() float64 {
 		if holds() {
 			return 1
@@ -68,10 +68,10 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 			}
 			return float64(pair.Leaf.NotAfter.Unix())
 		}),
-		truth("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", func() bool { return e.store.Guard.Loss() != nil }),
-		truth("copse_etcd_reachable", "Whether Copse's etcd answered the latest check.", e.store.Guard.IsReachable),
+		boolGauge("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", func() bool { return e.store.Guard.Loss() != nil }),
+		boolGauge("copse_etcd_reachable", "Whether Copse's etcd answered the latest check.", e.store.Guard.IsReachable),
 		{Name: "copse_etcd_bytes", Help: "The size of the database of Copse's etcd, by the first member that answers.", Labels: []string{"state"}, Read: e.emitEtcdSize},
-		truth("copse_leader", "Whether this replica writes to the cluster.", e.isLeader.Load),
+		boolGauge("copse_leader", "Whether this replica writes to the cluster.", e.isLeader.Load),
 	}
 }
 

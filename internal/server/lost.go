@@ -69,8 +69,8 @@ func (c confirming) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// tellOfWrites reports an informer's events to the guard, which raises the store's mark after each change of a spec.
-func tellOfWrites(guard *etcd.Guard, informer cache.SharedIndexInformer) {
+// reportWritesToGuard reports an informer's events to the guard, which raises the store's mark after each change of a spec.
+func reportWritesToGuard(guard *etcd.Guard, informer cache.SharedIndexInformer) {
 	saw := func(item any, isEdit bool) {
 		if object, ok := item.(metav1.Object); ok {
 			guard.ObserveWrite(int64(objects.Revision(object.GetResourceVersion())), isEdit)

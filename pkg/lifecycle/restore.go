@@ -70,21 +70,21 @@ func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructur
 	}
 	object := objects.Portable(saved.Object)
 	err = c.act(ctx, object, func(api client.Resource) error {
-		restored, err = client.Place(ctx, api, object, nil)
+		restored, err = client.CreateSaved(ctx, api, object, nil)
 		if err != nil || !objects.IsExtension(object) {
 			return err
 		}
 		// Restore these even if the extension object is complete: they may be all that was lost.
 		for _, referenced := range saved.Referenced {
 			if err := c.act(ctx, referenced, func(api client.Resource) error {
-				_, err := client.Place(ctx, api, objects.Portable(referenced), nil)
+				_, err := client.CreateSaved(ctx, api, objects.Portable(referenced), nil)
 				return err
 			}); err != nil {
 				return err
 			}
 		}
 		restored, err = update(ctx, api, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
-			if err := objects.StandsFor(current, object); err != nil {
+			if err := objects.CheckEquivalent(current, object); err != nil {
 				return nil, err
 			}
 			if objects.Operation(current) == objects.WaitForState {

@@ -95,5 +95,5 @@ func (s readinessStatuses) Get(ctx context.Context, name string, options runtime
 	case catchUpErr != nil:
 		return nil, apierrors.NewTimeoutError(fmt.Sprintf("Copse cannot make sure that this report is current: %v", catchUpErr), 0)
 	}
-	return view.ForReader(current), nil
+	return view.ShallowCopy(current), nil
 }

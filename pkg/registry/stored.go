@@ -122,7 +122,7 @@ func (strategy[T]) PrepareForCreate(_ context.Context, object runtime.Object) {
 	statusOf(created).SetZero()
 	// Tools take an object with no conditions to be ready.
 	*created.GetProgress() = conditions.Reconciling("Pending", "Copse has not looked at this object yet").At(0)
-	conditions.Stamp(created.GetProgress(), nil, metav1.Now())
+	conditions.SetTransitionTimes(created.GetProgress(), nil, metav1.Now())
 }
 
 func (strategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {

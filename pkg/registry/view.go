@@ -81,7 +81,7 @@ func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (run
 			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot read what this view describes: %v", err))
 		}
 		warning.AddWarning(ctx, "", fmt.Sprintf("this view may be out of date: %v", err))
-		return view.ForReader(last), nil
+		return view.ShallowCopy(last), nil
 	}
 
 	if err := s.store.Withheld(key); err != nil {
@@ -90,7 +90,7 @@ func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (run
 	waiting, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	if current, err := s.store.Await(waiting, key, objects.Revision(twin.GetResourceVersion()), nil); err == nil {
-		return view.ForReader(current), nil
+		return view.ShallowCopy(current), nil
 	}
 	if _, err := s.readTwin(ctx, name); apierrors.IsNotFound(err) {
 		return nil, apierrors.NewNotFound(s.resource(), name)

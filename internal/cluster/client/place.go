@@ -11,8 +11,8 @@ import (
 	"copse.dev/copse/internal/core/objects"
 )
 
-// Place creates a saved object, less its status, unless an existing object can be taken for it; see objects.StandsFor.
-func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
+// CreateSaved creates a saved object, less its status, unless an existing object can be taken for it; see objects.CheckEquivalent.
+func CreateSaved(ctx context.Context, client dynamic.ResourceInterface, saved *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
 	manifest := saved.DeepCopy()
 	delete(manifest.Object, "status")
 	manifest.SetUID("")
@@ -34,9 +34,9 @@ func Place(ctx context.Context, client dynamic.ResourceInterface, saved *unstruc
 	} else if err != nil {
 		return nil, err
 	}
-	if objects.IsPristine(existing) && !objects.IsFrom(existing, saved) {
+	if objects.IsDefaultServiceAccount(existing) && !objects.IsFrom(existing, saved) {
 		manifest.SetResourceVersion(existing.GetResourceVersion())
 		return client.Update(ctx, manifest, metav1.UpdateOptions{DryRun: dryRun, FieldValidation: metav1.FieldValidationStrict})
 	}
-	return existing, objects.StandsFor(existing, saved)
+	return existing, objects.CheckEquivalent(existing, saved)
 }

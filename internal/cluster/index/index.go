@@ -109,7 +109,7 @@ func (x *Index[Facts]) Select(scope string, clauses []selector.Clause, enqueue f
 		}
 		x.treeBound[scope].Insert(s)
 	}
-	x.cover(s, x.typesOf(clauses))
+	x.setTypes(s, x.typesOf(clauses))
 	return s
 }
 
@@ -122,7 +122,7 @@ func (x *Index[Facts]) SetServed(isNamespaced map[schema.GroupResource]bool) {
 	}
 	x.served = isNamespaced
 	for s := range x.wildcards {
-		x.cover(s, x.typesOf(s.clauses))
+		x.setTypes(s, x.typesOf(s.clauses))
 		s.enqueueOnce()
 	}
 }
@@ -150,8 +150,8 @@ func (x *Index[Facts]) typesOf(clauses []selector.Clause) sets.Set[schema.GroupR
 	return resources
 }
 
-// cover sets the types that a selection covers, and starts and stops the watches that only this selection needs.
-func (x *Index[Facts]) cover(s *Selection[Facts], resources sets.Set[schema.GroupResource]) {
+// setTypes sets the types that a selection covers, and starts and stops the watches that only this selection needs.
+func (x *Index[Facts]) setTypes(s *Selection[Facts], resources sets.Set[schema.GroupResource]) {
 	for _, t := range slices.Clone(s.selected) {
 		if !resources.Has(t.entry.of.resource) {
 			t.update(nil)

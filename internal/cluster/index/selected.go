@@ -80,9 +80,9 @@ func (t *selected[Facts]) update(clauses []int) {
 }
 
 func (t *selected[Facts]) moveTo(position int) {
-	ties := t.selection.selected
-	other := ties[position]
-	ties[t.position], ties[position] = other, t
+	all := t.selection.selected
+	other := all[position]
+	all[t.position], all[position] = other, t
 	t.position, other.position = other.position, t.position
 }
 

@@ -73,7 +73,7 @@ func (s *Selection[Facts]) Stop() {
 	x := s.index
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.cover(s, nil)
+	x.setTypes(s, nil)
 	x.wildcards.Delete(s)
 	if x.treeBound[s.scope].Delete(s).Len() == 0 {
 		delete(x.treeBound, s.scope)
@@ -159,7 +159,7 @@ func (s *Selection[Facts]) namespacesToScan(watched *watchedType[Facts]) sets.Se
 		if len(watched.objects[namespace]) == 0 {
 			continue
 		}
-		if at := locate(s.index.forest, namespace); slices.ContainsFunc(s.clauses, func(c selector.Clause) bool { return c.Reaches(at) }) {
+		if at := locate(s.index.forest, namespace); slices.ContainsFunc(s.clauses, func(c selector.Clause) bool { return c.MatchesNamespace(at) }) {
 			namespaces.Insert(namespace)
 		}
 	}
@@ -183,7 +183,7 @@ func (s *Selection[Facts]) matching(e *entry[Facts], at selector.Place) (clauses
 	}
 	for i := range s.clauses {
 		switch clause := &s.clauses[i]; {
-		case !clause.Picks(e.key.Name, e.object.Labels) || !clause.Reaches(at) || !clause.Covers(e.of.resource):
+		case !clause.MatchesObject(e.key.Name, e.object.Labels) || !clause.MatchesNamespace(at) || !clause.Covers(e.of.resource):
 		case clauses == nil:
 			clauses = s.positions[i : i+1 : i+1]
 		default:

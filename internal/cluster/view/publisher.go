@@ -151,7 +151,7 @@ func (p *Publisher[T]) describe(view T, key objects.Key, twin metav1.Object) {
 	} else if stored, ok := twin.(conditions.Object); ok {
 		previous = stored.GetProgress().Conditions // so that a restart does not move the times
 	}
-	conditions.Stamp(view.GetProgress(), previous, metav1.Now())
+	conditions.SetTransitionTimes(view.GetProgress(), previous, metav1.Now())
 }
 
 // UIDOf derives a view's UID from its twin's. The two must differ, because

@@ -151,7 +151,7 @@ func TestConditionTimesMoveOnlyWithTheirStatus(t *testing.T) {
 		longAgo := metav1.NewTime(time.Now().Add(-time.Hour))
 		twin := twinWith("u")
 		twin.Status.Progress = conditions.Ready("Fine", "").At(1)
-		conditions.Stamp(twin.GetProgress(), nil, longAgo)
+		conditions.SetTransitionTimes(twin.GetProgress(), nil, longAgo)
 
 		engine := startEngine(t)
 		readySince := func(twin *v1alpha1.TreeQuota, verdict conditions.Verdict) time.Time {

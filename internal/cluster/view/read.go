@@ -103,15 +103,15 @@ func NotSynced() error {
 	return err
 }
 
-// ForReader returns a shallow copy of a view. That is enough for an encoder, which sets the object's kind and changes nothing else.
-func ForReader[T conditions.Object](view T) T {
+// ShallowCopy returns a shallow copy of a view. That is enough for an encoder, which sets the object's kind and changes nothing else.
+func ShallowCopy[T conditions.Object](view T) T {
 	copied := reflect.New(reflect.TypeOf(view).Elem())
 	copied.Elem().Set(reflect.ValueOf(view).Elem())
 	return copied.Interface().(T)
 }
 
 func copyAt[T conditions.Object](view T, revision uint64) T {
-	copied := ForReader(view)
+	copied := ShallowCopy(view)
 	copied.SetResourceVersion(formatRevision(revision))
 	return copied
 }

@@ -25,7 +25,7 @@ type StatusClient[T any] interface {
 
 // WriteStatus writes the status of updated, an edited copy of stored, unless nothing has changed. It sets the conditions' transition times.
 func WriteStatus[T conditions.Object](ctx context.Context, client StatusClient[T], stored, updated T) error {
-	conditions.Stamp(updated.GetProgress(), stored.GetProgress().Conditions, metav1.Now())
+	conditions.SetTransitionTimes(updated.GetProgress(), stored.GetProgress().Conditions, metav1.Now())
 	if equality.Semantic.DeepEqual(updated, stored) {
 		return nil
 	}

@@ -47,7 +47,7 @@ type stream struct {
 	manager *Manager
 	watch   *shared
 	of      objects.Type
-	// listed is closed once the first subscribers have the objects.
+	// listed is closed once the first list has come.
 	listed chan struct{}
 
 	mu sync.Mutex // is held while subscribers are called, and guards the rest
@@ -196,10 +196,10 @@ func (s *stream) replace(items []*projected, resourceVersion string) {
 	defer s.mu.Unlock()
 	s.resourceVersion = resourceVersion
 	s.watch.state.Store(StateCurrent)
+	close(s.listed) // first, or a subscriber that asks for other fields at once would have the list started again
 	for column, subscriber := range s.served {
 		subscriber.replace(s.of, items, column, objects.Revision(resourceVersion))
 	}
-	close(s.listed)
 }
 
 func (s *stream) change(object metav1.Object, isDeleted bool) {

@@ -114,9 +114,9 @@ func withoutManagedFields(object map[string]any) map[string]any {
 	return object
 }
 
-// Under returns the object's usage of each limit of a quota; nothing if f is nil or out of the quota's scopes. The facts must have
+// UsageUnder returns the object's usage of each limit of a quota; nothing if f is nil or out of the quota's scopes. The facts must have
 // been read with the quota's expressions. A measure that failed counts as zero, and its error is returned.
-func (f *Facts) Under(spec *v1alpha1.TreeQuotaSpec) (usage corev1.ResourceList, err error) {
+func (f *Facts) UsageUnder(spec *v1alpha1.TreeQuotaSpec) (usage corev1.ResourceList, err error) {
 	if f == nil || !f.isInScope(spec) {
 		return nil, nil
 	}

@@ -63,7 +63,7 @@ func TestScopes(t *testing.T) {
 	} {
 		names, isNegated := strings.CutPrefix(c.want, "all but")
 		for name, facts := range c.objects {
-			usage, err := facts.Under(specOf(t, "hard: {pods: 9, persistentvolumeclaims: 9}\n"+c.spec))
+			usage, err := facts.UsageUnder(specOf(t, "hard: {pods: 9, persistentvolumeclaims: 9}\n"+c.spec))
 			if want := slices.Contains(strings.Fields(names), name) != isNegated; err != nil || len(usage) > 0 != want {
 				t.Errorf("%s: %s takes %v (%v), want in scope: %t", c.spec, name, usage, err, want)
 			}
@@ -102,7 +102,7 @@ func TestMeasures(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			usage, err := facts.Under(spec)
+			usage, err := facts.UsageUnder(spec)
 			if (err != nil) != (c.failure != "") || err != nil && !strings.HasPrefix(err.Error(), c.failure) {
 				t.Errorf("got %v, want %q", err, c.failure)
 			}

@@ -66,7 +66,7 @@ func checkUsage[T any](t *testing.T, of schema.GroupResource, all map[string]cos
 
 func checkUnder(t *testing.T, facts *Facts, spec, want string) {
 	t.Helper()
-	usage, err := facts.Under(specOf(t, spec))
+	usage, err := facts.UsageUnder(specOf(t, spec))
 	if err != nil {
 		t.Fatal(err)
 	}

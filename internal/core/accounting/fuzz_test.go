@@ -19,7 +19,7 @@ func FuzzACountThatIsAcceptedIsCharged(f *testing.F) {
 		if !found || !strings.HasPrefix(text, countPrefix) {
 			return
 		}
-		if usage, err := Counted(resource).Under(&v1alpha1.TreeQuotaSpec{Hard: corev1.ResourceList{name: whole(9)}}); err != nil || len(usage) != 1 {
+		if usage, err := Counted(resource).UsageUnder(&v1alpha1.TreeQuotaSpec{Hard: corev1.ResourceList{name: whole(9)}}); err != nil || len(usage) != 1 {
 			t.Errorf("one %s takes %v, %v", resource, usage, err)
 		}
 	})

@@ -42,7 +42,7 @@ func Stalled(reason, message string) Verdict {
 	return Verdict{v1alpha1.ConditionStalled, reason, message}
 }
 
-// At expands the verdict into the three conditions, for one generation. Stamp adds their transition times.
+// At expands the verdict into the three conditions, for one generation. SetTransitionTimes adds their transition times.
 func (v Verdict) At(generation int64) v1alpha1.Progress {
 	result := v1alpha1.Progress{ObservedGeneration: generation}
 	for _, name := range []string{v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled} {
@@ -68,8 +68,8 @@ func VerdictOf(status v1alpha1.Progress) Verdict {
 	return Verdict{}
 }
 
-// Stamp sets the lastTransitionTime of each condition in next: to the time in previous if its status is unchanged, and otherwise to now.
-func Stamp(next *v1alpha1.Progress, previous []metav1.Condition, now metav1.Time) {
+// SetTransitionTimes sets the lastTransitionTime of each condition in next: to the time in previous if its status is unchanged, and otherwise to now.
+func SetTransitionTimes(next *v1alpha1.Progress, previous []metav1.Condition, now metav1.Time) {
 	for i := range next.Conditions {
 		condition := &next.Conditions[i]
 		condition.LastTransitionTime = now.Rfc3339Copy()

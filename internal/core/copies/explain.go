@@ -14,26 +14,26 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// Judge explains why the objects of one type are or are not copied, for kubectl copse why.
-type Judge struct {
+// Explainer explains why the objects of one type are or are not copied, for kubectl copse why.
+type Explainer struct {
 	Resource schema.GroupResource
 	Mode     v1alpha1.PropagationMode
 	// Excluded are the HierarchyConfig's excludeObjects.
 	Excluded selector.Labels
 }
 
-func (j Judge) project(item *unstructured.Unstructured) *Object {
+func (j Explainer) project(item *unstructured.Unstructured) *Object {
 	return ObjectOf(objects.Type{GroupVersionResource: j.Resource.WithVersion("")}, item)
 }
 
 // WhyNowhere says why no namespace gets a copy of an object, or "" if some may.
-func (j Judge) WhyNowhere(item *unstructured.Unstructured) string {
+func (j Explainer) WhyNowhere(item *unstructured.Unstructured) string {
 	h := PathObjects{Resource: j.Resource, Policy: v1alpha1.PropagatedResource{Mode: j.Mode}, Excluded: j.Excluded}
 	source := j.project(item)
 	switch {
 	case !h.Propagates() || source.From != "" || source.Terminating:
 	case !source.isSource:
-		return whyHome(j.Resource, item)
+		return whyNeverCopied(j.Resource, item)
 	case !h.considers(source):
 		return fmt.Sprintf("the HierarchyConfig's excludeObjects has %s", j.Excluded.First(source.labels))
 	case source.Reach.err != nil:
@@ -67,7 +67,7 @@ func (h PathObjects) whyNotOffered(source *Object) string {
 }
 
 // WhyNotTo says why an object is not offered to the last namespace of path, whose labels are namespaceLabels. It returns "" if it is.
-func (j Judge) WhyNotTo(item *unstructured.Unstructured, path []string, namespaceLabels map[string]string) string {
+func (j Explainer) WhyNotTo(item *unstructured.Unstructured, path []string, namespaceLabels map[string]string) string {
 	reach := j.project(item).Reach
 	if why := j.WhyNowhere(item); why != "" || reach.covers(path, namespaceLabels) {
 		return why

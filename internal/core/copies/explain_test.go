@@ -35,7 +35,7 @@ func TestJudgeNamesWhatKeepsASourceHome(t *testing.T) {
 		if err := yaml.Unmarshal([]byte("{apiVersion: v1, kind: ConfigMap, metadata: "+c.metadata+"}"), &source); err != nil {
 			t.Fatal(err)
 		}
-		judge := Judge{configMaps, c.mode, selector.Labels{labels.SelectorFromSet(labels.Set{"local": "yes"})}}
+		judge := Explainer{configMaps, c.mode, selector.Labels{labels.SelectorFromSet(labels.Set{"local": "yes"})}}
 		if got := judge.WhyNotTo(&source, []string{"acme", "team", "shop"}, map[string]string{"env": "prod"}); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s, %s: got %q, want %q", c.mode, c.metadata, got, c.want)
 		}

@@ -125,8 +125,8 @@ func holdsData(resource schema.GroupResource, item *unstructured.Unstructured) b
 		resource == statefulSets && text(item.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") == "Delete"
 }
 
-// whyHome says why an object belongs to its own namespace and is never copied. It returns "" if the object may be copied.
-func whyHome(resource schema.GroupResource, item *unstructured.Unstructured) string {
+// whyNeverCopied says why an object belongs to its own namespace and is never copied. It returns "" if the object may be copied.
+func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructured) string {
 	const madeInEach, toolsRecord = "each namespace gets its own", "it is a deploy tool's record of what that has deployed in this namespace"
 	labels, annotations, name := item.GetLabels(), item.GetAnnotations(), item.GetName()
 	has := func(keys map[string]string, names ...string) bool {

@@ -73,7 +73,7 @@ func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 		result.HasAdditions = result.HasFinalizers || result.isAutoscaled || result.keys.anyAdded() ||
 			len(item.GetOwnerReferences()) > 0 || hasLocalFields(resource, item)
 	}
-	if !isMarked && result.From == "" && !result.Terminating && whyHome(resource, item) == "" {
+	if !isMarked && result.From == "" && !result.Terminating && whyNeverCopied(resource, item) == "" {
 		result.isSource, result.labels, result.Reach = true, labels, parseReach(item.GetAnnotations())
 		result.keys = keysOf(content, func(tree.Part, string) bool { return false })
 	}

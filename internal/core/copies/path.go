@@ -94,8 +94,8 @@ func (h PathObjects) sources(path []string, namespaceLabels map[string]string) m
 	return sources
 }
 
-// StayedHome finds, for the upgrade, the sources that have finalizers and no copy. A source with a copy got its finalizer after it was copied.
-func (h PathObjects) StayedHome(namespaces []string) map[objects.Key]*Object {
+// UncopiedWithFinalizers finds, for the upgrade, the sources that have finalizers and no copy. A source with a copy got its finalizer after it was copied.
+func (h PathObjects) UncopiedWithFinalizers(namespaces []string) map[objects.Key]*Object {
 	copied := sets.New[objects.Key]()
 	for _, items := range h.Levels {
 		for name, item := range items {

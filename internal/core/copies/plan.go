@@ -110,7 +110,7 @@ func pairWithRoles(bindings map[string]source, position tree.Position, held Path
 func (p *plan) add(h PathObjects, mustRecreate func(source, *Object) bool) {
 	namespace, sources := p.path[len(p.path)-1], p.sources[h.Resource]
 	newStep := func(name string, about, held *Object) Step {
-		s := Step{Type: h.State.Type, Name: name, Held: held, Role: about.Role(), Strip: h.Strip}
+		s := Step{Type: h.State.Type, Name: name, Existing: held, Role: about.Role(), Strip: h.Strip}
 		if h.Resource == Roles {
 			s.Role = name
 		}

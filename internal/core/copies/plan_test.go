@@ -149,13 +149,13 @@ func TestBadExceptionsSayWhatToWrite(t *testing.T) {
 func TestOnlyCreatesOfOnePhaseAreWrittenSideBySide(t *testing.T) {
 	item := &Object{}
 	todo := plan{Steps: []Step{
-		{Name: "a", Type: typeOf(RoleBindings), Held: item},
-		{Name: "b", Type: typeOf(Roles), Held: item},
+		{Name: "a", Type: typeOf(RoleBindings), Existing: item},
+		{Name: "b", Type: typeOf(Roles), Existing: item},
 		{Name: "c", Type: typeOf(Roles), Source: item},
 		{Name: "d", Type: typeOf(Roles), Source: item},
 		{Name: "e", Type: typeOf(RoleBindings), Source: item},
 		{Name: "f", Type: typeOf(RoleBindings), Source: item},
-		{Name: "g", Type: typeOf(RoleBindings), Source: item, Held: item},
+		{Name: "g", Type: typeOf(RoleBindings), Source: item, Existing: item},
 	}}
 	var got string
 	for group := range todo.Groups {

@@ -102,8 +102,8 @@ func (r reach) covers(path []string, namespaceLabels map[string]string) bool {
 		!slices.ContainsFunc(r.outside, func(name string) bool { return slices.Contains(path, name) })
 }
 
-// Names reports whether the exceptions mention a namespace by name: in treeSelect, or through its depth label or name label in select.
-func (r reach) Names(namespace string) bool {
+// Mentions reports whether the exceptions mention a namespace by name: in treeSelect, or through its depth label or name label in select.
+func (r reach) Mentions(namespace string) bool {
 	if r.within == namespace || slices.Contains(r.outside, namespace) {
 		return true
 	}

@@ -18,8 +18,8 @@ type Step struct {
 	From   string
 	level  int
 	Strip  Stripping
-	// Held is the object that the step replaces or withdraws, if any.
-	Held *Object
+	// Existing is the object that the step replaces or withdraws, if any.
+	Existing *Object
 	// Why is the reason for a withdrawal. It is empty if the same source's copy is made again at once.
 	Why string
 	// Role names the Role that the step writes or grants. If such a step fails, the later ones for that Role must wait.
@@ -68,15 +68,19 @@ func (s Step) phase() int {
 	return phasePolicies
 }
 
-func (s Step) creates() bool { return s.Source != nil && s.Held == nil }
+func (s Step) creates() bool { return s.Source != nil && s.Existing == nil }
 
 // Releases reports whether the step withdraws a copy that holds data. Such an object is not deleted, and only stops being a copy.
-func (s Step) Releases() bool { return s.Source == nil && s.Held.HoldsData && !s.Held.Terminating }
+func (s Step) Releases() bool {
+	return s.Source == nil && s.Existing.HoldsData && !s.Existing.Terminating
+}
 
 // SwapsRole reports whether the step replaces a Role by one of the same name that comes from another namespace.
 func (s Step) SwapsRole() bool {
-	return s.Type.GroupResource() == Roles && s.Source != nil && s.Held != nil && s.Held.From != s.From
+	return s.Type.GroupResource() == Roles && s.Source != nil && s.Existing != nil && s.Existing.From != s.From
 }
 
 // TakesAway reports whether a step withdraws a copy, or overwrites an object that did not come from the step's source namespace.
-func (s Step) TakesAway() bool { return s.Source == nil || s.Held != nil && s.Held.From != s.From }
+func (s Step) TakesAway() bool {
+	return s.Source == nil || s.Existing != nil && s.Existing.From != s.From
+}

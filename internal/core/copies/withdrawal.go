@@ -23,7 +23,7 @@ func PlanRevocations(position tree.Position, h PathObjects, names []string, find
 		if !held.IsCopy || level < 0 {
 			continue
 		}
-		s := Step{Type: h.State.Type, Name: name, Held: held, Strip: h.Strip, Why: whyRevoked(held.From)}
+		s := Step{Type: h.State.Type, Name: name, Existing: held, Strip: h.Strip, Why: whyRevoked(held.From)}
 		home, source := find(held.From), h.Levels[level][name]
 		isHomeDeleted := slices.Contains(deleted, held.From) || home != nil && home.DeletionTimestamp != nil
 		switch {
@@ -101,7 +101,7 @@ func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 
 // WithdrawalWarning returns the Warning, for an Event, that says why a step has withdrawn a copy.
 func WithdrawalWarning(namespace string, s Step) Warning {
-	about := ReferenceTo(s.Type, namespace, s.Name, s.Held)
+	about := ReferenceTo(s.Type, namespace, s.Name, s.Existing)
 	if s.Releases() {
 		return Warning{about, "CopyReleased", fmt.Sprintf("%s is no longer a copy, because %s; it holds data, so it stays, and you can delete it", s, s.Why)}
 	}

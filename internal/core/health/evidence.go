@@ -92,11 +92,11 @@ func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount r
 			e.addAgainst(pending, "%s", whyStale)
 			break
 		}
-		e.addFields(status, place{path: "status"})
+		e.addFields(status, fieldPosition{path: "status"})
 		e.addCounts(spec, status, "status")
 		e.addMessage(textAt(status, "message"))
 	case string:
-		e.addWord(status, place{path: "status", isOwn: true})
+		e.addWord(status, fieldPosition{path: "status", isOwn: true})
 	}
 	health := e.verdict(object)
 	if field := suspendedBy(spec); field != "" && health.State != Failed {

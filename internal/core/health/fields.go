@@ -28,8 +28,8 @@ var (
 	otherTimes = wordSet(`last previous prev history events desired target expected requested next spec template`)
 )
 
-// place says where a field is in a status.
-type place struct {
+// fieldPosition says where a field is in a status.
+type fieldPosition struct {
 	path  string
 	depth int
 	// isOwn marks a field that speaks for the whole object, as status.phase and status.health.status do.
@@ -41,10 +41,10 @@ type place struct {
 }
 
 // isMain reports whether a field is about the object or one of its few main parts.
-func (p place) isMain() bool { return !p.inList && p.depth <= 2 }
+func (p fieldPosition) isMain() bool { return !p.inList && p.depth <= 2 }
 
 // limit lowers the weight of a finding that is only about a part of the object.
-func (p place) limit(w weight) weight {
+func (p fieldPosition) limit(w weight) weight {
 	switch {
 	case p.isOwn:
 		return w
@@ -57,7 +57,7 @@ func (p place) limit(w weight) weight {
 }
 
 // addFields adds the evidence of a status's fields, other than its conditions, and of the parts that are nested in it.
-func (e *evidence) addFields(fields map[string]any, parent place) {
+func (e *evidence) addFields(fields map[string]any, parent fieldPosition) {
 	explanation := cmp.Or(textAt(fields, "message"), textAt(fields, "reason"), textAt(fields, "phaseReason"))
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		name := phraseOf(key)
@@ -68,7 +68,7 @@ func (e *evidence) addFields(fields map[string]any, parent place) {
 		if key == "conditions" || name.has(otherTimes) && !isError {
 			continue
 		}
-		at := place{path: parent.path + "." + key, depth: parent.depth + 1, inList: parent.inList, explanation: explanation}
+		at := fieldPosition{path: parent.path + "." + key, depth: parent.depth + 1, inList: parent.inList, explanation: explanation}
 		isDirect := parent.depth == 0 || parent.isOwn
 		at.isOwn = isDirect && (stateNames.Has(name.joined()) || flagNames.Has(name.joined()))
 		if isError {
@@ -80,7 +80,7 @@ func (e *evidence) addFields(fields map[string]any, parent place) {
 	}
 }
 
-func (e *evidence) addField(name phrase, value any, at place) {
+func (e *evidence) addField(name phrase, value any, at fieldPosition) {
 	isFlag := flagNames.Has(name.joined()) || flagNames.Has(name.last()) && name.meaning().isGood() && !name.has(settings)
 	switch value := value.(type) {
 	case bool:
@@ -100,13 +100,13 @@ func (e *evidence) addField(name phrase, value any, at place) {
 	case []any:
 		for i, entry := range value {
 			if part, isMap := entry.(map[string]any); isMap {
-				e.addPart(part, place{path: at.path + "[" + strconv.Itoa(i) + "]", depth: at.depth, inList: true})
+				e.addPart(part, fieldPosition{path: at.path + "[" + strconv.Itoa(i) + "]", depth: at.depth, inList: true})
 			}
 		}
 	}
 }
 
-func (e *evidence) addPart(part map[string]any, at place) {
+func (e *evidence) addPart(part map[string]any, at fieldPosition) {
 	// The bound on the path keeps long keys from being copied for each field below them.
 	if at.depth > maxDepth || len(at.path) > maxPhraseLength {
 		return
@@ -118,7 +118,7 @@ func (e *evidence) addPart(part map[string]any, at place) {
 	}
 }
 
-func (e *evidence) addWord(text string, at place) {
+func (e *evidence) addWord(text string, at fieldPosition) {
 	const unfinished = ", and it has not finished"
 	describe := func(note string) string {
 		if at.explanation != "" {
@@ -157,7 +157,7 @@ func (e *evidence) addWord(text string, at place) {
 // retries are words that show that a failure will be tried again, as in the phase FailedWillRetry.
 var retries = wordSet(`retry retrying retryable`)
 
-func (e *evidence) addForPart(at place) {
+func (e *evidence) addForPart(at fieldPosition) {
 	if at.isMain() {
 		e.addFor(indirect)
 	}
@@ -173,7 +173,7 @@ func weightOf(meant meaning) weight {
 	return pending
 }
 
-func (e *evidence) addFlag(name phrase, isSet bool, at place) {
+func (e *evidence) addFlag(name phrase, isSet bool, at fieldPosition) {
 	switch {
 	// A name such as snapshotAvailable may be about something that the object does not need.
 	case !isSet && len(name) > 1 && name.last() == "available":
@@ -190,7 +190,7 @@ func (e *evidence) addFlag(name phrase, isSet bool, at place) {
 }
 
 // addFlagInText adds the evidence of a flag that is written as text: "True", "False", or a count such as "2/3".
-func (e *evidence) addFlagInText(name phrase, text string, at place) {
+func (e *evidence) addFlagInText(name phrase, text string, at fieldPosition) {
 	var got, wanted int
 	_, err := fmt.Sscanf(text, "%d/%d", &got, &wanted)
 	switch {
@@ -210,7 +210,7 @@ func (e *evidence) addMessage(text string) {
 	}
 }
 
-func (e *evidence) addError(value any, w weight, at place) {
+func (e *evidence) addError(value any, w weight, at fieldPosition) {
 	if list, isList := value.([]any); isList && len(list) > 0 {
 		value = list[0]
 	}

@@ -75,7 +75,7 @@ func TestStandsFor(t *testing.T) {
 		"restored, and since let go":  {extension, `metadata: {name: a, uid: two, ` + marks + `}` + migrated, "has had it before"},
 		"an original that was given":  {extension, `metadata: {name: a, uid: one, annotations: {copse.dev/transferred-to: far}}` + migrated, "UID far"},
 	} {
-		err := StandsFor(parse(t, c.kind+c.existing), saved(c.kind))
+		err := CheckEquivalent(parse(t, c.kind+c.existing), saved(c.kind))
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}

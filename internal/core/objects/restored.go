@@ -40,14 +40,14 @@ func IsOriginal(object, saved metav1.Object) bool {
 	return saved.GetUID() != "" && object.GetUID() == saved.GetUID()
 }
 
-// IsPristine reports whether an object is a namespace's ServiceAccount default, unchanged since Kubernetes made it.
-func IsPristine(object *unstructured.Unstructured) bool {
+// IsDefaultServiceAccount reports whether an object is a namespace's ServiceAccount default, unchanged since Kubernetes made it.
+func IsDefaultServiceAccount(object *unstructured.Unstructured) bool {
 	return object.GetAPIVersion() == "v1" && object.GetKind() == "ServiceAccount" &&
 		Digest(Portable(object)) == Digest(Ref(object.GroupVersionKind(), object.GetNamespace(), "default"))
 }
 
-// StandsFor returns nil if an existing object can be taken for the saved one of the same name, and otherwise an error that says why not.
-func StandsFor(existing, saved *unstructured.Unstructured) error {
+// CheckEquivalent returns nil if an existing object can be taken for the saved one of the same name, and otherwise an error that says why not.
+func CheckEquivalent(existing, saved *unstructured.Unstructured) error {
 	isExtension, remove := IsExtension(saved), "delete it there"
 	if isExtension {
 		remove = "migrate and then delete it there" // a plain delete would take its external resource

@@ -120,7 +120,7 @@ func (c Clause) ReadsNamespaceLabels() bool { return len(c.namespaceLabels) > 0 
 func (c Clause) Types(served map[schema.GroupResource]bool) (types []schema.GroupResource) {
 	if c.HasWildcard() {
 		for resource, isNamespaced := range served {
-			if c.Covers(resource) && (isNamespaced || c.Reaches(Place{})) {
+			if c.Covers(resource) && (isNamespaced || c.MatchesNamespace(Place{})) {
 				types = append(types, resource)
 			}
 		}
@@ -139,13 +139,13 @@ func (c Clause) Covers(resource schema.GroupResource) bool {
 	return c.groups.allow(resource.Group) && c.resources.allow(resource.Resource)
 }
 
-// Reaches reports whether the clause selects from a namespace. A clause with any test of namespaces leaves out cluster-scoped objects.
-func (c Clause) Reaches(at Place) bool {
+// MatchesNamespace reports whether the clause selects from a namespace. A clause with any test of namespaces leaves out cluster-scoped objects.
+func (c Clause) MatchesNamespace(at Place) bool {
 	return c.namespaces.allow(at.Name) && (len(c.namespaceLabels) == 0 || at.Namespace != nil && c.namespaceLabels.allow(at.Namespace.Labels))
 }
 
-// Picks reports whether an object's name and labels match the clause.
-func (c Clause) Picks(name string, objectLabels map[string]string) bool {
+// MatchesObject reports whether an object's name and labels match the clause.
+func (c Clause) MatchesObject(name string, objectLabels map[string]string) bool {
 	return c.objects.allow(name) && c.objectLabels.allow(objectLabels)
 }
 

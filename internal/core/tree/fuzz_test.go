@@ -26,7 +26,7 @@ func FuzzAnyRecordOfALayerLeavesOtherKeysAlone(f *testing.F) {
 	f.Add(`{"version":1,"hides":{"labels":{"a":null,"b":"c"},"annotations":null}}`)
 	f.Add(`{"hides":{"other":{"own":null}}}`)
 	f.Fuzz(func(t *testing.T, record string) {
-		got := without(&Namespace{Labels: map[string]string{"untouched": "yes"}, Annotations: map[string]string{tenantKeysAnnotation: record}}, tenantKeysAnnotation)
+		got := withoutLayer(&Namespace{Labels: map[string]string{"untouched": "yes"}, Annotations: map[string]string{tenantKeysAnnotation: record}}, tenantKeysAnnotation)
 		if got.Labels["untouched"] != "yes" && !strings.Contains(record, "untouched") && !strings.Contains(record, `\u`) {
 			t.Errorf("got %+v", got)
 		}

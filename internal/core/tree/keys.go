@@ -23,8 +23,8 @@ type Keys map[Part]map[string]string
 
 // Own returns the keys that a namespace would have under any parent: own are those set on it, and asked those that its Subnamespace sets.
 func Own(namespace *Namespace) (own, asked *Namespace) {
-	asked = without(namespace, inheritedKeysAnnotation)
-	own = without(asked, tenantKeysAnnotation)
+	asked = withoutLayer(namespace, inheritedKeysAnnotation)
+	own = withoutLayer(asked, tenantKeysAnnotation)
 	for _, part := range Parts {
 		maps.DeleteFunc(part.Of(asked), func(key, value string) bool {
 			beneath, found := part.Of(own)[key]
@@ -66,12 +66,12 @@ func (p Position) Desired() *Namespace {
 // DesiredAs is Desired for a namespace that a Subnamespace owns. Keys that the rules do not allow are left out.
 func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
 	inherited := p.inherited()
-	own := without(withoutInherited(p.Namespace, inherited), tenantKeysAnnotation)
+	own := withoutLayer(withoutInherited(p.Namespace, inherited), tenantKeysAnnotation)
 	keys := TenantKeys(sub)
 	for part, values := range keys {
 		maps.DeleteFunc(values, func(key, _ string) bool { return !p.rules.TenantMaySet(part, key) })
 	}
-	p.cover(own, tenantKeysAnnotation, keys)
+	p.applyLayer(own, tenantKeysAnnotation, keys)
 	desired := p.withDerivedKeys(own, inherited)
 	desired.Annotations[v1alpha1.SubnamespaceOfAnnotation] = sub.Namespace
 	return desired
@@ -81,7 +81,7 @@ func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
 func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace {
 	if p.Fault != nil {
 		// What the ancestors above the break would give is unknown, so no key is removed or changed.
-		p.cover(desired, inheritedKeysAnnotation, inherited)
+		p.applyLayer(desired, inheritedKeysAnnotation, inherited)
 		if slices.ContainsFunc(allChanges(p.Namespace, desired), func(c v1alpha1.KeyChange) bool { return c.From != nil }) {
 			return withOwnMaps(p.Namespace)
 		}
@@ -107,7 +107,7 @@ func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace
 			inherited[Labels][name+hncDepthSuffix] = depth
 		}
 	}
-	p.cover(desired, inheritedKeysAnnotation, inherited)
+	p.applyLayer(desired, inheritedKeysAnnotation, inherited)
 	return desired
 }
 
@@ -116,7 +116,7 @@ func (p Position) Overridden() []v1alpha1.KeyChange {
 	if p.Namespace.Annotations[inheritedKeysAnnotation] == "" {
 		return nil
 	}
-	changes := KeyChanges(without(p.Namespace, inheritedKeysAnnotation), p.Namespace)
+	changes := KeyChanges(withoutLayer(p.Namespace, inheritedKeysAnnotation), p.Namespace)
 	return slices.DeleteFunc(changes, func(c v1alpha1.KeyChange) bool { return c.From == nil })
 }
 

@@ -54,8 +54,8 @@ func withOwnMaps(namespace *Namespace) *Namespace {
 	return &result
 }
 
-// without returns a copy of a namespace, less the layer that the annotation records. The values that the layer hid come back.
-func without(namespace *Namespace, annotation string) *Namespace {
+// withoutLayer returns a copy of a namespace, less the layer that the annotation records. The values that the layer hid come back.
+func withoutLayer(namespace *Namespace, annotation string) *Namespace {
 	result := withOwnMaps(namespace)
 	delete(result.Annotations, annotation)
 	var recorded layer
@@ -79,7 +79,7 @@ func without(namespace *Namespace, annotation string) *Namespace {
 // withoutInherited returns a copy of a namespace, less its inherited layer. One write may both exempt a key and set it, so
 // an exempt key whose value is not the one that the parent passes down stays as it is.
 func withoutInherited(namespace *Namespace, passed Keys) *Namespace {
-	result := without(namespace, inheritedKeysAnnotation)
+	result := withoutLayer(namespace, inheritedKeysAnnotation)
 	for _, key := range KeptKeys(namespace) {
 		for _, part := range Parts {
 			inherited, isPassed := passed[part][key]
@@ -92,8 +92,8 @@ func withoutInherited(namespace *Namespace, passed Keys) *Namespace {
 	return result
 }
 
-// cover writes a layer's keys on a namespace and records them in the annotation. The caller has taken the old layer off with without.
-func (p Position) cover(namespace *Namespace, annotation string, keys Keys) {
+// applyLayer writes a layer's keys on a namespace and records them in the annotation. The caller has taken the old layer off with without.
+func (p Position) applyLayer(namespace *Namespace, annotation string, keys Keys) {
 	// HNC wrote its managed keys straight on each namespace. Kept as the namespace's own, they would outlive their source.
 	_, isRecorded := p.Namespace.Annotations[annotation]
 	takesOverFromHNC := !isRecorded && p.Namespace.Labels[hncIncludedLabel] == "true"

@@ -73,7 +73,7 @@ func TestKeysAgreeWithAModelOfTheWholePath(t *testing.T) {
 			if own.level != "" {
 				own.version = proptest.OneOf(t, "version", "", "v1.9", "v1.30")
 			}
-			owns[i], namespaces[i] = own, without(namespaces[i], inheritedKeysAnnotation)
+			owns[i], namespaces[i] = own, withoutLayer(namespaces[i], inheritedKeysAnnotation)
 			namespaces[i].Annotations[v1alpha1.KeepOwnKeysAnnotation] = own.kept
 			for key, value := range (keys{enforce: own.level, enforceVersion: own.version, "tier": own.tier}) {
 				delete(namespaces[i].Labels, key)

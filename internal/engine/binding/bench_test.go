@@ -93,7 +93,7 @@ func (r *resolvedFleet) publish(b *testing.B) {
 	for _, f := range r.touched {
 		changes, states, _ := f.selection.Drain()
 		f.update(changes, states)
-		if status, _ := f.status(surroundings{}); status.ObjectCount != objectsPerPolicy {
+		if status, _ := f.status(resolutionInputs{}); status.ObjectCount != objectsPerPolicy {
 			b.Fatalf("a policy selects %d objects", status.ObjectCount)
 		}
 	}

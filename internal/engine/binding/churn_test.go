@@ -52,7 +52,7 @@ func TestChurnAmong20000ObjectsHoldsNoMemory(t *testing.T) {
 			}
 			changes, states, _ := selection.Drain()
 			r.update(changes, states)
-			status, _ := r.status(surroundings{})
+			status, _ := r.status(resolutionInputs{})
 			views.Set(&v1alpha1.BindingResolution{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "all"}, Status: status}, 0)
 		}
 		return liveHeap()

@@ -206,7 +206,7 @@ func (e *Engine) resolution(key objects.Key) (*v1alpha1.BindingResolution, metav
 	e.labeller.objects.Add(f.update(changes, states)...)
 	f.pause.Store(int64(pausePerObject) * int64(len(f.objects)))
 
-	around := surroundings{stored: policy.Status, labelFailure: e.labeller.failureAmong(f.unlabelled)}
+	around := resolutionInputs{stored: policy.Status, labelFailure: e.labeller.failureAmong(f.unlabelled)}
 	around.clusters, around.inventory = e.clusters.read()
 	if around.inventory.Loading() {
 		return nil, nil, view.ErrNotYet

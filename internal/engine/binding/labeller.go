@@ -58,7 +58,7 @@ type failure struct {
 
 func newLabeller(e *Engine) *labeller {
 	l := &labeller{engine: e, failures: map[index.ID]failure{}}
-	l.objects = work.Queue[index.ID]{Name: "singleton_labels", Workers: 8, Keys: l.suspects, Job: l.label}
+	l.objects = work.Queue[index.ID]{Name: "singleton_labels", Workers: 8, Keys: l.objectsToCheck, Job: l.label}
 	l.labelled = newLabelled(e, l.objects.Add)
 	return l
 }
@@ -73,8 +73,8 @@ func (l *labeller) run(ctx context.Context) {
 	clear(l.failures)
 }
 
-// suspects lists every object whose label may be wrong.
-func (l *labeller) suspects() []index.ID {
+// objectsToCheck lists every object whose label may be wrong.
+func (l *labeller) objectsToCheck() []index.ID {
 	ids := l.labelled.list()
 	l.engine.mu.Lock()
 	defer l.engine.mu.Unlock()

@@ -207,7 +207,7 @@ func (w *world) resolveTouched() {
 		}
 		if changes, states, isComplete := f.selection.Drain(); isComplete {
 			f.update(changes, states)
-			around := surroundings{clusters: w.clusters, inventory: objects.WatchState{Listed: true}}
+			around := resolutionInputs{clusters: w.clusters, inventory: objects.WatchState{Listed: true}}
 			if key.Namespace != "" {
 				around.position = new(w.forest.Position(key.Namespace))
 			}

@@ -23,8 +23,8 @@ const (
 	reasonNamespaceUnseen = "NamespaceNotSeen"
 )
 
-// surroundings are the inputs of a resolution other than its selected objects.
-type surroundings struct {
+// resolutionInputs are the inputs of a resolution other than its selected objects.
+type resolutionInputs struct {
 	// clusters are sorted by name. The pointer changes whenever they do.
 	clusters  *[]cluster
 	inventory objects.WatchState
@@ -43,7 +43,7 @@ func isUnknown(state objects.WatchState) bool {
 
 // status computes the resolution's status. isPartial is set if clusters or objects that the policy had are missing
 // only because they cannot be read: a consumer of such a resolution would delete them.
-func (r *resolver) status(around surroundings) (status v1alpha1.BindingResolutionStatus, isPartial bool) {
+func (r *resolver) status(around resolutionInputs) (status v1alpha1.BindingResolutionStatus, isPartial bool) {
 	allowed, problem := allowedClusters(around.position)
 	switch {
 	case len(r.clusterSelectors) == 0:
@@ -95,12 +95,12 @@ func (r *resolver) status(around surroundings) (status v1alpha1.BindingResolutio
 		verdict = conditions.Reconciling("Labelling", "Copse is writing the label "+v1alpha1.SingletonLabel)
 	}
 	status.Progress = verdict.At(r.policy.Generation)
-	status.Conditions = append(status.Conditions, r.remarks(status.Decisions, skipped)...)
+	status.Conditions = append(status.Conditions, r.extraConditions(status.Decisions, skipped)...)
 	return status, isPartial
 }
 
-// remarks returns the conditions that only some policies have: SingleCluster, AllTypesWatched and AllFieldsSupported.
-func (r *resolver) remarks(decisions []v1alpha1.ClusterDecision, skipped []index.TypeState) (entries []metav1.Condition) {
+// extraConditions returns the conditions that only some policies have: SingleCluster, AllTypesWatched and AllFieldsSupported.
+func (r *resolver) extraConditions(decisions []v1alpha1.ClusterDecision, skipped []index.TypeState) (entries []metav1.Condition) {
 	add := func(name string, status metav1.ConditionStatus, reason, message string) {
 		entries = append(entries, metav1.Condition{Type: name, Status: status, Reason: reason, Message: conditions.Clip(message), ObservedGeneration: r.policy.Generation})
 	}

@@ -22,24 +22,24 @@ func TestWhatCannotBeReadNeverLooksDeleted(t *testing.T) {
 	orphan := &tree.Position{Namespace: &tree.Namespace{}, Fault: &tree.Fault{Reason: tree.ReasonParentMissing}}
 	garbled := &tree.Position{Namespace: &tree.Namespace{Annotations: map[string]string{v1alpha1.ClustersAnnotation: "a in b"}}}
 	for name, c := range map[string]struct {
-		around     surroundings
+		around     resolutionInputs
 		pods       objects.WatchState
 		byWildcard bool
 		want       string
 	}{
-		"all is well":                            {surroundings{inventory: up, stored: had}, up, false, "Resolved, 1 clusters"},
-		"a new policy, no right to the clusters": {surroundings{inventory: forbidden}, up, false, "TypeForbidden, 0 clusters"},
-		"a restart, no right to the clusters":    {surroundings{inventory: forbidden, stored: had}, up, false, "TypeForbidden, withheld"},
-		"the inventory's watch is lost":          {surroundings{inventory: down(objects.ReasonUnavailable, true), stored: had}, up, false, "TypeUnavailable, 1 clusters"},
-		"a new policy, no right to a type":       {surroundings{inventory: up}, forbidden, false, "TypeForbidden, 1 clusters"},
-		"a restart, no right to a type":          {surroundings{inventory: up, stored: had}, forbidden, false, "TypeForbidden, withheld"},
-		"a type's CRD is gone":                   {surroundings{inventory: up, stored: had}, absent, false, "TypeNotFound, 1 clusters"},
-		"a wildcard skips a type":                {surroundings{inventory: up}, forbidden, true, "Resolved, 1 clusters, AllTypesWatched is False"},
-		"a wildcard's type is gone":              {surroundings{inventory: up, stored: had}, absent, true, "Resolved, 1 clusters"},
-		"a wildcard lost a type that it had":     {surroundings{inventory: up, stored: had}, forbidden, true, "TypeForbidden, withheld"},
-		"a new policy in a broken tree":          {surroundings{inventory: up, position: orphan}, up, false, "ParentMissing, 0 clusters"},
-		"a restart in a broken tree":             {surroundings{inventory: up, position: orphan, stored: had}, up, false, "ParentMissing, withheld"},
-		"an annotation that is no selector":      {surroundings{inventory: up, position: garbled}, up, false, "InvalidAnnotation, 0 clusters"},
+		"all is well":                            {resolutionInputs{inventory: up, stored: had}, up, false, "Resolved, 1 clusters"},
+		"a new policy, no right to the clusters": {resolutionInputs{inventory: forbidden}, up, false, "TypeForbidden, 0 clusters"},
+		"a restart, no right to the clusters":    {resolutionInputs{inventory: forbidden, stored: had}, up, false, "TypeForbidden, withheld"},
+		"the inventory's watch is lost":          {resolutionInputs{inventory: down(objects.ReasonUnavailable, true), stored: had}, up, false, "TypeUnavailable, 1 clusters"},
+		"a new policy, no right to a type":       {resolutionInputs{inventory: up}, forbidden, false, "TypeForbidden, 1 clusters"},
+		"a restart, no right to a type":          {resolutionInputs{inventory: up, stored: had}, forbidden, false, "TypeForbidden, withheld"},
+		"a type's CRD is gone":                   {resolutionInputs{inventory: up, stored: had}, absent, false, "TypeNotFound, 1 clusters"},
+		"a wildcard skips a type":                {resolutionInputs{inventory: up}, forbidden, true, "Resolved, 1 clusters, AllTypesWatched is False"},
+		"a wildcard's type is gone":              {resolutionInputs{inventory: up, stored: had}, absent, true, "Resolved, 1 clusters"},
+		"a wildcard lost a type that it had":     {resolutionInputs{inventory: up, stored: had}, forbidden, true, "TypeForbidden, withheld"},
+		"a new policy in a broken tree":          {resolutionInputs{inventory: up, position: orphan}, up, false, "ParentMissing, 0 clusters"},
+		"a restart in a broken tree":             {resolutionInputs{inventory: up, position: orphan, stored: had}, up, false, "ParentMissing, withheld"},
+		"an annotation that is no selector":      {resolutionInputs{inventory: up, position: garbled}, up, false, "InvalidAnnotation, 0 clusters"},
 	} {
 		r, err := newResolver(&v1alpha1.BindingPolicy{Spec: v1alpha1.BindingPolicySpec{ClusterSelectors: []metav1.LabelSelector{{}}}})
 		if err != nil {

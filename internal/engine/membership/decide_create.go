@@ -81,8 +81,8 @@ func (d decider) decideClaim(sub *v1alpha1.Subnamespace, old, next *tree.Namespa
 	return result, err
 }
 
-// placeOf returns the position of a Subnamespace's namespace, whether or not that exists.
-func (d decider) placeOf(sub *v1alpha1.Subnamespace) (tree.Position, error) {
+// positionOf returns the position of a Subnamespace's namespace, whether or not that exists.
+func (d decider) positionOf(sub *v1alpha1.Subnamespace) (tree.Position, error) {
 	namespace, err := d.namespace(sub.Name)
 	if err != nil {
 		return tree.Position{}, err

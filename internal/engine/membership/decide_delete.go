@@ -93,7 +93,7 @@ func (d decider) decideRelease(sub *v1alpha1.Subnamespace) (decision, error) {
 // decideKeep decides on a write that lets a namespace outlive its Subnamespace.
 // If an ancestor is being deleted, that would cut the namespace off from its tree.
 func (d decider) decideKeep(sub *v1alpha1.Subnamespace) (decision, error) {
-	position, err := d.placeOf(sub)
+	position, err := d.positionOf(sub)
 	if err == nil && position.Fault != nil && position.Fault.Reason == tree.ReasonAncestorTerminating {
 		err = d.unlessClusterAdmin(errMustGo)
 	}

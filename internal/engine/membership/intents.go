@@ -13,8 +13,8 @@ type Intent struct {
 	Base uint64 `json:"base"`
 	// Reads are the namespaces that the decision rests on, sorted.
 	Reads []string `json:"reads"`
-	// OfRecord marks a write to the namespace's Subnamespace. Only the intent's withdrawal shows that such a write is over.
-	OfRecord bool `json:"ofRecord,omitempty"`
+	// IsSubnamespaceWrite marks a write to the namespace's Subnamespace. Only the intent's withdrawal shows that such a write is over.
+	IsSubnamespaceWrite bool `json:"ofRecord,omitempty"`
 }
 
 // Clashes reports whether one change could make the other's decision wrong. Of two

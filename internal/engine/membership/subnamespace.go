@@ -86,7 +86,7 @@ func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespac
 	if err != nil {
 		return nil, err
 	}
-	position, err := r.decider().placeOf(sub)
+	position, err := r.decider().positionOf(sub)
 	if err != nil {
 		return nil, err
 	}

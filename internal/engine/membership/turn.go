@@ -56,7 +56,7 @@ func (r *reader) takeTurn(w write, decide func(*reader) (decision, error)) (t tu
 			break
 		}
 		reads := sets.KeySet(t.reader.read).Insert(t.deleted...).Insert(t.survivors...)
-		needed := Intent{Namespace: w.namespace, Base: tree.RevisionOf(t.reader.read[w.namespace]), Reads: sets.List(reads), OfRecord: w.kind == toSubnamespace}
+		needed := Intent{Namespace: w.namespace, Base: tree.RevisionOf(t.reader.read[w.namespace]), Reads: sets.List(reads), IsSubnamespaceWrite: w.kind == toSubnamespace}
 		if w.isDryRun || !t.reshapes || !t.reader.isPreliminary && needed.Base == announced.Base && slices.Equal(needed.Reads, announced.Reads) {
 			t.status, err = t.reader.conclude(w, t.decision)
 			break
@@ -100,7 +100,7 @@ func (r *reader) conclude(w write, d decision) (status v1alpha1.NamespaceMoveSta
 
 // isOver reports whether an announced write has landed, or no longer can.
 func (e *Engine) isOver(ctx context.Context, other Intent) (bool, error) {
-	if other.OfRecord {
+	if other.IsSubnamespaceWrite {
 		return false, nil
 	}
 	live, err := e.Host.CoreV1().Namespaces().Get(ctx, other.Namespace, metav1.GetOptions{})

@@ -31,7 +31,7 @@ func (l liveReads) path() []*tree.Namespace {
 
 // sourceOf returns the source of the step's existing copy, and the source's namespace. Both are nil if that namespace is no ancestor.
 func (l liveReads) sourceOf(s copies.Step) (source *copies.Object, home *tree.Namespace) {
-	level := slices.IndexFunc(l.position.Above, func(above *tree.Namespace) bool { return above.Name == s.Held.From })
+	level := slices.IndexFunc(l.position.Above, func(above *tree.Namespace) bool { return above.Name == s.Existing.From })
 	if level < 0 {
 		return nil, nil
 	}

@@ -58,12 +58,12 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, nam
 	}
 	s.Strip.Apply(content)
 	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{v1alpha1.InheritedFromLabel: s.From}))
-	if s.Held == nil {
+	if s.Existing == nil {
 		_, err = client.Create(ctx, content, metav1.CreateOptions{FieldManager: copies.FieldManager})
 		return err
 	}
 	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
-	if s.Held.IsHeadless != s.Source.IsHeadless {
+	if s.Existing.IsHeadless != s.Source.IsHeadless {
 		return e.recreate(ctx, client, namespace, s, content, errors.New("a Service cannot become headless, or cease to be"))
 	}
 	err = update(ctx, client, s, content.DeepCopy())
@@ -75,18 +75,18 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, nam
 
 // update writes content over the existing object, and keeps what the namespace's controllers have added to that object.
 func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) error {
-	if s.Held.HasAdditions || !s.Held.IsCopy {
+	if s.Existing.HasAdditions || !s.Existing.IsCopy {
 		live, err := client.Get(ctx, s.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		copies.KeepLocalFields(s.Type.GroupResource(), live, content)
 		// If the object is no copy, its other additions are dropped: its tenant could have put anything on it.
-		if s.Held.IsCopy {
-			copies.KeepAdditions(s.Held, live, content)
+		if s.Existing.IsCopy {
+			copies.KeepAdditions(s.Existing, live, content)
 		}
 	}
-	content.SetResourceVersion(s.Held.ResourceVersion)
+	content.SetResourceVersion(s.Existing.ResourceVersion)
 	_, err := client.Update(ctx, content, metav1.UpdateOptions{FieldManager: copies.FieldManager})
 	return err
 }
@@ -133,22 +133,22 @@ func (e *Engine) contentFor(ctx context.Context, s copies.Step) (*unstructured.U
 
 // withdraw deletes exactly the object that the plan saw.
 func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
-	resourceVersion := s.Held.ResourceVersion
+	resourceVersion := s.Existing.ResourceVersion
 	// Finalizers go first, because RBAC honours a binding for as long as it is terminating. They also go from a tenant's own
 	// object. On other copies they belong to controllers, which must be left to clean up, say, a load balancer.
 	switch {
-	case s.Held.HasFinalizers && (s.Type.Group == rbacv1.GroupName || !s.Held.IsCopy):
+	case s.Existing.HasFinalizers && (s.Type.Group == rbacv1.GroupName || !s.Existing.IsCopy):
 		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":null}}`, resourceVersion)
 		stripped, err := client.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
 		if err != nil {
 			return err
 		}
 		resourceVersion = stripped.GetResourceVersion()
-	case s.Held.Terminating:
+	case s.Existing.Terminating:
 		return nil
 	}
 	err := client.Delete(ctx, s.Name, metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{UID: &s.Held.UID, ResourceVersion: &resourceVersion},
+		Preconditions: &metav1.Preconditions{UID: &s.Existing.UID, ResourceVersion: &resourceVersion},
 		// By default a Job's pods would be left running.
 		PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
@@ -161,7 +161,7 @@ func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.St
 // release turns a copy that holds data into an object of its namespace's own, annotated so that it is not copied further down.
 func release(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:"true"}}}`,
-		s.Held.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, v1alpha1.NoneAnnotation)
+		s.Existing.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, v1alpha1.NoneAnnotation)
 	_, err := client.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
 	return err
 }

@@ -35,15 +35,15 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 			warning.AddWarning(ctx, "", c.Message)
 		}
 		for _, s := range todo.Steps {
-			if s.Source != nil && s.Held != nil && s.Held.From == "" {
+			if s.Source != nil && s.Existing != nil && s.Existing.From == "" {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s is overwritten by the copy from %s", s, position.Namespace.Name, s.From))
 			}
 			if s.Releases() {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it stays there as an object of that namespace's own", s, position.Namespace.Name))
 			}
 			copied := v1alpha1.InheritedObject{Group: s.Type.Group, Resource: s.Type.Resource, Name: s.Name}
-			if s.Held != nil {
-				copied.From = s.Held.From
+			if s.Existing != nil {
+				copied.From = s.Existing.From
 				after.Delete(copied)
 			}
 			if s.Source != nil {
@@ -66,7 +66,7 @@ func (e *Engine) SinglesOut(ctx context.Context, home, name string) (bool, error
 	}
 	for _, h := range byType {
 		for _, item := range h.Own() {
-			if h.Offers(item) && item.Reach.Names(name) {
+			if h.Offers(item) && item.Reach.Mentions(name) {
 				return true, nil
 			}
 		}

@@ -24,14 +24,14 @@ const nameContests = 10
 func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step, content *unstructured.Unstructured, refusal error) error {
 	// A finalizer on a custom resource is how its controller says that something else goes with it, such as a database.
 	isCustom := !scheme.Scheme.IsGroupRegistered(s.Type.Group)
-	if s.Held.HoldsData || isCustom && s.Held.HasFinalizers {
+	if s.Existing.HoldsData || isCustom && s.Existing.HasFinalizers {
 		return fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
 	}
-	if body, found := e.recreated.Get(s.Held.UID); found && body == s.Source.Body {
+	if body, found := e.recreated.Get(s.Existing.UID); found && body == s.Source.Body {
 		return fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
 	}
 	// The dry run is skipped for another source's copy, which the namespace loses in any case.
-	if !s.Held.IsCopy || s.Held.From == s.From {
+	if !s.Existing.IsCopy || s.Existing.From == s.From {
 		if err := e.tryCreate(ctx, client, namespace, content); err != nil {
 			return err
 		}
@@ -58,8 +58,8 @@ func createAgain(ctx context.Context, client dynamic.ResourceInterface, s copies
 		if readErr != nil {
 			return nil, readErr
 		}
-		s.Held = copies.ObjectOf(s.Type, live)
-		if s.Held.IsCopy {
+		s.Existing = copies.ObjectOf(s.Type, live)
+		if s.Existing.IsCopy {
 			return nil, err
 		}
 		if err := withdraw(ctx, client, s); err != nil {

@@ -45,7 +45,7 @@ func (e *Engine) upgrade(ctx context.Context, namespaces []string, byType []copi
 		if !h.IsUpgrading {
 			continue
 		}
-		homebound := h.StayedHome(namespaces)
+		homebound := h.UncopiedWithFinalizers(namespaces)
 		if h.MayHideSources() || len(homebound) > 0 {
 			pending = append(pending, h.Resource.String())
 		}

@@ -65,7 +65,7 @@ func (b *batcher) submit(ctx context.Context, in lane, request *waiter) outcome 
 // drain decides a lane's requests, a batch at a time, until none is left.
 func (b *batcher) drain(ctx context.Context, in lane) {
 	var batch []*waiter
-	var rests gathering
+	var rests batchPacer
 	for {
 		b.mu.Lock()
 		batch = slices.DeleteFunc(append(batch, b.waiting[in]...), (*waiter).isAbandoned)

@@ -111,7 +111,7 @@ func (s *settler) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expiri
 			if err != nil {
 				return // a watch is behind, and enqueues the quota when it catches up
 			}
-			if draft.IsRoutine && len(expiries) == 0 && s.isKeptUp(record, resource) && s.busy.delayAt(path) > 0 {
+			if draft.IsRoutine && len(expiries) == 0 && s.hasNewCount(record, resource) && s.busy.delayAt(path) > 0 {
 				s.queue.AddAfter(keyOf(spec), busyDelay)
 				return
 			}
@@ -134,8 +134,8 @@ func (s *settler) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expiri
 	return nil
 }
 
-// isKeptUp reports whether some batch or replica has written a new count of a type since this replica last asked.
-func (s *settler) isKeptUp(record *ledger.Record, resource schema.GroupResource) bool {
+// hasNewCount reports whether some batch or replica has written a new count of a type since this replica last asked.
+func (s *settler) hasNewCount(record *ledger.Record, resource schema.GroupResource) bool {
 	key, revision := [2]string{string(record.Quota.UID), resource.String()}, record.Accounts[resource.String()].Revision
 	last, found := s.lastCounts.Get(key)
 	s.lastCounts.Set(key, revision, 2*busyDelay)

@@ -27,19 +27,19 @@ type reporter struct {
 	*Config
 	counters  *counter.Set
 	publisher *view.Publisher[*v1alpha1.QuotaUsage]
-	// restsUntil has, by quota, the time before which its view is not computed again.
-	restsUntil *utilcache.Expiring
+	// notBefore has, by quota, the time before which its view is not computed again.
+	notBefore *utilcache.Expiring
 }
 
 func newReporter(config *Config, counters *counter.Set) *reporter {
-	r := &reporter{Config: config, counters: counters, restsUntil: utilcache.NewExpiring()}
+	r := &reporter{Config: config, counters: counters, notBefore: utilcache.NewExpiring()}
 	r.publisher = view.NewPublisher("quotausages", r.Views, r.Quotas.Keys, r.usage, r.Published)
 	return r
 }
 
-// reportAfter enqueues a quota's view after a delay, or at its time in restsUntil if that is later.
+// reportAfter enqueues a quota's view after a delay, or at its time in notBefore if that is later.
 func (r *reporter) reportAfter(key objects.Key, delay time.Duration) {
-	if until, found := r.restsUntil.Get(key); found {
+	if until, found := r.notBefore.Get(key); found {
 		delay = max(delay, time.Until(until.(time.Time)))
 	}
 	r.publisher.EnqueueAfter(key, delay)
@@ -79,7 +79,7 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 		status.Namespaces = append(status.Namespaces, v1alpha1.NamespaceUsage{Name: name, Used: byNamespace[name]})
 	}
 	rest := time.Duration(len(byNamespace)) * restPerRow
-	r.restsUntil.Set(key, time.Now().Add(rest), rest)
+	r.notBefore.Set(key, time.Now().Add(rest), rest)
 	return &v1alpha1.QuotaUsage{Status: status}, quota, nil
 }
 

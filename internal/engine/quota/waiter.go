@@ -75,8 +75,8 @@ func (w *waiter) read(records []*ledger.Record, path []string) (err error) {
 func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows bool, err error) {
 	request = ledger.Request{Key: w.key.String(), Attempt: w.attempt}
 	var earlier error
-	request.Before, earlier = w.before.Under(&quota.TreeQuotaSpec)
-	request.Attempt.Usage, err = w.after.Under(&quota.TreeQuotaSpec)
+	request.Before, earlier = w.before.UsageUnder(&quota.TreeQuotaSpec)
+	request.Attempt.Usage, err = w.after.UsageUnder(&quota.TreeQuotaSpec)
 	if err == nil && w.old == nil {
 		err = w.after.CheckStated(&quota.TreeQuotaSpec)
 	}

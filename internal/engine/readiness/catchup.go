@@ -55,7 +55,7 @@ func (e *Engine) catchUpForStart(ctx context.Context, key objects.Key) (listedAt
 	var uncut []objects.Type
 	e.withCurrent(ctx, key, func(_ *v1alpha1.ReadinessCheck, t *tally) {
 		if t != nil && t.isOnce() {
-			uncut = t.uncut()
+			uncut = t.typesWithoutCutoff()
 		}
 	})
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)

@@ -69,7 +69,7 @@ type run struct {
 // New returns an engine.
 func New(config Config) *Engine {
 	e := &Engine{Config: config, running: map[objects.Key]*run{}}
-	e.gates = work.Queue[objects.Key]{Name: "readiness_gates", Workers: 8, Keys: e.Checks.Keys, Job: e.advance}
+	e.gates = work.Queue[objects.Key]{Name: "readiness_gates", Workers: 8, Keys: e.Checks.Keys, Job: e.reconcileGate}
 	e.publisher = view.NewPublisher("readinessstatuses", e.Views, e.Checks.Keys, e.status, func(key objects.Key) {
 		e.gates.Add(key)
 		e.Published(key)
@@ -171,15 +171,15 @@ func (e *Engine) status(key objects.Key) (status *v1alpha1.ReadinessStatus, twin
 			return
 		}
 		status.Status = t.report(time.Now())
-		if next := t.nextTurn(); !next.IsZero() {
+		if next := t.nextChangeAt(); !next.IsZero() {
 			e.publisher.EnqueueAfter(key, time.Until(next))
 		}
 	})
 	return status, twin, err
 }
 
-// advance writes the next state of a check's gate to its status. Every replica, this one too, then reads the gate from there.
-func (e *Engine) advance(ctx context.Context, key objects.Key) error {
+// reconcileGate writes the next state of a check's gate to its status. Every replica, this one too, then reads the gate from there.
+func (e *Engine) reconcileGate(ctx context.Context, key objects.Key) error {
 	listed, found := e.Checks.Get(key)
 	if !found || listed.Spec.Mode != v1alpha1.ReadinessOnce && listed.Status.Gate == nil {
 		return nil

@@ -63,8 +63,8 @@ func (t *tally) readable() (readable []objects.Type) {
 	return readable
 }
 
-// uncut lists the readable types for which the gate has no cutoff yet.
-func (t *tally) uncut() []objects.Type {
+// typesWithoutCutoff lists the readable types for which the gate has no cutoff yet.
+func (t *tally) typesWithoutCutoff() []objects.Type {
 	return slices.DeleteFunc(t.readable(), func(of objects.Type) bool { return t.cutoffOf(of.GroupResource()) != nil })
 }
 
@@ -178,7 +178,7 @@ func (t *tally) nextGate(caughtUp map[schema.GroupResource]uint64, now time.Time
 	if t.gate != nil {
 		next = t.gate.DeepCopy()
 	}
-	sums, uncut := t.summed(), t.uncut()
+	sums, uncut := t.summed(), t.typesWithoutCutoff()
 	for _, of := range uncut {
 		if listedAt, found := caughtUp[of.GroupResource()]; found {
 			next.Cutoffs = append(next.Cutoffs, t.cut(of.GroupResource(), listedAt))

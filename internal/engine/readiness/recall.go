@@ -11,8 +11,8 @@ import (
 // notFound is the state of a named object that was deleted before it was ready.
 const notFound = health.State(v1alpha1.BlockerNotFound)
 
-// recollection is what a gate concludes about one name, from its record, its history and the present object.
-type recollection struct {
+// assessment is what a gate concludes about one name, from its record, its history and the present object.
+type assessment struct {
 	// standing is the version that is counted for the name. It is nil if the gate no longer counts the name.
 	standing *subject
 	// state and source are what the stored gate should record. source is nil if there is nothing to record.
@@ -22,9 +22,9 @@ type recollection struct {
 	isLostPod bool
 }
 
-// asItIs returns the recollection of an object whose present version is all that matters.
-func asItIs(s *subject) recollection {
-	r := recollection{standing: s, state: v1alpha1.GateObjectPending, source: s}
+// assessCurrent returns the assessment of an object whose present version is all that matters.
+func assessCurrent(s *subject) assessment {
+	r := assessment{standing: s, state: v1alpha1.GateObjectPending, source: s}
 	switch {
 	case s.hasFailed():
 		r.state = v1alpha1.GateObjectFailed
@@ -34,29 +34,29 @@ func asItIs(s *subject) recollection {
 	return r
 }
 
-// asGone returns the recollection of an object that is gone, with a stand-in that has the given state and message.
-func asGone(last *subject, record v1alpha1.GateObjectState, state health.State, message string) recollection {
+// asGone returns the assessment of an object that is gone, with a stand-in that has the given state and message.
+func asGone(last *subject, record v1alpha1.GateObjectState, state health.State, message string) assessment {
 	standing := *last
 	standing.Health = health.Health{State: state, Message: message, Since: last.Since}
 	standing.isSevere = false
 	standing.isGone = true
-	return recollection{standing: &standing, state: record, source: last}
+	return assessment{standing: &standing, state: record, source: last}
 }
 
-func asReplaced(pod *subject) recollection {
-	return recollection{state: v1alpha1.GateObjectReplaced, source: pod, isLostPod: true}
+func asReplaced(pod *subject) assessment {
+	return assessment{state: v1alpha1.GateObjectReplaced, source: pod, isLostPod: true}
 }
 
 // blocksForGood reports whether the gate waits for an object that is gone, and that failed or ended in an unknown way.
-func (r recollection) blocksForGood() bool {
+func (r assessment) blocksForGood() bool {
 	if r.standing == nil || !r.standing.isGone || r.standing.isAbandoned {
 		return false
 	}
 	return r.standing.hasFailed() || r.standing.State == health.Unknown
 }
 
-// recall works out the recollection of a name, by a gate's rules for objects that fail, disappear and are replaced.
-func (t *tally) recall(id index.ID, pods podsByController) recollection {
+// recall works out the assessment of a name, by a gate's rules for objects that fail, disappear and are replaced.
+func (t *tally) recall(id index.ID, pods podsByController) assessment {
 	// failure is the latest failed version, unless an object of this name has been ready since.
 	var last, failure *subject
 	for _, s := range t.versions(id) {
@@ -72,32 +72,32 @@ func (t *tally) recall(id index.ID, pods podsByController) recollection {
 	alive := t.alive(id)
 	switch {
 	case last == nil:
-		return recollection{}
+		return assessment{}
 	case failure != nil:
 		return t.recallFailure(id, failure, last, pods)
 	case alive != nil && alive.uid == last.uid:
-		return asItIs(last)
+		return assessCurrent(last)
 	}
 	return t.recallDeparture(id, last, pods)
 }
 
 // recallFailure judges a name that has had a failure. That stands until an object of the name is ready, or a pod's replacement is.
-func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByController) (r recollection) {
+func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByController) (r assessment) {
 	alive := t.alive(id)
 	isStillHere := alive != nil && alive.uid == failure.uid
 	hasSuccessor := alive != nil && !isStillHere
 	isLostPod := t.isReplaceable(id, failure) && (!isStillHere || alive.pod.hasEnded && alive.hasFailed())
 	isReplaced := isLostPod && t.isReplaced(id, failure, pods)
-	goneBecause := func(format string) recollection {
+	goneBecause := func(format string) assessment {
 		return asGone(failure, v1alpha1.GateObjectFailed, health.Failed, fmt.Sprintf(format, clipForRecord(failure.Message)))
 	}
 	switch {
 	case isReplaced && hasSuccessor:
-		r = asItIs(alive)
+		r = assessCurrent(alive)
 	case isReplaced:
 		r = asReplaced(failure)
 	case isStillHere:
-		r = recollection{standing: last, state: v1alpha1.GateObjectFailed, source: failure}
+		r = assessment{standing: last, state: v1alpha1.GateObjectFailed, source: failure}
 	case hasSuccessor:
 		r = goneBecause("an earlier object of this name failed, and the new one is not ready yet: %s")
 	case isLostPod:
@@ -110,7 +110,7 @@ func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByCo
 }
 
 // recallDeparture judges an object that is gone and had not failed.
-func (t *tally) recallDeparture(id index.ID, last *subject, pods podsByController) recollection {
+func (t *tally) recallDeparture(id index.ID, last *subject, pods podsByController) assessment {
 	isReplaceable := t.isReplaceable(id, last)
 	switch {
 	case last.isReady() && !t.isRunningPod(id, last):
@@ -124,7 +124,7 @@ func (t *tally) recallDeparture(id index.ID, last *subject, pods podsByControlle
 	case last.isDeleted && t.isNamed(id, last):
 		return asGone(last, v1alpha1.GateObjectDeleted, notFound, "it was deleted before it was ready; create it again")
 	case last.isDeleted:
-		return recollection{}
+		return assessment{}
 	}
 	r := asGone(last, v1alpha1.GateObjectPending, health.Unknown,
 		"Copse no longer finds it and did not see how it ended, so it may have failed; create it again, or change spec.revision to run the check anew")

@@ -42,7 +42,7 @@ const (
 	needs
 )
 
-func (t *tally) needOf(id index.ID, r recollection) need {
+func (t *tally) needOf(id index.ID, r assessment) need {
 	switch {
 	case r.standing == nil || r.standing.isAbandoned:
 		return noLongerCounts
@@ -118,7 +118,7 @@ func idOfRecord(record v1alpha1.GateObject) index.ID {
 	return idOf(v1alpha1.Blocker{Group: record.Group, Resource: record.Resource, Namespace: record.Namespace, Name: record.Name})
 }
 
-func recordOf(id index.ID, r recollection) v1alpha1.GateObject {
+func recordOf(id index.ID, r assessment) v1alpha1.GateObject {
 	s := r.source
 	record := v1alpha1.GateObject{
 		Group: id.Resource.Group, Resource: id.Resource.Resource, Namespace: id.Namespace, Name: id.Name,

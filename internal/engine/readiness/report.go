@@ -60,7 +60,7 @@ func (t *tally) report(now time.Time) v1alpha1.ReadinessReport {
 	var verdict conditions.Verdict
 	switch message := conditions.FirstOf(describe(worst.Blocker), int(counts.BlockerCount)); {
 	// Until the gate has its cutoffs the objects may be out of date, and a pipeline must not stop at a failure that is past.
-	case t.isOnce() && (t.gate == nil || len(t.uncut()) > 0):
+	case t.isOnce() && (t.gate == nil || len(t.typesWithoutCutoff()) > 0):
 		verdict = conditions.Reconciling(conditions.ReasonStarting, "Copse is listing the objects that exist now")
 	case counts.BlockerCount > 0 && worst.rank <= unusableType:
 		verdict = conditions.Stalled(worst.reason, message)
@@ -224,8 +224,8 @@ func (t *tally) tooManyAbandoned(target int) string {
 		target, t.minCount(target), sums.targets[target].selected, len(abandoned), conditions.FirstOf(which, len(abandoned)))
 }
 
-// nextTurn returns when time alone next changes the report, as when a lastError becomes severe, or zero for never.
-func (t *tally) nextTurn() time.Time {
+// nextChangeAt returns when time alone next changes the report, as when a lastError becomes severe, or zero for never.
+func (t *tally) nextChangeAt() time.Time {
 	sums := t.summed()
 	next := sums.expiry
 	for _, s := range sums.unready {

@@ -25,8 +25,8 @@ type sums struct {
 
 	// The rest is for the mode Once.
 	expectations *tracker.Tracker[types.UID]
-	// recalled has the names whose recollection differs from the object as it is now, or that have no object now.
-	recalled map[index.ID]recollection
+	// recalled has the names whose assessment differs from the object as it is now, or that have no object now.
+	recalled map[index.ID]assessment
 	// replacing are the controllers that have lost an expected pod. Their later pods are expected too.
 	replacing sets.Set[controllerKey]
 	// expiry is when the first wait for a replacement ends, and the sums must be computed again. It is zero if there is no wait.
@@ -70,11 +70,11 @@ func (t *tally) summed() *sums {
 }
 
 func (t *tally) recallAll() {
-	t.sums.recalled, t.sums.replacing = map[index.ID]recollection{}, sets.New[controllerKey]()
+	t.sums.recalled, t.sums.replacing = map[index.ID]assessment{}, sets.New[controllerKey]()
 	pods := t.newestPods()
 	for id := range sets.KeySet(t.records).Union(sets.KeySet(t.histories)) {
 		r := t.recall(id, pods)
-		if alive := t.alive(id); alive == nil || r != asItIs(alive) {
+		if alive := t.alive(id); alive == nil || r != assessCurrent(alive) {
 			t.sums.recalled[id] = r
 		}
 		if r.isLostPod && (t.records[id] != nil || !t.isLate(id.Resource, r.source)) {
@@ -95,11 +95,11 @@ func earlier(a, b time.Time) time.Time {
 }
 
 // recollections yields each name that has an object, a record or a history. t.sums must not be nil.
-func (t *tally) recollections() iter.Seq2[index.ID, recollection] {
-	return func(yield func(index.ID, recollection) bool) {
+func (t *tally) recollections() iter.Seq2[index.ID, assessment] {
+	return func(yield func(index.ID, assessment) bool) {
 		for id, s := range t.subjects {
 			_, isRecalled := t.sums.recalled[id]
-			if !isRecalled && !s.isTerminating && !yield(id, asItIs(s)) {
+			if !isRecalled && !s.isTerminating && !yield(id, assessCurrent(s)) {
 				return
 			}
 		}
@@ -111,11 +111,11 @@ func (t *tally) recollections() iter.Seq2[index.ID, recollection] {
 	}
 }
 
-func (t *tally) recollectionOf(id index.ID) recollection {
+func (t *tally) recollectionOf(id index.ID) assessment {
 	if r, found := t.sums.recalled[id]; found {
 		return r
 	}
-	return asItIs(t.subjects[id])
+	return assessCurrent(t.subjects[id])
 }
 
 func (t *tally) enrol(id index.ID, s *subject) {

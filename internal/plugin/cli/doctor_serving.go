@@ -35,7 +35,7 @@ type registration struct {
 	} `json:"status"`
 }
 
-func (c *cluster) registrations(ctx context.Context) ([]registration, error) {
+func (c *cluster) apiServices(ctx context.Context) ([]registration, error) {
 	list, err := c.dynamic.Resource(objects.APIServices).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (c *cluster) registrations(ctx context.Context) ([]registration, error) {
 }
 
 func (c *cluster) logAdvice(ctx context.Context) string {
-	ours, err := c.registrations(ctx)
+	ours, err := c.apiServices(ctx)
 	if err != nil {
 		return readTheLog
 	}
@@ -62,7 +62,7 @@ func (c *cluster) logAdvice(ctx context.Context) string {
 }
 
 func (c *cluster) examineAPIServices(ctx context.Context) (string, error) {
-	ours, err := c.registrations(ctx)
+	ours, err := c.apiServices(ctx)
 	var names []string
 	for _, service := range ours {
 		if available := meta.FindStatusCondition(service.Status.Conditions, "Available"); available == nil {
@@ -78,7 +78,7 @@ func (c *cluster) examineAPIServices(ctx context.Context) (string, error) {
 }
 
 func (c *cluster) examineCertificates(ctx context.Context) (string, error) {
-	ours, err := c.registrations(ctx)
+	ours, err := c.apiServices(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -102,7 +102,7 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 			defer cancel()
 			take := step
 			if dry {
-				take = c.rehearse(name)
+				take = c.dryRunStep(name)
 			}
 			var outcomes outcomes
 			run := func(ctx context.Context, object *unstructured.Unstructured) error {
@@ -144,8 +144,8 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 	return command
 }
 
-// rehearse returns the dry run of a step. The server checks that the object exists and that the caller may write to it, as each step does first.
-func (c *cluster) rehearse(step string) extStep {
+// dryRunStep returns the dry run of a step. The server checks that the object exists and that the caller may write to it, as each step does first.
+func (c *cluster) dryRunStep(step string) extStep {
 	return func(ctx context.Context, _ *transfer.Cluster, object *unstructured.Unstructured) (string, error) {
 		mapper, err := c.ToRESTMapper()
 		if err != nil {

@@ -45,12 +45,12 @@ type importer struct {
 	s *session
 
 	changes []change
-	// pretended are the namespaces that only a dry run has put in a tree. The server cannot check what depends on them.
-	pretended map[string]bool
+	// dryRunNamespaces are the namespaces that only a dry run has put in a tree. The server cannot check what depends on them.
+	dryRunNamespaces map[string]bool
 }
 
 func (o *importOptions) apply(ctx context.Context, s *session, plan *hnc.Plan) error {
-	im := &importer{importOptions: o, cluster: s.connected, s: s, pretended: map[string]bool{}}
+	im := &importer{importOptions: o, cluster: s.connected, s: s, dryRunNamespaces: map[string]bool{}}
 	if err := im.checkSafe(ctx, plan); err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (im *importer) writeMember(ctx context.Context, member hnc.Member) (action,
 	if inTree && parent != member.Parent {
 		return actionKept, nil
 	}
-	im.pretended[member.Name] = bool(im.dry) && !inTree
+	im.dryRunNamespaces[member.Name] = bool(im.dry) && !inTree
 	if sub := member.Subnamespace; sub != nil {
 		// Files may be older than the cluster, and a Subnamespace would take over any namespace of its name.
 		if exists && !inTree && !hnc.IsSubnamespaceOf(held, member.Parent) {
@@ -170,13 +170,13 @@ func (im *importer) writeMember(ctx context.Context, member hnc.Member) (action,
 	switch {
 	case !exists:
 		done = actionCreated
-		if !im.pretended[member.Parent] {
+		if !im.dryRunNamespaces[member.Parent] {
 			_, err = api.Create(ctx, member.Namespace, metav1.CreateOptions{DryRun: im.dry.option()})
 			return done, err
 		}
 	case tree.SameKeys(&held.ObjectMeta, next):
 		done = actionUnchanged
-	case !im.pretended[member.Parent]:
+	case !im.dryRunNamespaces[member.Parent]:
 		_, err = client.WriteNamespaceKeys(ctx, api, &held.ObjectMeta, next, im.dry.option())
 		return done, err
 	}
@@ -201,7 +201,7 @@ type creator[T any] interface {
 func createOnce[T metav1.Object](ctx context.Context, im *importer, client creator[T], object T, specOf func(T) any) (action, error) {
 	held, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
 	switch {
-	case apierrors.IsNotFound(err) && im.pretended[object.GetNamespace()]:
+	case apierrors.IsNotFound(err) && im.dryRunNamespaces[object.GetNamespace()]:
 		return actionCreated, nil
 	case apierrors.IsNotFound(err):
 		_, err = client.Create(ctx, object, metav1.CreateOptions{DryRun: im.dry.option()})

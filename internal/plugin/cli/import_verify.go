@@ -121,7 +121,7 @@ func (im *importer) awaitTakeover(ctx context.Context, plan *hnc.Plan) error {
 
 // awaitQuotas waits until the imported quotas are in force, because the next step of the cutover removes HNC's.
 func (im *importer) awaitQuotas(ctx context.Context, plan *hnc.Plan) error {
-	trees, err := im.s.connectTrees(im.config, 0)
+	trees, err := im.s.connectTransfer(im.config, 0)
 	if err != nil {
 		return err
 	}

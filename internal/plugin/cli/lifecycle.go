@@ -35,11 +35,11 @@ func (f *lifecycleFlags) connect(s *session, config *rest.Config) (*transfer.Clu
 	if f.timeout < 0 || f.severeThreshold <= 0 {
 		return nil, errors.New("--timeout must not be negative, and --severe-threshold must be positive, such as 30s")
 	}
-	return s.connectTrees(config, f.severeThreshold)
+	return s.connectTransfer(config, f.severeThreshold)
 }
 
-// connectTrees builds a transfer.Cluster that reports progress on the standard error, which leaves the standard output to results.
-func (s *session) connectTrees(config *rest.Config, severeThreshold time.Duration) (*transfer.Cluster, error) {
+// connectTransfer builds a transfer.Cluster that reports progress on the standard error, which leaves the standard output to results.
+func (s *session) connectTransfer(config *rest.Config, severeThreshold time.Duration) (*transfer.Cluster, error) {
 	return transfer.Connect(config, lifecycle.Options{SevereThreshold: severeThreshold, Progress: s.progress}, s)
 }
 

@@ -31,7 +31,7 @@ func newSnapshot(s *session) *cobra.Command {
 			if file == "" || outputFormat(file) == asJSON || outputFormat(file) == asYAML {
 				return errors.New("-o must name the file to write, such as snapshot.json, or be - for the standard output")
 			}
-			source, err := s.connectTrees(c.config, 0)
+			source, err := s.connectTransfer(c.config, 0)
 			if err != nil {
 				return err
 			}

@@ -62,7 +62,7 @@ func (q *inquiry) findCharges(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("costing the object: %w", err)
 		}
-		amounts, err := facts.Under(&spec)
+		amounts, err := facts.UsageUnder(&spec)
 		if err != nil {
 			q.say("It counts as zero in %s/%s: %v.", namespace, name, err)
 		}
@@ -112,12 +112,12 @@ func (q *inquiry) selectionsIn(ctx context.Context, namespace string) (found []s
 	return append(found, checks...), err
 }
 
-func (q *inquiry) isIt(group, resource, namespace, name string) bool {
+func (q *inquiry) isSubject(group, resource, namespace, name string) bool {
 	return group == q.Group && resource == q.Resource && namespace == q.Namespace && name == q.Name
 }
 
 func (q *inquiry) bindingBy(kind string, policy metav1.Object, status v1alpha1.BindingResolutionStatus) []selection {
-	if !slices.ContainsFunc(status.Objects, func(o v1alpha1.BoundObject) bool { return q.isIt(o.Group, o.Resource, o.Namespace, o.Name) }) {
+	if !slices.ContainsFunc(status.Objects, func(o v1alpha1.BoundObject) bool { return q.isSubject(o.Group, o.Resource, o.Namespace, o.Name) }) {
 		return nil
 	}
 	var clusters []string
@@ -156,12 +156,12 @@ func (q *inquiry) checksIn(ctx context.Context, namespace string) (found []selec
 func (q *inquiry) isSelectedBy(target v1alpha1.ObjectSelector, namespaceLabels map[string]string) bool {
 	clause, _ := selector.Parse(target) // the server has validated it
 	at := selector.Place{Name: q.Namespace, Namespace: &tree.Namespace{Labels: namespaceLabels}}
-	return clause.Covers(q.resource.GroupResource()) && clause.Reaches(at) && clause.Picks(q.Name, q.object.GetLabels())
+	return clause.Covers(q.resource.GroupResource()) && clause.MatchesNamespace(at) && clause.MatchesObject(q.Name, q.object.GetLabels())
 }
 
 func (q *inquiry) effectOn(report v1alpha1.ReadinessReport) string {
 	for _, blocker := range report.Blockers {
-		if q.isIt(blocker.Group, blocker.Resource, blocker.Namespace, blocker.Name) {
+		if q.isSubject(blocker.Group, blocker.Resource, blocker.Namespace, blocker.Name) {
 			return fmt.Sprintf("is blocked by it: %s: %s", strings.TrimSpace(string(blocker.State)+" "+since(blocker.Since)), blocker.Message)
 		}
 	}

@@ -75,8 +75,8 @@ func (q *inquiry) sourceOf(resource, name string) string {
 }
 
 // judge builds the copies.Judge for the type. The mode is from the EffectiveHierarchyConfig, because a tenant cannot read the HierarchyConfig.
-func (q *inquiry) judge(ctx context.Context) (copies.Judge, error) {
-	judge := copies.Judge{Resource: q.resource.GroupResource(), Mode: v1alpha1.ModeIgnore}
+func (q *inquiry) judge(ctx context.Context) (copies.Explainer, error) {
+	judge := copies.Explainer{Resource: q.resource.GroupResource(), Mode: v1alpha1.ModeIgnore}
 	for _, count := range q.view.Status.Resources {
 		if count.Group == q.Group && count.Resource == q.Resource {
 			judge.Mode = count.Mode
@@ -95,7 +95,7 @@ func (q *inquiry) judge(ctx context.Context) (copies.Judge, error) {
 	return judge, err
 }
 
-func (q *inquiry) traceDown(judge copies.Judge) {
+func (q *inquiry) traceDown(judge copies.Explainer) {
 	if from := q.object.GetLabels()[hnc.InheritedFromLabel]; from != "" {
 		q.say("HNC copied it from %s, and Copse has not adopted it, so it is not kept in step.", from)
 	} else if why := judge.WhyNowhere(q.object); why != "" {
@@ -105,7 +105,7 @@ func (q *inquiry) traceDown(judge copies.Judge) {
 	}
 }
 
-func (q *inquiry) traceUp(ctx context.Context, judge copies.Judge, isExplained bool) error {
+func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplained bool) error {
 	ancestors := q.view.Status.Ancestors
 	namesakes, unread, err := readEach(ctx, ancestors, func(ctx context.Context, ancestor string) ([]*unstructured.Unstructured, error) {
 		found, err := q.dynamic.Resource(q.resource).Namespace(ancestor).Get(ctx, q.Name, metav1.GetOptions{})
@@ -144,7 +144,7 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Judge, isExplained b
 }
 
 // fateOf returns the end of a sentence that says why an ancestor's object is not copied here, or that nothing prevents it.
-func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Judge) string {
+func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Explainer) string {
 	if why := judge.WhyNotTo(source, q.path(), q.view.Labels); why != "" {
 		return "which is not copied here: " + why
 	}

@@ -63,7 +63,7 @@ func (t *translation) findUncopied() {
 	modes := t.plan.CopiedTypes()
 	byName := func(a, b ObjectKey) int { return cmp.Compare(a.String(), b.String()) }
 	for _, key := range slices.SortedFunc(maps.Keys(t.finalized), byName) {
-		if t.isMember(key.Namespace) && !t.isCopses(key.Namespace) && !t.copied.Has(key) && isOffered(modes[key.Resource], t.finalized[key]) {
+		if t.isMember(key.Namespace) && !t.isInCopseTree(key.Namespace) && !t.copied.Has(key) && mayBeCopied(modes[key.Resource], t.finalized[key]) {
 			t.plan.Uncopied = append(t.plan.Uncopied, key)
 			t.note(key.String(), "HNC does not copy it, because it has a finalizer, and Copse would; --apply annotates it %s=true, "+
 				"and before you apply the printed manifests you must do so yourself", v1alpha1.NoneAnnotation)
@@ -74,14 +74,14 @@ func (t *translation) findUncopied() {
 	}
 }
 
-// isCopses reports whether a namespace is known to be in one of Copse's trees already.
-func (s *State) isCopses(name string) bool {
+// isInCopseTree reports whether a namespace is known to be in one of Copse's trees already.
+func (s *State) isInCopseTree(name string) bool {
 	namespace := s.namespace(name)
 	return namespace != nil && metav1.HasLabel(namespace.ObjectMeta, v1alpha1.ParentLabel)
 }
 
-// isOffered reports whether an object's propagate.* annotations let it be copied to some namespace. Copse's annotation wins over HNC's.
-func isOffered(mode v1alpha1.PropagationMode, annotations map[string]string) bool {
+// mayBeCopied reports whether an object's propagate.* annotations let it be copied to some namespace. Copse's annotation wins over HNC's.
+func mayBeCopied(mode v1alpha1.PropagationMode, annotations map[string]string) bool {
 	exception := func(name string) string {
 		return cmp.Or(strings.TrimSpace(annotations["propagate.copse.dev/"+name]), strings.TrimSpace(annotations["propagate."+Group+"/"+name]))
 	}

@@ -77,7 +77,7 @@ func (t *translation) statedParents() map[string]string {
 			continue
 		}
 		// With spec.hncLabels set, Copse writes HNC's depth labels on namespaces that HNC never knew.
-		if _, isStated := parents[name]; !isStated && !t.isCopses(name) {
+		if _, isStated := parents[name]; !isStated && !t.isInCopseTree(name) {
 			// The depth labels give the parent even if the input lacks the HierarchyConfiguration.
 			for key, depth := range namespace.Labels {
 				if ancestor, found := strings.CutSuffix(key, depthLabelSuffix); found && depth == "1" {
@@ -95,7 +95,7 @@ func (t *translation) statedParents() map[string]string {
 func (t *translation) owners(parents map[string]string) (map[string]*object[managedKeys], error) {
 	owners, stated := map[string]*object[managedKeys]{}, maps.Clone(parents)
 	for _, anchor := range sorted(t.anchors) {
-		if flaw := t.flawOf(anchor, stated[anchor.Name]); flaw != "" {
+		if flaw := t.whyNotOwner(anchor, stated[anchor.Name]); flaw != "" {
 			t.note(describe("SubnamespaceAnchor", anchor), "left out, because %s", flaw)
 			continue
 		}
@@ -113,8 +113,8 @@ func (t *translation) owners(parents map[string]string) (map[string]*object[mana
 	return owners, nil
 }
 
-// flawOf says why an anchor does not own the namespace of its name, or returns "". A Subnamespace made from it could delete that namespace.
-func (t *translation) flawOf(anchor *object[managedKeys], statedParent string) string {
+// whyNotOwner says why an anchor does not own the namespace of its name, or returns "". A Subnamespace made from it could delete that namespace.
+func (t *translation) whyNotOwner(anchor *object[managedKeys], statedParent string) string {
 	switch namespace := t.namespace(anchor.Name); {
 	case anchor.DeletionTimestamp != nil:
 		return "it is being deleted"

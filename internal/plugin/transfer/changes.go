@@ -39,7 +39,7 @@ func (c *Cluster) findPending(ctx context.Context, p *plan) error {
 	var found problems
 	var mu sync.Mutex // guards p.pending
 	p.pending = sets.New[snapshot.Key]()
-	each(&found, parallelRequests, p.Objects, func(object snapshot.Object) error {
+	forEach(&found, parallelRequests, p.Objects, func(object snapshot.Object) error {
 		saved := object.Manifest
 		if p.byName[saved.GetNamespace()].live != nil {
 			existing, err := c.Get(ctx, saved)
@@ -61,7 +61,7 @@ func (c *Cluster) findPending(ctx context.Context, p *plan) error {
 // needsWrite reports whether a restore writes to an object that exists.
 func needsWrite(existing, saved *unstructured.Unstructured) bool {
 	if !objects.IsExtension(saved) {
-		return objects.IsPristine(existing) && !objects.IsFrom(existing, saved)
+		return objects.IsDefaultServiceAccount(existing) && !objects.IsFrom(existing, saved)
 	}
 	return objects.Operation(existing) == objects.WaitForState || objects.IsOriginal(existing, saved) && objects.IsReleased(existing)
 }
@@ -73,7 +73,7 @@ func (p *plan) isPending(object *unstructured.Unstructured) bool {
 // preview works out what a restore would change, and changes nothing.
 func (c *Cluster) preview(ctx context.Context, p *plan, changes *Changes) error {
 	var found problems
-	each(&found, parallelRequests, p.places, func(at *place) error {
+	forEach(&found, parallelRequests, p.places, func(at *place) error {
 		if at.live != nil {
 			return c.addKeys(ctx, at, dryRun)
 		}

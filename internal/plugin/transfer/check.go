@@ -30,11 +30,11 @@ var (
 // check finds what would stop a restore, and changes nothing. In a namespace that exists, the
 // target itself judges a dry run of each object. For the rest it goes by the nearest ancestor.
 func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []listed, options Options) {
-	each(found, parallelRequests, p.places, func(at *place) error { return c.checkNamespace(ctx, at) })
+	forEach(found, parallelRequests, p.places, func(at *place) error { return c.checkNamespace(ctx, at) })
 
 	var mu sync.Mutex // guards the next three
 	needed, absent, hasBegun := rights{}, []listed(nil), false
-	each(found, parallelRequests, p.Objects, func(object snapshot.Object) error {
+	forEach(found, parallelRequests, p.Objects, func(object snapshot.Object) error {
 		saved, at := object.Manifest, p.byName[object.Manifest.GetNamespace()]
 		client, err := c.kinds.For(ctx, saved)
 		if err != nil {
@@ -44,7 +44,7 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 		}
 		var placed *unstructured.Unstructured
 		if at.live != nil {
-			placed, err = p.rehearse(ctx, client, saved)
+			placed, err = p.dryRunObject(ctx, client, saved)
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -86,10 +86,10 @@ func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {
 	return nil
 }
 
-// rehearse dry-runs the restore of an object. It returns nil if the object needs a Role or ServiceAccount that the snapshot will provide.
-func (p *plan) rehearse(ctx context.Context, api client.Resource, saved *unstructured.Unstructured) (placed *unstructured.Unstructured, err error) {
-	err = persist(ctx, func() error {
-		placed, err = client.Place(ctx, api, saved, dryRun)
+// dryRunObject dry-runs the restore of an object. It returns nil if the object needs a Role or ServiceAccount that the snapshot will provide.
+func (p *plan) dryRunObject(ctx context.Context, api client.Resource, saved *unstructured.Unstructured) (placed *unstructured.Unstructured, err error) {
+	err = retryTransient(ctx, func() error {
+		placed, err = client.CreateSaved(ctx, api, saved, dryRun)
 		if err != nil && p.willProvide(saved, err) {
 			placed, err = nil, nil
 		}

@@ -130,8 +130,8 @@ func (p *problems) err(heading string) error {
 	return fmt.Errorf("%s:\n%s", heading, strings.Join(lines, "\n"))
 }
 
-// each calls do for every item, at most limit at a time, and adds the errors to found. Waits pass -1 (no limit), so that none holds up another.
-func each[T any](found *problems, limit int, items []T, do func(T) error) {
+// forEach calls do for every item, at most limit at a time, and adds the errors to found. Waits pass -1 (no limit), so that none holds up another.
+func forEach[T any](found *problems, limit int, items []T, do func(T) error) {
 	var group errgroup.Group
 	group.SetLimit(limit)
 	for _, item := range items {
@@ -143,16 +143,16 @@ func each[T any](found *problems, limit int, items []T, do func(T) error) {
 	_ = group.Wait() // none returns an error
 }
 
-// persist retries a write, for up to catchUpTime, while it fails with an error that is transient in a new namespace.
-func persist(ctx context.Context, write func() error) (err error) {
+// retryTransient retries a write, for up to catchUpTime, while it fails with an error that is transient in a new namespace.
+func retryTransient(ctx context.Context, write func() error) (err error) {
 	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, catchUpTime, true, func(context.Context) (bool, error) {
 		err = write()
-		return err == nil || !isPassing(err), nil
+		return err == nil || !isTransient(err), nil
 	})
 	return err
 }
 
-func isPassing(err error) bool {
+func isTransient(err error) bool {
 	return apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) || apierrors.IsServiceUnavailable(err) ||
 		lacksAccount(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "status unknown for quota")
 }
@@ -161,8 +161,10 @@ func lacksAccount(err error) bool {
 	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "error looking up service account")
 }
 
-// isHidden reports whether an error is NotFound or Forbidden. A tenant is told Forbidden whether or not a namespace exists.
-func isHidden(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) }
+// isNotFoundOrForbidden reports whether an error is NotFound or Forbidden. A tenant is told Forbidden whether or not a namespace exists.
+func isNotFoundOrForbidden(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err)
+}
 
 // may reports whether the caller has a right. The resource may end in a subresource, as in an RBAC rule.
 func (c *Cluster) may(ctx context.Context, right access.Right) (bool, error) {
@@ -188,7 +190,7 @@ func (r rights) need(resource schema.GroupResource, namespace string, verbs ...s
 }
 
 func (c *Cluster) checkRights(ctx context.Context, found *problems, where string, needed rights) {
-	each(found, parallelRequests, slices.Collect(maps.Keys(needed)), func(right access.Right) error {
+	forEach(found, parallelRequests, slices.Collect(maps.Keys(needed)), func(right access.Right) error {
 		if allowed, err := c.may(ctx, right); err != nil || allowed {
 			return err
 		}

@@ -39,7 +39,7 @@ func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKin
 		return isRemade
 	case objects.IsCopy(object):
 		return isCopy
-	case objects.IsPristine(object):
+	case objects.IsDefaultServiceAccount(object):
 		return isRemade
 	}
 	phase, _, _ := unstructured.NestedString(object.Object, "status", "phase")

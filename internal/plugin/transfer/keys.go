@@ -21,14 +21,14 @@ import (
 // that key, whatever value it has by then. So the namespace's own value is added again once that has happened.
 func (c *Cluster) restoreKeys(ctx context.Context, at *place) error {
 	add := func() error { return c.addKeys(ctx, at, nil) }
-	err := persist(ctx, add)
+	err := retryTransient(ctx, add)
 	if err != nil || !at.isChanged || at.saved.Annotations[v1alpha1.KeepOwnKeysAnnotation] == "" {
 		return err
 	}
-	if err := persist(ctx, func() error { return c.readUsable(ctx, at) }); err != nil {
+	if err := retryTransient(ctx, func() error { return c.readUsable(ctx, at) }); err != nil {
 		return fmt.Errorf("namespace %s: %w", at.saved.Name, err)
 	}
-	return persist(ctx, add)
+	return retryTransient(ctx, add)
 }
 
 // addKeys adds the saved labels and annotations that a namespace lacks. It never changes a value that is the namespace's own.

@@ -90,12 +90,12 @@ func (c *Cluster) locate(ctx context.Context, saved *snapshot.Snapshot, options 
 func (c *Cluster) find(ctx context.Context, at *place, isParentFixed bool, options Options) error {
 	name := at.saved.Name
 	live, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	if isHidden(err) {
+	if isNotFoundOrForbidden(err) {
 		if !at.bySubnamespace || at.above != *at.parent {
 			return nil
 		}
 		owner, err := c.copse.Subnamespaces(*at.parent).Get(ctx, name, metav1.GetOptions{})
-		if isHidden(err) {
+		if isNotFoundOrForbidden(err) {
 			return nil
 		} else if err != nil {
 			return err
@@ -113,7 +113,7 @@ func (c *Cluster) find(ctx context.Context, at *place, isParentFixed bool, optio
 	parent, inTree := live.Labels[v1alpha1.ParentLabel]
 	if !at.isOurs && isOwned(live) {
 		owner, err := c.copse.Subnamespaces(parent).Get(ctx, name, metav1.GetOptions{})
-		if err != nil && !isHidden(err) {
+		if err != nil && !isNotFoundOrForbidden(err) {
 			return err
 		}
 		at.isOurs = err == nil && objects.IsFrom(owner, at.origin())
@@ -149,7 +149,7 @@ func (c *Cluster) checkParent(ctx context.Context, top *place, mayCreate bool) e
 		return nil
 	}
 	_, err := c.copse.EffectiveHierarchyConfigs(top.above).Get(ctx, top.above, metav1.GetOptions{})
-	if isHidden(err) {
+	if isNotFoundOrForbidden(err) {
 		return fmt.Errorf(`the target has no tree namespace %s that you can read, to be the parent of %s; give --parent, or --parent="" for a root`, top.above, top.saved.Name)
 	}
 	return err
@@ -192,10 +192,10 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 		}
 		var err error
 		if !at.isOurs {
-			err = persist(ctx, func() error { return c.create(ctx, at, at.parent, nil) })
+			err = retryTransient(ctx, func() error { return c.create(ctx, at, at.parent, nil) })
 		}
 		if err == nil {
-			err = persist(ctx, func() error { return c.readUsable(ctx, at) })
+			err = retryTransient(ctx, func() error { return c.readUsable(ctx, at) })
 		}
 		if err != nil {
 			return fmt.Errorf("making namespace %s: %w", at.saved.Name, err)
@@ -206,7 +206,7 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 		}
 	}
 	var found problems
-	each(&found, parallelRequests, p.places, func(at *place) error {
+	forEach(&found, parallelRequests, p.places, func(at *place) error {
 		return c.restoreKeys(ctx, at)
 	})
 	return found.err("setting the labels and annotations of the namespaces")

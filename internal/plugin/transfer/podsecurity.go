@@ -51,7 +51,7 @@ func (c *Cluster) awaitPodSecurity(ctx context.Context, found *problems, p *plan
 	}
 	isInherited := regexp.MustCompile(tree.GlobPattern(config.InheritLabels)).MatchString(enforceLabel)
 	// Parents come first, so that a child is compared with a parent that has its final level.
-	each(found, 1, p.places, func(at *place) error {
+	forEach(found, 1, p.places, func(at *place) error {
 		return await(ctx, func() error { return c.checkPodSecurity(ctx, at, isInherited) })
 	})
 }
@@ -64,7 +64,7 @@ func (c *Cluster) checkPodSecurity(ctx context.Context, at *place, isInherited b
 	}
 	// If this is the very namespace that was saved, it keeps whatever level its admins have given it since.
 	if own := at.ownLabels(); !objects.IsOriginal(live, at.origin()) && isStricter(own, live.Labels, enforceLabel) {
-		return lasting{fmt.Errorf("namespace %s was saved with the label %s=%s, and in the target its level is lower or not set; "+
+		return permanentError{fmt.Errorf("namespace %s was saved with the label %s=%s, and in the target its level is lower or not set; "+
 			"have a cluster admin run this command, or set that label", name, enforceLabel, own[enforceLabel])}
 	}
 	if isInherited && at.depth > 0 && !slices.Contains(tree.KeptKeys(tree.NamespaceOf(live)), enforceLabel) {

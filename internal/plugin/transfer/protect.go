@@ -26,8 +26,8 @@ const inForceTime = 30 * time.Second
 // fromCache makes a get read from kube-apiserver's watch cache, which also feeds its admission plugins.
 var fromCache = metav1.GetOptions{ResourceVersion: "0"}
 
-// lasting marks an error that waiting will not fix, so that await stops at once.
-type lasting struct{ error }
+// permanentError marks an error that waiting will not fix, so that await stops at once.
+type permanentError struct{ error }
 
 // await polls test until it passes, fails with a lasting error, or inForceTime is up. It returns the test's last error.
 func await(ctx context.Context, test func() error) error {
@@ -37,7 +37,7 @@ func await(ctx context.Context, test func() error) error {
 		if err == nil || last == nil || ctx.Err() == nil { // a request that was cut short says nothing
 			last = err
 		}
-		_, isLasting := errors.AsType[lasting](err)
+		_, isLasting := errors.AsType[permanentError](err)
 		return err == nil || isLasting, nil
 	})
 	return last
@@ -58,7 +58,7 @@ func (c *Cluster) enforcePolicies(ctx context.Context, p *plan) error {
 	var found problems
 	c.awaitCopies(ctx, &found, p, policies)
 	if slices.ContainsFunc(p.inStages(stageAccess, stageRest), p.isPending) {
-		each(&found, parallelRequests, p.places, func(at *place) error { return c.awaitInherited(ctx, at) })
+		forEach(&found, parallelRequests, p.places, func(at *place) error { return c.awaitInherited(ctx, at) })
 		c.awaitPodSecurity(ctx, &found, p)
 	}
 	return found.err(notInForce("the policies"))
@@ -95,7 +95,7 @@ func (c *Cluster) awaitCopies(ctx context.Context, found *problems, p *plan, obj
 		found.add(err)
 		return
 	}
-	each(found, parallelRequests, p.places, func(at *place) error {
+	forEach(found, parallelRequests, p.places, func(at *place) error {
 		due, err := c.dueIn(ctx, at, objects, config)
 		if err != nil {
 			return err
@@ -117,7 +117,7 @@ func (c *Cluster) readConfig(ctx context.Context, p *plan) (v1alpha1.HierarchyCo
 		return v1alpha1.HierarchyConfigSpec{}, nil
 	}
 	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
-	if isHidden(err) {
+	if isNotFoundOrForbidden(err) {
 		return v1alpha1.HierarchyConfigSpec{}, nil
 	}
 	if err != nil {
@@ -154,7 +154,7 @@ func (c *Cluster) dueIn(ctx context.Context, at *place, items []*unstructured.Un
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", objects.Name(object), err)
 		}
-		judge := copies.Judge{Resource: client.GroupResource, Mode: modeOf(effective, client), Excluded: excluded}
+		judge := copies.Explainer{Resource: client.GroupResource, Mode: modeOf(effective, client), Excluded: excluded}
 		if judge.WhyNotTo(source, path, effective.Labels) == "" {
 			due = append(due, object)
 		}

@@ -37,7 +37,7 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 		var needed corev1.ResourceList
 		for name := range b.binds {
 			if at := p.byName[name]; at.live == nil && !at.isOurs {
-				one, _ := accounting.Counted(accounting.Namespaces).Under(&b.spec) // only a measure can fail
+				one, _ := accounting.Counted(accounting.Namespaces).UsageUnder(&b.spec) // only a measure can fail
 				needed = quota.Add(needed, one)
 			}
 		}
@@ -78,7 +78,7 @@ func (b *budget) costIn(namespace string, object listed) corev1.ResourceList {
 		return nil
 	}
 	facts, _ := accounting.Read(object.resource, object.Object, expressions[object.resource])
-	cost, _ := facts.Under(&b.spec)
+	cost, _ := facts.UsageUnder(&b.spec)
 	return cost
 }
 

@@ -39,7 +39,7 @@ func (c *Cluster) enforceQuotas(ctx context.Context, p *plan, surplus []*unstruc
 	}
 
 	var found problems
-	each(&found, parallelRequests, saved, func(manifest *unstructured.Unstructured) error {
+	forEach(&found, parallelRequests, saved, func(manifest *unstructured.Unstructured) error {
 		held, err := c.copse.TreeQuotas(manifest.GetNamespace()).Get(ctx, manifest.GetName(), metav1.GetOptions{})
 		if err != nil {
 			return fmt.Errorf("%s: %w", objects.Name(manifest), err)
@@ -54,7 +54,7 @@ func (c *Cluster) enforceQuotas(ctx context.Context, p *plan, surplus []*unstruc
 	if p.places[0].parent != nil {
 		above, err := c.targetingFromAbove(ctx, p.Snapshot)
 		found.add(err)
-		each(&found, parallelRequests, above, func(held *v1alpha1.TreeQuota) error { return c.AwaitQuota(ctx, held) })
+		forEach(&found, parallelRequests, above, func(held *v1alpha1.TreeQuota) error { return c.AwaitQuota(ctx, held) })
 	}
 	return found.err(heading)
 }
@@ -75,7 +75,7 @@ func (c *Cluster) AwaitQuota(ctx context.Context, held *v1alpha1.TreeQuota) erro
 		case usage.Status.ObservedGeneration < held.Generation:
 			return fmt.Errorf("%s: Copse has not counted its usage yet", name)
 		case verdict.Reason == objects.ReasonForbidden:
-			return lasting{fmt.Errorf("%s: %s", name, verdict.Message)}
+			return permanentError{fmt.Errorf("%s: %s", name, verdict.Message)}
 		case verdict.Reason == objects.ReasonTypeNotFound:
 			// The other types are in force by now, and this one is enforced from its first object.
 			c.report.Warn(name + ": " + verdict.Message)

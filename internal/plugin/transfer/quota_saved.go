@@ -125,7 +125,7 @@ func (c *Cluster) findSurplus(ctx context.Context, p *plan) ([]*unstructured.Uns
 	var held []listed
 	for _, sample := range samples {
 		for _, at := range p.places {
-			some, err := c.listLike(ctx, sample.GroupVersionKind(), at.saved.Name)
+			some, err := c.listKind(ctx, sample.GroupVersionKind(), at.saved.Name)
 			if err != nil {
 				return nil, err
 			}
@@ -140,7 +140,7 @@ func (p *plan) copiesOf(budgets []*budget) []*budget {
 	var copies []*budget
 	for _, b := range budgets {
 		if b.key.Kind == "ResourceQuota" {
-			for _, name := range p.heirsOf(b.key.Namespace, corev1.Resource("resourcequotas")) {
+			for _, name := range p.descendantsWithCopies(b.key.Namespace, corev1.Resource("resourcequotas")) {
 				copies = append(copies, &budget{key: b.key, spec: b.spec, binds: sets.New(name)})
 			}
 		}
@@ -148,15 +148,15 @@ func (p *plan) copiesOf(budgets []*budget) []*budget {
 	return copies
 }
 
-// heirsOf returns the descendants of a namespace that held copies of a type when they were saved.
-func (p *plan) heirsOf(namespace string, resource schema.GroupResource) []string {
+// descendantsWithCopies returns the descendants of a namespace that held copies of a type when they were saved.
+func (p *plan) descendantsWithCopies(namespace string, resource schema.GroupResource) []string {
 	return slices.DeleteFunc(sets.List(subtreeOf(p.Snapshot, namespace)), func(name string) bool {
 		return name == namespace || !slices.Contains(p.byName[name].saved.Inherits, resource.String())
 	})
 }
 
-// listLike lists one kind in a namespace. For ConfigMaps it adds kube-root-ca.crt if Kubernetes has not created that yet.
-func (c *Cluster) listLike(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]listed, error) {
+// listKind lists one kind in a namespace. For ConfigMaps it adds kube-root-ca.crt if Kubernetes has not created that yet.
+func (c *Cluster) listKind(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]listed, error) {
 	rootCA := objects.Ref(kind, namespace, "kube-root-ca.crt")
 	client, err := c.kinds.For(ctx, rootCA)
 	if err != nil {
@@ -187,7 +187,7 @@ func (p *plan) surplusOf(budgets []*budget, data, held []listed) []*unstructured
 		}
 		costs := make([]corev1.ResourceList, len(data))
 		for i, object := range data {
-			for _, name := range append(p.heirsOf(object.GetNamespace(), object.resource), object.GetNamespace()) {
+			for _, name := range append(p.descendantsWithCopies(object.GetNamespace(), object.resource), object.GetNamespace()) {
 				costs[i] = quota.Add(costs[i], b.costIn(name, object))
 			}
 			total = quota.Add(total, costs[i])

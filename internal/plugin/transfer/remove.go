@@ -54,7 +54,7 @@ func (t *Transfer) removeSource(ctx context.Context) error {
 		return err
 	}
 	// Extension objects go first: unless their deletion is confirmed, they block the deletion of their namespace.
-	each(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error { return t.Source.Lifecycle.Delete(ctx, extension) })
+	forEach(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error { return t.Source.Lifecycle.Delete(ctx, extension) })
 	if err := found.err("removing the source's extension objects"); err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (t *Transfer) removeNamespaces(ctx context.Context, live *survey) error {
 		case namespace.Subnamespace != nil: // a delete that was cut short may have left the Subnamespace
 			err = t.Source.removeSubnamespace(ctx, namespace, now != nil)
 		}
-		if err != nil && !apierrors.IsNotFound(err) && (now != nil || !isHidden(err)) {
+		if err != nil && !apierrors.IsNotFound(err) && (now != nil || !isNotFoundOrForbidden(err)) {
 			return fmt.Errorf("removing namespace %s: %w", namespace.Name, err)
 		}
 	}
@@ -112,7 +112,7 @@ func (c *Cluster) removeSubnamespace(ctx context.Context, namespace snapshot.Nam
 	}
 	// The survey also lacks a namespace that was moved away, or is hidden. Nothing in it has been verified.
 	left, err := c.kube.CoreV1().Namespaces().Get(ctx, namespace.Name, metav1.GetOptions{})
-	if !isHidden(err) && (err != nil || left.DeletionTimestamp == nil) {
+	if !isNotFoundOrForbidden(err) && (err != nil || left.DeletionTimestamp == nil) {
 		return err
 	}
 	options.PropagationPolicy = new(metav1.DeletePropagationOrphan)

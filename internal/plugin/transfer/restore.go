@@ -42,7 +42,7 @@ func (c *Cluster) restore(ctx context.Context, saved *snapshot.Snapshot, options
 	if err != nil {
 		return err
 	}
-	if err := c.fill(ctx, p, changes); err != nil || !options.Wait {
+	if err := c.restoreObjects(ctx, p, changes); err != nil || !options.Wait {
 		return err
 	}
 	return c.verify(ctx, saved, true)
@@ -79,8 +79,8 @@ func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options
 	return p, found.err(unfit + "; its namespaces were made, and a second run will use them")
 }
 
-// fill restores the objects. Nothing that can run is written until the policies and quotas are in force.
-func (c *Cluster) fill(ctx context.Context, p *plan, changes *Changes) error {
+// restoreObjects restores the objects. Nothing that can run is written until the policies and quotas are in force.
+func (c *Cluster) restoreObjects(ctx context.Context, p *plan, changes *Changes) error {
 	c.report.Step("Restoring " + Count(len(p.Objects), "object"))
 	if err := c.findPending(ctx, p); err != nil {
 		return err
@@ -126,8 +126,8 @@ func (c *Cluster) write(ctx context.Context, p *plan, objects []*unstructured.Un
 	inOrder := func(a, b turn) int { return cmp.Or(cmp.Compare(a.stage, b.stage), cmp.Compare(b.depth, a.depth)) }
 	for _, at := range slices.SortedFunc(maps.Keys(turns), inOrder) {
 		var found problems
-		each(&found, parallelRequests, turns[at], func(saved *unstructured.Unstructured) error {
-			return persist(ctx, func() error {
+		forEach(&found, parallelRequests, turns[at], func(saved *unstructured.Unstructured) error {
+			return retryTransient(ctx, func() error {
 				_, err := c.Lifecycle.Restore(ctx, lifecycle.Saved{Object: saved, Referenced: p.Referenced(saved)})
 				return err
 			})
@@ -143,10 +143,10 @@ func (c *Cluster) write(ctx context.Context, p *plan, objects []*unstructured.Un
 func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsForAll bool) error {
 	c.report.Step("Verifying the target")
 	var found problems
-	each(&found, parallelRequests, saved.Objects, func(object snapshot.Object) error {
+	forEach(&found, parallelRequests, saved.Objects, func(object snapshot.Object) error {
 		existing, err := c.Get(ctx, object.Manifest)
 		if err == nil {
-			err = objects.StandsFor(existing, object.Manifest)
+			err = objects.CheckEquivalent(existing, object.Manifest)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", objects.Name(object.Manifest), err)
@@ -170,7 +170,7 @@ func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsFor
 		}
 	}
 	for _, items := range [][]*unstructured.Unstructured{saved.Extensions(), rest} {
-		each(&found, -1, items, func(object *unstructured.Unstructured) error {
+		forEach(&found, -1, items, func(object *unstructured.Unstructured) error {
 			_, err := c.Lifecycle.Wait(ctx, objects.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName()), nil)
 			return err
 		})

@@ -126,7 +126,7 @@ func (s *survey) addCopy(object listed) {
 // saveExtensions saves the extension objects, and the objects that their states refer to, even those that a controller owns.
 func (c *Cluster) saveExtensions(ctx context.Context, found *problems, s *survey, saved map[snapshot.Key]snapshot.Object) {
 	var mu sync.Mutex // guards saved
-	each(found, parallelRequests, s.extensions, func(extension *unstructured.Unstructured) error {
+	forEach(found, parallelRequests, s.extensions, func(extension *unstructured.Unstructured) error {
 		one, err := c.Lifecycle.Save(ctx, extension)
 		if err != nil {
 			return err
@@ -179,7 +179,7 @@ func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Na
 
 	var mu sync.Mutex // guards objects, readable and forbidden
 	forbidden := map[schema.GroupResource][]string{}
-	each(found, parallelRequests, tasks, func(t task) error {
+	forEach(found, parallelRequests, tasks, func(t task) error {
 		var items []listed
 		err := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
 			return c.lister.Resource(t.resource).Namespace(t.namespace).List(ctx, page)

@@ -197,19 +197,19 @@ func checkNotGiven(extension *unstructured.Unstructured, target types.UID) error
 		objects.Name(extension), given, objects.TransferredAnnotation)
 }
 
-// checkAllManaged runs checkManaged on the saved objects, and on those that an owner will recreate: they too are deleted with the source.
+// checkAllManaged runs checkFinalizer on the saved objects, and on those that an owner will recreate: they too are deleted with the source.
 func (t *Transfer) checkAllManaged(found *problems, live *survey) {
 	for _, object := range live.Objects {
-		found.add(t.checkManaged(object.Manifest))
+		found.add(t.checkFinalizer(object.Manifest))
 	}
 	for _, object := range live.remade {
-		found.add(t.checkManaged(object.Unstructured))
+		found.add(t.checkFinalizer(object.Unstructured))
 	}
 }
 
-// checkManaged warns of a custom resource with a finalizer, or refuses it if the source is to be deleted.
+// checkFinalizer warns of a custom resource with a finalizer, or refuses it if the source is to be deleted.
 // A finalizer is the only sign that a custom resource stands for something outside the cluster.
-func (t *Transfer) checkManaged(saved *unstructured.Unstructured) error {
+func (t *Transfer) checkFinalizer(saved *unstructured.Unstructured) error {
 	if len(saved.GetFinalizers()) == 0 || objects.IsBuiltIn(saved) {
 		return nil
 	}
@@ -224,8 +224,8 @@ func (t *Transfer) checkManaged(saved *unstructured.Unstructured) error {
 func (t *Transfer) migrate(ctx context.Context, live *survey, target types.UID) error {
 	t.Source.report.Step("Migrating " + Count(len(live.extensions), "extension object"))
 	var found problems
-	each(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error {
-		if err := t.Source.give(ctx, extension, target); err != nil {
+	forEach(&found, -1, live.extensions, func(extension *unstructured.Unstructured) error {
+		if err := t.Source.annotateTarget(ctx, extension, target); err != nil {
 			return err
 		}
 		return t.Source.Lifecycle.Migrate(ctx, extension)
@@ -233,8 +233,8 @@ func (t *Transfer) migrate(ctx context.Context, live *survey, target types.UID) 
 	return found.err("the source has not let go")
 }
 
-// give annotates an extension object with the UID of its target namespace. Of two transfers that race, only one succeeds.
-func (c *Cluster) give(ctx context.Context, extension *unstructured.Unstructured, target types.UID) error {
+// annotateTarget annotates an extension object with the UID of its target namespace. Of two transfers that race, only one succeeds.
+func (c *Cluster) annotateTarget(ctx context.Context, extension *unstructured.Unstructured, target types.UID) error {
 	client, err := c.kinds.For(ctx, extension)
 	if err != nil {
 		return err
@@ -264,7 +264,7 @@ func (t *Transfer) save(ctx context.Context) error {
 	}
 	var found problems
 	live.checkReleased(&found)
-	each(&found, parallelRequests, t.Saved.Extensions(), func(saved *unstructured.Unstructured) error {
+	forEach(&found, parallelRequests, t.Saved.Extensions(), func(saved *unstructured.Unstructured) error {
 		if live.Find(snapshot.KeyOf(saved)) != nil || t.Saved.RemovingSource {
 			return nil
 		}
@@ -300,7 +300,7 @@ func (t *Transfer) restore(ctx context.Context) error {
 	if err := t.Target.makeNamespaces(ctx, p); err != nil { // the source may have gained a namespace
 		return err
 	}
-	if err := t.Target.fill(ctx, p, &t.Changes); err != nil {
+	if err := t.Target.restoreObjects(ctx, p, &t.Changes); err != nil {
 		return err
 	}
 	return t.Target.verify(ctx, t.Saved, t.Wait)

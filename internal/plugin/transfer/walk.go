@@ -31,7 +31,7 @@ func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found 
 		name := queue[0]
 		live, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 		switch {
-		case isRemoving && isHidden(err), name != top && apierrors.IsNotFound(err):
+		case isRemoving && isNotFoundOrForbidden(err), name != top && apierrors.IsNotFound(err):
 			continue
 		case err != nil:
 			return nil, fmt.Errorf("reading namespace %s: %w", name, err)

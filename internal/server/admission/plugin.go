@@ -99,7 +99,7 @@ func (p *Plugin) checkSelectors(ctx context.Context, write admission.Attributes)
 				if len(errs) > 0 || granted.Has(right) {
 					continue
 				}
-				if err := p.require(ctx, write, right, cureFor(right, path)); err != nil {
+				if err := p.require(ctx, write, right, adviceFor(right, path)); err != nil {
 					return err
 				}
 				granted.Insert(right)
@@ -118,7 +118,7 @@ func (p *Plugin) warnOfOutsiders(ctx context.Context, own string, named []string
 	}
 }
 
-func cureFor(right access.Right, path *field.Path) string {
+func adviceFor(right access.Right, path *field.Path) string {
 	switch {
 	case right.Resource.Group == selector.Wildcard || right.Resource.Resource == selector.Wildcard:
 		return fmt.Sprintf("%s: a wildcard takes that right on every type that it could cover; set apiGroup and name the resources", path)

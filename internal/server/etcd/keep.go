@@ -34,7 +34,7 @@ func (g *Guard) reconcile(ctx context.Context) error {
 	g.setVerdict(ctx, now)
 	switch {
 	case g.differs(now) || now.record == nil:
-		return g.giveUp(ctx, now)
+		return g.signalChange(ctx, now)
 	case g.Loss() != nil:
 		return g.accept(ctx, now)
 	}
@@ -61,7 +61,7 @@ func (g *Guard) writeRecord(ctx context.Context, record *corev1.ConfigMap, next 
 	return nil
 }
 
-func (g *Guard) giveUp(ctx context.Context, now stamps) error {
+func (g *Guard) signalChange(ctx context.Context, now stamps) error {
 	// If only this process saw the store set back, by too little for the mark to show, it clears the record's ID so that the
 	// next process knows too. That does not apply to a store that was accepted while this replica was away.
 	wasAccepted := now.found.ID != g.id && now.found.Accepted != ""

@@ -132,7 +132,7 @@ func (c *counter) count(quota ledger.Quota) ledger.Count {
 		if item == nil {
 			return nil, subtree.Has(key.Namespace)
 		}
-		usage, _ := item.Facts.Under(&quota.TreeQuotaSpec)
+		usage, _ := item.Facts.UsageUnder(&quota.TreeQuotaSpec)
 		return &ledger.Seen{UID: item.UID, Revision: item.Revision, Usage: usage}, subtree.Has(key.Namespace)
 	}
 	count.SawDeleted = func(uid types.UID) bool {

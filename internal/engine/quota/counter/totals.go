@@ -32,7 +32,7 @@ func newTotal(quota ledger.Quota) *total {
 func (t *total) add(namespace string, items iter.Seq[*Object], sign int) {
 	change := corev1.ResourceList{}
 	for item := range items {
-		usage, err := item.Facts.Under(&t.quota.TreeQuotaSpec)
+		usage, err := item.Facts.UsageUnder(&t.quota.TreeQuotaSpec)
 		if err != nil {
 			t.unmeasured += sign
 		}

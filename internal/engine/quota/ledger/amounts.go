@@ -19,8 +19,8 @@ func AddTo(total, more corev1.ResourceList) {
 	}
 }
 
-// beyond returns by how much amounts exceed others, for each name where they do.
-func beyond(amounts, others corev1.ResourceList) corev1.ResourceList {
+// excessOver returns by how much amounts exceed others, for each name where they do.
+func excessOver(amounts, others corev1.ResourceList) corev1.ResourceList {
 	if len(others) == 0 {
 		return amounts
 	}

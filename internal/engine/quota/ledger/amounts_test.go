@@ -22,7 +22,7 @@ func TestArithmeticAgreesWithTheLibraryAndChangesNoArgument(t *testing.T) {
 		AddTo(sum, b)
 		for name, pair := range map[string][2]corev1.ResourceList{
 			"AddTo":   {sum, quota.Add(formerA, formerB)},
-			"beyond":  {beyond(quota.RemoveZeros(a), b), quota.RemoveZeros(quota.SubtractWithNonNegativeResult(formerA, formerB))},
+			"beyond":  {excessOver(quota.RemoveZeros(a), b), quota.RemoveZeros(quota.SubtractWithNonNegativeResult(formerA, formerB))},
 			"Limited": {Quota{TreeQuotaSpec: v1alpha1.TreeQuotaSpec{Hard: b}}.Limited(a), quota.RemoveZeros(quota.Mask(formerA, quota.ResourceNames(b)))},
 			"a":       {a, formerA},
 			"b":       {b, formerB},

@@ -85,7 +85,7 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 	attempt.Usage = d.Record.Quota.Limited(attempt.Usage)
 	credit := d.Record.Quota.Limited(request.Before)
 	held, isHeld := d.account.Reservations[request.Key]
-	asked = beyond(attempt.Usage, credit)
+	asked = excessOver(attempt.Usage, credit)
 	// The ID is already there if a commit went through and its reply was lost.
 	if len(asked) == 0 || slices.ContainsFunc(held.Attempts, func(a Attempt) bool { return a.ID == attempt.ID }) {
 		return nil, nil, func() {}
@@ -96,10 +96,10 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 		credit = d.usageOf(object)
 	} else if isHeld {
 		// Before may be stale, or not yet counted, so only a count raises a credit.
-		credit = beyond(credit, beyond(credit, held.Credit))
+		credit = excessOver(credit, excessOver(credit, held.Credit))
 	}
 	next := Reservation{Credit: credit, Attempts: append(slices.Clip(held.Attempts), attempt)}
-	growth = beyond(next.charge(), held.charge())
+	growth = excessOver(next.charge(), held.charge())
 	return asked, growth, func() {
 		d.put(request.Key, next)
 		AddTo(d.reserved, growth)

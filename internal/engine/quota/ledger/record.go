@@ -99,7 +99,7 @@ func (r Reservation) charge() corev1.ResourceList {
 			largest = quota.Max(largest, attempt.Usage)
 		}
 	}
-	return beyond(largest, r.Credit)
+	return excessOver(largest, r.Credit)
 }
 
 // New returns the record of a quota that has not been counted.

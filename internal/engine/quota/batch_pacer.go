@@ -13,13 +13,13 @@ const (
 	longestGather                    = 200 * time.Millisecond
 )
 
-// gathering spaces a lane's batches while requests arrive concurrently, because a commit costs much the same for ten as for one.
-type gathering struct {
+// batchPacer spaces a lane's batches while requests arrive concurrently, because a commit costs much the same for ten as for one.
+type batchPacer struct {
 	hasJustLost, hasRivals bool
 }
 
 // after returns the pause that follows a commit. decided is the size of its batch, or zero after a conflict.
-func (g *gathering) after(decided int, took time.Duration) time.Duration {
+func (g *batchPacer) after(decided int, took time.Duration) time.Duration {
 	// A lone client's requests never share a batch, so a longer pause would only hold it up.
 	g.hasRivals = g.hasJustLost || g.hasRivals && decided > 1
 	g.hasJustLost = decided == 0
