@@ -140,7 +140,7 @@ func TestImportedManifestsApplyInOneGo(t *testing.T) {
 	resetConfig(t)
 	name := unique("git")
 	saved := strings.NewReplacer("acme", name, "team-a", name+"-team", "shop", name+"-shop").
-		Replace(string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "internal", "cli", "testdata", "hnc.yaml")))(t)))
+		Replace(string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "internal", "plugin", "cli", "testdata", "hnc.yaml")))(t)))
 	manifests, _, err := admin.tryPlugin(t, saved, "import", "hnc", "-f", "-", "-o", "json")
 	check(t, err)
 	succeeds(admin.tryKubectl(t.Context(), manifests, "apply", "--warnings-as-errors", "-f", "-"))(t)
