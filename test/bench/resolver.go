@@ -12,14 +12,14 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-// compareResolvers runs the Go benchmarks of internal/binding, one at a time.
+// compareResolvers runs the Go benchmarks of internal/engine/binding, one at a time.
 func compareResolvers(ctx context.Context, b *bench) error {
 	repository, err := cluster.Root(ctx)
 	if err != nil {
 		return err
 	}
 	program := filepath.Join(repository, "bin", "binding.test")
-	build := exec.CommandContext(ctx, "go", "test", "-c", "-o", program, "./internal/binding")
+	build := exec.CommandContext(ctx, "go", "test", "-c", "-o", program, "./internal/engine/binding")
 	build.Dir, build.Stderr = repository, os.Stderr
 	if build.Run() != nil {
 		return fmt.Errorf("could not build %s", program)
