@@ -54,6 +54,8 @@ func ForKind(kind schema.GroupVersionKind) interface{} {
 		return &tenancyv1alpha1.ProgressApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("PropagatedResource"):
 		return &tenancyv1alpha1.PropagatedResourceApplyConfiguration{}
+	case v1alpha1.SchemeGroupVersion.WithKind("PropagationOverride"):
+		return &tenancyv1alpha1.PropagationOverrideApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("ReadinessCheck"):
 		return &tenancyv1alpha1.ReadinessCheckApplyConfiguration{}
 	case v1alpha1.SchemeGroupVersion.WithKind("ReadinessCheckSpec"):

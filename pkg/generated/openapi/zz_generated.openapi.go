@@ -17,6 +17,7 @@ import (
 
 func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	return map[string]common.OpenAPIDefinition{
+		v1alpha1.AllowList{}.OpenAPIModelName():                      schema_pkg_apis_tenancy_v1alpha1_AllowList(ref),
 		v1alpha1.AppliedQuota{}.OpenAPIModelName():                   schema_pkg_apis_tenancy_v1alpha1_AppliedQuota(ref),
 		v1alpha1.AppliedQuotaList{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaList(ref),
 		v1alpha1.AppliedQuotaStatus{}.OpenAPIModelName():             schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref),
@@ -64,6 +65,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.ObjectSelector{}.OpenAPIModelName():                 schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref),
 		v1alpha1.Progress{}.OpenAPIModelName():                       schema_pkg_apis_tenancy_v1alpha1_Progress(ref),
 		v1alpha1.PropagatedResource{}.OpenAPIModelName():             schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref),
+		v1alpha1.PropagationOverride{}.OpenAPIModelName():            schema_pkg_apis_tenancy_v1alpha1_PropagationOverride(ref),
 		v1alpha1.QuotaReference{}.OpenAPIModelName():                 schema_pkg_apis_tenancy_v1alpha1_QuotaReference(ref),
 		v1alpha1.QuotaSummary{}.OpenAPIModelName():                   schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref),
 		v1alpha1.QuotaUsage{}.OpenAPIModelName():                     schema_pkg_apis_tenancy_v1alpha1_QuotaUsage(ref),
@@ -149,6 +151,55 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		runtime.TypeMeta{}.OpenAPIModelName():                        schema_k8sio_apimachinery_pkg_runtime_TypeMeta(ref),
 		runtime.Unknown{}.OpenAPIModelName():                         schema_k8sio_apimachinery_pkg_runtime_Unknown(ref),
 		version.Info{}.OpenAPIModelName():                            schema_k8sio_apimachinery_pkg_version_Info(ref),
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_AllowList(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "AllowList is one namespace's list of the values that its subtree may use.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "name says what is listed, such as registries.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "from is the namespace that sets the list: this one, or an ancestor.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"entries": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "entries are the allowed values. An empty list allows none.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Type:   []string{"string"},
+										Format: "",
+									},
+								},
+							},
+						},
+					},
+				},
+				Required: []string{"name", "from", "entries"},
+			},
+		},
 	}
 }
 
@@ -293,6 +344,34 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
 							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"guaranteed": {
+						SchemaProps: spec.SchemaProps{
+							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"unusedGuarantees": {
+						SchemaProps: spec.SchemaProps{
+							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -1659,12 +1738,30 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 					},
+					"allowed": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "allowed gives the allow-lists that hold in this namespace, by name and then root first. A write must pass all of them.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.AllowList{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"parent", "ancestors", "children", "resources", "inherited"},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.KeyChange{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1alpha1.WithdrawnCopy{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
+			v1alpha1.AllowList{}.OpenAPIModelName(), v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.KeyChange{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1alpha1.WithdrawnCopy{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
 	}
 }
 
@@ -3271,8 +3368,66 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref common.ReferenceCal
 							Enum:        []interface{}{"Overwrite", "Report"},
 						},
 					},
+					"overrides": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "overrides give some subtrees rules of their own for this type. The namespace of a source decides, and the nearest override at or above it wins.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.PropagationOverride{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"resource"},
+			},
+		},
+		Dependencies: []string{
+			v1alpha1.PropagationOverride{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_PropagationOverride(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "PropagationOverride is one type's rules for the sources in one subtree.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"subtree": {
+						SchemaProps: spec.SchemaProps{
+							Description: "subtree is the namespace at the top of the subtree.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"mode": {
+						SchemaProps: spec.SchemaProps{
+							Description: "mode says what to do with the type's objects there. Without it, the type's own mode holds.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"AllowPropagate", "Ignore", "Propagate", "Remove"},
+						},
+					},
+					"onConflict": {
+						SchemaProps: spec.SchemaProps{
+							Description: "onConflict says what happens where a namespace has an object of its own with the name of such a source. Without it, the type's own onConflict holds.\n\nPossible enum values:\n - `\"Overwrite\"` replaces it with a copy. Its content is lost.\n - `\"Report\"` leaves the namespace's own object alone, and reports the conflict.",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"Overwrite", "Report"},
+						},
+					},
+				},
+				Required: []string{"subtree"},
 			},
 		},
 	}
@@ -3363,6 +3518,34 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
 							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"guaranteed": {
+						SchemaProps: spec.SchemaProps{
+							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"unusedGuarantees": {
+						SchemaProps: spec.SchemaProps{
+							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3538,7 +3721,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "QuotaUsageStatus is what admission decides from: a write must fit in hard less used and reserved.",
+				Description: "QuotaUsageStatus is what admission decides from: a write must fit in hard less used, reserved and unusedGuarantees.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -3603,6 +3786,34 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
 							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"guaranteed": {
+						SchemaProps: spec.SchemaProps{
+							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"unusedGuarantees": {
+						SchemaProps: spec.SchemaProps{
+							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -5018,6 +5229,20 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 					"hard": {
 						SchemaProps: spec.SchemaProps{
 							Description: "hard holds the limits. It takes the names of a ResourceQuota, the names of the measures, and namespaces, which counts descendants.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"guaranteed": {
+						SchemaProps: spec.SchemaProps{
+							Description: "guaranteed is set aside for the subtree in every quota above it, so that others cannot take it. Each amount is at most its limit in hard, and must fit in those quotas when it is written. It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,

@@ -123,6 +123,24 @@ type PropagatedResource struct {
 	// with a source's name. The default is Report.
 	// +optional
 	OnConflict ConflictPolicy `json:"onConflict,omitempty"`
+	// overrides give some subtrees rules of their own for this type. The namespace
+	// of a source decides, and the nearest override at or above it wins.
+	// +optional
+	// +listType=atomic
+	Overrides []PropagationOverride `json:"overrides,omitempty"`
+}
+
+// PropagationOverride is one type's rules for the sources in one subtree.
+type PropagationOverride struct {
+	// subtree is the namespace at the top of the subtree.
+	Subtree string `json:"subtree"`
+	// mode says what to do with the type's objects there. Without it, the type's own mode holds.
+	// +optional
+	Mode PropagationMode `json:"mode,omitempty"`
+	// onConflict says what happens where a namespace has an object of its own with the
+	// name of such a source. Without it, the type's own onConflict holds.
+	// +optional
+	OnConflict ConflictPolicy `json:"onConflict,omitempty"`
 }
 
 // HierarchyConfigStatus reports on the whole cluster.
@@ -217,6 +235,21 @@ type EffectiveHierarchyConfigStatus struct {
 	// +optional
 	// +listType=atomic
 	Overridden []KeyChange `json:"overridden,omitempty"`
+	// allowed gives the allow-lists that hold in this namespace, by name and then root first. A write must pass all of them.
+	// +optional
+	// +listType=atomic
+	Allowed []AllowList `json:"allowed,omitempty"`
+}
+
+// AllowList is one namespace's list of the values that its subtree may use.
+type AllowList struct {
+	// name says what is listed, such as registries.
+	Name string `json:"name"`
+	// from is the namespace that sets the list: this one, or an ancestor.
+	From string `json:"from"`
+	// entries are the allowed values. An empty list allows none.
+	// +listType=atomic
+	Entries []string `json:"entries"`
 }
 
 // WithdrawnCopy names a copy that a namespace no longer holds.

@@ -21,6 +21,14 @@ const (
 	NoneAnnotation = "propagate.copse.dev/none"
 	// AllAnnotation, if "true", opts a source in under AllowPropagate.
 	AllAnnotation = "propagate.copse.dev/all"
+	// SubstituteAnnotation, if "true", has $(COPSE_NAMESPACE), $(COPSE_PARENT) and $(COPSE_ROOT) replaced in each copy's string values.
+	SubstituteAnnotation = "propagate.copse.dev/substitute"
+	// DefaultPullSecretAnnotation, if "true", adds a Secret to the imagePullSecrets of the ServiceAccount default wherever it is in force.
+	DefaultPullSecretAnnotation = "propagate.copse.dev/default-pull-secret"
+
+	// AllowAnnotationPrefix, followed by a list's name such as registries, is an annotation on a Namespace that lists what
+	// its subtree may use. Copse writes it on each namespace below with the ancestor's name and a dot before it.
+	AllowAnnotationPrefix = "allow.copse.dev/"
 
 	// NamePrefixAnnotation on a Namespace is what the names of new namespaces below it must start with.
 	NamePrefixAnnotation = "copse.dev/name-prefix"

@@ -62,6 +62,11 @@ type TreeQuotaSpec struct {
 	// hard holds the limits. It takes the names of a ResourceQuota, the names of
 	// the measures, and namespaces, which counts descendants.
 	Hard corev1.ResourceList `json:"hard"`
+	// guaranteed is set aside for the subtree in every quota above it, so that others cannot take it.
+	// Each amount is at most its limit in hard, and must fit in those quotas when it is written.
+	// It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.
+	// +optional
+	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
 	// scopes narrows the quota to the pods or volume claims that match all of them, as in a ResourceQuota.
 	// +optional
 	// +listType=atomic
@@ -143,7 +148,7 @@ type QuotaUsageList struct {
 	Items []QuotaUsage `json:"items"`
 }
 
-// QuotaUsageStatus is what admission decides from: a write must fit in hard less used and reserved.
+// QuotaUsageStatus is what admission decides from: a write must fit in hard less used, reserved and unusedGuarantees.
 type QuotaUsageStatus struct {
 	Progress `json:",inline"`
 
@@ -153,6 +158,12 @@ type QuotaUsageStatus struct {
 	Used corev1.ResourceList `json:"used"`
 	// reserved is what writes take that were admitted and are not yet counted in used.
 	Reserved corev1.ResourceList `json:"reserved"`
+	// guaranteed is what the quotas above set aside for this subtree.
+	// +optional
+	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
+	// unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.
+	// +optional
+	UnusedGuarantees corev1.ResourceList `json:"unusedGuarantees,omitempty"`
 	// namespaces splits the usage by namespace, sorted. Those that use nothing are left out.
 	// +listType=atomic
 	Namespaces []NamespaceUsage `json:"namespaces"`
@@ -205,6 +216,12 @@ type AppliedQuotaStatus struct {
 	Used corev1.ResourceList `json:"used"`
 	// reserved is what writes take that were admitted and are not yet counted in used.
 	Reserved corev1.ResourceList `json:"reserved"`
+	// guaranteed is what the quotas above set aside for this subtree.
+	// +optional
+	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
+	// unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.
+	// +optional
+	UnusedGuarantees corev1.ResourceList `json:"unusedGuarantees,omitempty"`
 	// usedHere is what the objects in this namespace take, without its descendants.
 	UsedHere corev1.ResourceList `json:"usedHere"`
 	// scopes are the quota's.
@@ -222,5 +239,7 @@ type AppliedQuotaStatus struct {
 
 // QuotaSpec is the spec of the quota, less its target.
 func (in *AppliedQuotaStatus) QuotaSpec() TreeQuotaSpec {
-	return TreeQuotaSpec{Enforcement: in.Enforcement, Hard: in.Hard, Scopes: in.Scopes, ScopeSelector: in.ScopeSelector, Measures: in.Measures}
+	return TreeQuotaSpec{
+		Enforcement: in.Enforcement, Hard: in.Hard, Guaranteed: in.Guaranteed, Scopes: in.Scopes, ScopeSelector: in.ScopeSelector, Measures: in.Measures,
+	}
 }

@@ -6,6 +6,11 @@
 package v1alpha1
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in AllowList) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.AllowList"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in AppliedQuota) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.AppliedQuota"
 }
@@ -238,6 +243,11 @@ func (in Progress) OpenAPIModelName() string {
 // OpenAPIModelName returns the OpenAPI model name for this type.
 func (in PropagatedResource) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.PropagatedResource"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
+func (in PropagationOverride) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.PropagationOverride"
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.

@@ -492,7 +492,26 @@ var schemaYAML = typed.YAMLObject(`types:
     - name: onConflict
       type:
         scalar: string
+    - name: overrides
+      type:
+        list:
+          elementType:
+            namedType: dev.copse.copse.pkg.apis.tenancy.v1alpha1.PropagationOverride
+          elementRelationship: atomic
     - name: resource
+      type:
+        scalar: string
+      default: ""
+- name: dev.copse.copse.pkg.apis.tenancy.v1alpha1.PropagationOverride
+  map:
+    fields:
+    - name: mode
+      type:
+        scalar: string
+    - name: onConflict
+      type:
+        scalar: string
+    - name: subtree
       type:
         scalar: string
       default: ""
@@ -806,6 +825,11 @@ var schemaYAML = typed.YAMLObject(`types:
     - name: enforcement
       type:
         scalar: string
+    - name: guaranteed
+      type:
+        map:
+          elementType:
+            namedType: io.k8s.apimachinery.pkg.api.resource.Quantity
     - name: hard
       type:
         map:

@@ -20,6 +20,9 @@ type PropagatedResourceApplyConfiguration struct {
 	// onConflict says what happens where a namespace has an object of its own
 	// with a source's name. The default is Report.
 	OnConflict *tenancyv1alpha1.ConflictPolicy `json:"onConflict,omitempty"`
+	// overrides give some subtrees rules of their own for this type. The namespace
+	// of a source decides, and the nearest override at or above it wins.
+	Overrides []PropagationOverrideApplyConfiguration `json:"overrides,omitempty"`
 }
 
 // PropagatedResourceApplyConfiguration constructs a declarative configuration of the PropagatedResource type for use with
@@ -57,5 +60,18 @@ func (b *PropagatedResourceApplyConfiguration) WithMode(value tenancyv1alpha1.Pr
 // If called multiple times, the OnConflict field is set to the value of the last call.
 func (b *PropagatedResourceApplyConfiguration) WithOnConflict(value tenancyv1alpha1.ConflictPolicy) *PropagatedResourceApplyConfiguration {
 	b.OnConflict = &value
+	return b
+}
+
+// WithOverrides adds the given value to the Overrides field in the declarative configuration
+// and returns the receiver, so that objects can be build by chaining "With" function invocations.
+// If called multiple times, values provided by each call will be appended to the Overrides field.
+func (b *PropagatedResourceApplyConfiguration) WithOverrides(values ...*PropagationOverrideApplyConfiguration) *PropagatedResourceApplyConfiguration {
+	for i := range values {
+		if values[i] == nil {
+			panic("nil value passed to WithOverrides")
+		}
+		b.Overrides = append(b.Overrides, *values[i])
+	}
 	return b
 }

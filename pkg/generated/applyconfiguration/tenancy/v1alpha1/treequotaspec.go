@@ -21,6 +21,10 @@ type TreeQuotaSpecApplyConfiguration struct {
 	// hard holds the limits. It takes the names of a ResourceQuota, the names of
 	// the measures, and namespaces, which counts descendants.
 	Hard *v1.ResourceList `json:"hard,omitempty"`
+	// guaranteed is set aside for the subtree in every quota above it, so that others cannot take it.
+	// Each amount is at most its limit in hard, and must fit in those quotas when it is written.
+	// It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.
+	Guaranteed *v1.ResourceList `json:"guaranteed,omitempty"`
 	// scopes narrows the quota to the pods or volume claims that match all of them, as in a ResourceQuota.
 	Scopes []v1.ResourceQuotaScope `json:"scopes,omitempty"`
 	// scopeSelector narrows it further, as in a ResourceQuota.
@@ -56,6 +60,14 @@ func (b *TreeQuotaSpecApplyConfiguration) WithEnforcement(value tenancyv1alpha1.
 // If called multiple times, the Hard field is set to the value of the last call.
 func (b *TreeQuotaSpecApplyConfiguration) WithHard(value v1.ResourceList) *TreeQuotaSpecApplyConfiguration {
 	b.Hard = &value
+	return b
+}
+
+// WithGuaranteed sets the Guaranteed field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the Guaranteed field is set to the value of the last call.
+func (b *TreeQuotaSpecApplyConfiguration) WithGuaranteed(value v1.ResourceList) *TreeQuotaSpecApplyConfiguration {
+	b.Guaranteed = &value
 	return b
 }
 
