@@ -8,6 +8,18 @@ section() { printf '\n== %s\n\n' "$*"; }
 show() { echo "\$ $*" && "$@"; }
 await() { kubectl wait --timeout=60s "$@" >/dev/null; }
 
+# refused USER FILE WORDS shows a create that a quota must refuse in those words.
+refused() {
+  local answer
+  echo "\$ kubectl --as $1 create -f $2"
+  if answer=$(kubectl --as "$1" create -f "$2" 2>&1) || [[ $answer != *"$3"* ]]; then
+    echo "$answer"
+    echo "The quota should have refused that pod. Copse's log is in .local/logs." >&2
+    exit 1
+  fi
+  echo "$answer"
+}
+
 section "A company with two teams"
 profiles=crd/clusterprofiles.multicluster.x-k8s.io
 kubectl get "$profiles" >/dev/null 2>&1 || kubectl apply -f artifacts/examples/clusters/crd.yaml >/dev/null
@@ -19,6 +31,7 @@ for namespace in acme team-a team-b shop reports; do
 done
 await bindingresolution/eu -n team-a --for=condition=Ready
 await deployment/web -n shop --for=jsonpath='{.status.replicas}'=2
+await deployment/dashboard -n reports --for=jsonpath='{.status.replicas}'=1
 await quotausage/budget -n acme --for=jsonpath='{.status.used.pods}'
 await quotausage/budget -n acme --for=jsonpath='{.status.reserved.pods}'=0
 
@@ -37,13 +50,10 @@ section "Which objects go to which clusters?"
 show kubectl get bindingresolutions -A
 
 section "alice, an admin of team-a, asks for 8 cpu in shop. The budget is two levels up."
-echo '$ kubectl --as alice create -f artifacts/examples/refused/pod.yaml'
-if answer=$(kubectl --as alice create -f artifacts/examples/refused/pod.yaml 2>&1) || [[ $answer != *"exceeded quota"* ]]; then
-  echo "$answer"
-  echo "The quota should have refused that pod. Copse's log is in .local/logs." >&2
-  exit 1
-fi
-echo "$answer"
+refused alice artifacts/examples/refused/pod.yaml "exceeded quota"
+
+section "bob asks for 2 cpu in reports. That much is unused, but some of it is guaranteed to shop."
+refused bob artifacts/examples/refused/borrower.yaml "set aside for guarantees"
 
 section "alice makes a namespace of her own, and uses it at once"
 show kubectl --as alice apply -f artifacts/examples/self-service/subnamespace.yaml

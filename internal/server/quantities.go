@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -95,17 +96,22 @@ func asJSON(body []byte) []byte {
 func checkQuantities(name string, body []byte) error {
 	var quota struct {
 		Metadata struct{ Name string }
-		Spec     struct{ Hard limitErrors }
+		Spec     struct{ Hard, Guaranteed limitErrors }
 	}
+	quota.Spec.Hard.path, quota.Spec.Guaranteed.path = field.NewPath("spec", "hard"), field.NewPath("spec", "guaranteed")
 	_ = json.Unmarshal(body, &quota) // it goes on after a field of the wrong type
-	if len(quota.Spec.Hard) == 0 {
+	errs := slices.Concat(quota.Spec.Hard.found, quota.Spec.Guaranteed.found)
+	if len(errs) == 0 {
 		return nil
 	}
-	return apierrors.NewInvalid(v1alpha1.SchemeGroupVersion.WithKind("TreeQuota").GroupKind(), cmp.Or(name, quota.Metadata.Name), field.ErrorList(quota.Spec.Hard))
+	return apierrors.NewInvalid(v1alpha1.SchemeGroupVersion.WithKind("TreeQuota").GroupKind(), cmp.Or(name, quota.Metadata.Name), errs)
 }
 
-// limitErrors gathers what is wrong with spec.hard. It sees every value of a key that is repeated, as the decoder does.
-type limitErrors field.ErrorList
+// limitErrors gathers what is wrong with spec.hard or spec.guaranteed. It sees every value of a key that is repeated, as the decoder does.
+type limitErrors struct {
+	path  *field.Path
+	found field.ErrorList
+}
 
 // maxLimitErrors keeps the answer to a large body short.
 const maxLimitErrors = 16
@@ -118,7 +124,7 @@ func (errs *limitErrors) UnmarshalJSON(hard []byte) error {
 	if _, err := decoder.Token(); err != nil {
 		return err
 	}
-	for decoder.More() && len(*errs) < maxLimitErrors {
+	for decoder.More() && len(errs.found) < maxLimitErrors {
 		key, err := decoder.Token()
 		if err != nil {
 			return err
@@ -127,16 +133,16 @@ func (errs *limitErrors) UnmarshalJSON(hard []byte) error {
 		if err := decoder.Decode(&value); err != nil {
 			return err
 		}
-		if wrong := checkLimit(fmt.Sprint(key), value); wrong != nil {
-			*errs = append(*errs, wrong)
+		if wrong := checkLimit(errs.path, fmt.Sprint(key), value); wrong != nil {
+			errs.found = append(errs.found, wrong)
 		}
 	}
 	return nil
 }
 
-func checkLimit(name string, value json.RawMessage) *field.Error {
+func checkLimit(list *field.Path, name string, value json.RawMessage) *field.Error {
 	const advice = "must be a quantity, such as 10, 500m or 8Gi"
-	path, text := field.NewPath("spec", "hard").Key(name), string(value)
+	path, text := list.Key(name), string(value)
 	_ = json.Unmarshal(value, &text) // this undoes a string's escapes, and leaves any other value as it is
 	switch {
 	case len(text) > maxQuantityLength:

@@ -10,6 +10,7 @@ import (
 
 	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	tenancyclient "copse.dev/copse/pkg/generated/clientset/versioned/typed/tenancy/v1alpha1"
 )
 
@@ -24,7 +25,7 @@ func (r reader) Object(ctx context.Context, resource schema.GroupVersionResource
 	return r.host.Resource(resource).Namespace(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 }
 
-func (r reader) TreeQuota(ctx context.Context, key objects.Key) (metav1.Object, error) {
+func (r reader) TreeQuota(ctx context.Context, key objects.Key) (*v1alpha1.TreeQuota, error) {
 	return r.own.TreeQuotas(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 }
 

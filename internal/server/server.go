@@ -154,7 +154,8 @@ func (o *Options) genericConfig(ctx context.Context, h *host, usage *caps.Usage)
 
 func (o *Options) newServer(config *genericapiserver.RecommendedConfig, h *host, engines *engines, usage *caps.Usage) (*genericapiserver.GenericAPIServer, error) {
 	config.AddReadyzChecks(engines.inputs.checks()...)
-	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, admission.Counted{Charge: engines.quota.AdmitStored, StoreLoss: engines.store.Guard.Loss})
+	counted := admission.Counted{Charge: engines.quota.AdmitStored, AdmitSpec: engines.quota.AdmitSpec, StoreLoss: engines.store.Guard.Loss}
+	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, counted)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
 		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
 		api = engines.guardedByStore(withQuantityPaths(api, config.MaxRequestBodyBytes))

@@ -28,6 +28,7 @@ func addQuota(g *group, views *view.Store[*v1alpha1.QuotaUsage]) {
 			text("Target", "The descendant that it binds in place of its own namespace.", func(q quota) string { return q.Spec.Target }),
 			text("Enforcement", "What happens to a write that does not fit.", func(q quota) string { return string(q.Spec.Enforcement) }),
 			text("Hard", "The limits.", func(q quota) string { return amounts(q.Spec.Hard) }),
+			text("Guaranteed", "What the quotas above set aside for it.", func(q quota) string { return amounts(q.Spec.Guaranteed) }).wide(),
 		},
 	})
 	g.storage[quotas.plural] = awaited[quota]{quotas, g.storeLoss, func(ctx context.Context, q quota) string { return awaitEnforced(ctx, views, q) }}
@@ -39,6 +40,9 @@ func addQuota(g *group, views *view.Store[*v1alpha1.QuotaUsage]) {
 		twin:  quotas.twin,
 		columns: append(usageColumns(func(u usage) (used, hard corev1.ResourceList) { return u.Status.Used, u.Status.Hard }),
 			text("Reserved", "What writes in flight hold.", func(u usage) string { return amounts(quotamath.RemoveZeros(u.Status.Reserved)) }).wide(),
+			text("Unused-Guarantees", "What is set aside below, and not in use.", func(u usage) string {
+				return amounts(quotamath.RemoveZeros(u.Status.UnusedGuarantees))
+			}).wide(),
 			text("Namespaces", "The namespaces that use the quota.", func(u usage) string {
 				return brief(u.Status.Namespaces, func(n v1alpha1.NamespaceUsage) string { return n.Name })
 			}).wide(),

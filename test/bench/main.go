@@ -25,6 +25,7 @@ func (s suite) String() string { return s.name }
 var suites = []suite{
 	{"pods", onCluster(1, comparePodCreates)},
 	{"replicas", onCluster(3, comparePodCreates)},
+	{"guarantees", onCluster(1, compareGuarantees)},
 	{"copies", onCluster(1, compareCopies)},
 	{"subnamespace", onCluster(1, compareSubnamespaces)},
 	{"views", onCluster(1, compareViews)},

@@ -111,16 +111,19 @@ func (h *host) usesPods(ctx context.Context, want int, namespaces ...string) err
 }
 
 // treeGround has a root, two teams and five namespaces in each, with a quota on all thirteen.
-func (h *host) treeGround(ctx context.Context) (ground, error) {
-	teams := numbered("team", 2)
-	g := ground{host: h, namespaces: numbered("leaf", 10), holds: func(ctx context.Context, pods int) error { return h.usesPods(ctx, pods, teams...) }}
+func (h *host) treeGround(ctx context.Context) (ground, error) { return h.treeGroundIn(ctx, "") }
+
+// treeGroundIn starts every name with a prefix, so that a cluster can hold several such trees.
+func (h *host) treeGroundIn(ctx context.Context, prefix string) (ground, error) {
+	top, teams := prefix+root, numbered(prefix+"team", 2)
+	g := ground{host: h, namespaces: numbered(prefix+"leaf", 10), holds: func(ctx context.Context, pods int) error { return h.usesPods(ctx, pods, teams...) }}
 	return g, inOrder(ctx,
-		func(ctx context.Context) error { return h.addNamespaces(ctx, under(""), root) },
-		func(ctx context.Context) error { return h.addNamespaces(ctx, under(root), teams...) },
+		func(ctx context.Context) error { return h.addNamespaces(ctx, under(""), top) },
+		func(ctx context.Context) error { return h.addNamespaces(ctx, under(top), teams...) },
 		func(ctx context.Context) error { return h.addNamespaces(ctx, under(teams[0]), g.namespaces[:5]...) },
 		func(ctx context.Context) error { return h.addNamespaces(ctx, under(teams[1]), g.namespaces[5:]...) },
 		func(ctx context.Context) error {
-			return h.addQuotas(ctx, append(append([]string{root}, teams...), g.namespaces...)...)
+			return h.addQuotas(ctx, append(append([]string{top}, teams...), g.namespaces...)...)
 		},
 	)
 }

@@ -12,8 +12,8 @@ import (
 
 // judgeHistory has the guarantees that no wait can mend.
 func judgeHistory(r round) error {
-	return errors.Join(noLimitExceeded(r), noWriteLost(r), noNamespaceWronglyDeleted(r), noCopyWronglyDeleted(r), noCycle(r), restartFailsNoRequest(r),
-		gatesPassOnlyWhenDue(r), passedGatesStay(r), partitionIsContained(r), fullStoreFailsNoRead(r))
+	return errors.Join(noLimitExceeded(r), noShareTaken(r), noShareRefused(r), noWriteLost(r), noNamespaceWronglyDeleted(r), noCopyWronglyDeleted(r), noCycle(r),
+		restartFailsNoRequest(r), gatesPassOnlyWhenDue(r), passedGatesStay(r), partitionIsContained(r), fullStoreFailsNoRead(r))
 }
 
 // judgeEnd has those that must come true.

@@ -44,8 +44,8 @@ type object struct {
 	depths map[string]int
 	// from is set on a copy.
 	from string
-	// limits are a TreeQuota's, by resource.
-	limits map[string]int
+	// limits and guaranteed are a TreeQuota's, by resource.
+	limits, guaranteed map[string]int
 	// isReady is a stored kind's condition.
 	isReady bool
 }

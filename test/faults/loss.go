@@ -82,7 +82,7 @@ func (in injector) applyAgain(ctx context.Context, kept state) error {
 func (in injector) createAgain(ctx context.Context, k key, wanted object) error {
 	admin := in.workload.admin
 	if k.resource == treeQuotas {
-		return admin.createQuota(ctx, k.namespace, k.name, wanted.limits)
+		return admin.createQuota(ctx, k.namespace, k.name, wanted.limits, wanted.guaranteed)
 	}
 	if k.resource != subnamespaces {
 		return admin.create(ctx, k)

@@ -47,13 +47,21 @@ func (t tally) String() string {
 	return strings.Join(lines, "\n")
 }
 
-// pressure counts, by quota and resource, the creates that took the last place. It also counts the copies that passed a limit.
+// pressure counts, by quota and resource, the creates that took the last place. It also counts the copies that passed a limit, and
+// the pods that only their guarantee had room for.
 type pressure map[string]int
 
-const copiesPastALimit = "copies past a limit"
+const (
+	copiesPastALimit = "copies past a limit"
+	guaranteedInAFullTree = "guaranteed pods while others held all the rest"
+)
 
 func (p pressure) add(r round) {
 	r.replay(func(c change, _ object, existed bool, now state) {
+		if !existed && c.key.resource == pods && c.key.namespace == prod &&
+			len(now.charged(pods, root))-len(now.charged(pods, prod)) == budgets[root][pods]-guaranteed[prod][pods] {
+			p[guaranteedInAFullTree]++
+		}
 		for namespace, limits := range budgets {
 			if limit, isLimited := limits[c.key.resource]; isLimited && !existed {
 				switch held := now.charged(c.key.resource, namespace); {
@@ -87,6 +95,9 @@ func workloadWasReal(requests tally, filled pressure) error {
 	err := requests.covers(least)
 	if filled[copiesPastALimit] == 0 {
 		err = errors.Join(err, errors.New("no copy met a full quota"))
+	}
+	if filled[guaranteedInAFullTree] == 0 {
+		err = errors.Join(err, errors.New("no guarantee met a full quota"))
 	}
 	for resource := range budgets[root] {
 		if filled[resource+" in "+root] == 0 {

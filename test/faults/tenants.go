@@ -31,6 +31,8 @@ const (
 	left    = "acme-left"
 	right   = "acme-right"
 	trailer = "acme-trailer"
+	// prod has a guaranteed share of the root's pods.
+	prod = "acme-prod"
 )
 
 // budget is the name of each lasting quota, and lasting that of each lasting check and policy.
@@ -43,8 +45,11 @@ const (
 // The root has room for three namespaces beside the lasting ones. blueApp's own Roles keep its quota
 // full, and the copies of blue's Roles must arrive all the same.
 var budgets = map[string]map[string]int{
-	root: {pods: 24, namespaces: 11}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3}, blueApp: {roles: 2},
+	root: {pods: 27, namespaces: 12}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3}, blueApp: {roles: 2}, prod: {pods: 10},
 }
+
+// guaranteed has the guarantees of those quotas.
+var guaranteed = map[string]map[string]int{prod: {pods: 3}}
 
 var (
 	create = metav1.CreateOptions{}
@@ -83,12 +88,17 @@ func (u user) createPod(ctx context.Context, namespace, name string) error {
 	return errorOf(u.kube.CoreV1().Pods(namespace).Create(ctx, pod, create))
 }
 
-func (u user) createQuota(ctx context.Context, namespace, name string, limits map[string]int) error {
-	quota := &v1alpha1.TreeQuota{ObjectMeta: named(name), Spec: v1alpha1.TreeQuotaSpec{Hard: corev1.ResourceList{}}}
-	for limited, limit := range limits {
-		quota.Spec.Hard[limitOn(limited)] = *resource.NewQuantity(int64(limit), resource.DecimalSI)
-	}
+func (u user) createQuota(ctx context.Context, namespace, name string, limits, guaranteed map[string]int) error {
+	quota := &v1alpha1.TreeQuota{ObjectMeta: named(name), Spec: v1alpha1.TreeQuotaSpec{Hard: amountsOf(limits), Guaranteed: amountsOf(guaranteed)}}
 	return errorOf(u.copse.TreeQuotas(namespace).Create(ctx, quota, create))
+}
+
+func amountsOf(counts map[string]int) corev1.ResourceList {
+	amounts := corev1.ResourceList{}
+	for limited, count := range counts {
+		amounts[limitOn(limited)] = *resource.NewQuantity(int64(count), resource.DecimalSI)
+	}
+	return amounts
 }
 
 // create makes an object. A Role comes with a binding. A TreeQuota never refuses, but each write below it must charge it.
@@ -104,7 +114,7 @@ func (u user) create(ctx context.Context, k key) error {
 		}
 		return u.bind(ctx, k.namespace, k.name, "Role", k.name)
 	case treeQuotas:
-		return u.createQuota(ctx, k.namespace, k.name, map[string]int{pods: 1000})
+		return u.createQuota(ctx, k.namespace, k.name, map[string]int{pods: 1000}, nil)
 	case checks:
 		return errorOf(u.copse.ReadinessChecks(k.namespace).Create(ctx, checkOf(k), create))
 	case policies:
@@ -150,13 +160,13 @@ func (u user) plant(ctx context.Context) error {
 	subnamespace := func(name, parent string) error { return u.create(ctx, key{subnamespaces, parent, name}) }
 	err := errors.Join(u.configure(ctx), adopt(root, ""),
 		subnamespace(red, root), subnamespace(blue, root), subnamespace(redApp, red), subnamespace(blueApp, blue),
-		adopt(van, red), adopt(left, red), adopt(right, blue), subnamespace(trailer, left))
+		adopt(van, red), adopt(left, red), adopt(right, blue), subnamespace(trailer, left), adopt(prod, root))
 	for _, namespace := range []string{root, red, blue} {
 		err = errors.Join(err, u.bind(ctx, namespace, adminOf(namespace), "ClusterRole", "admin"),
 			u.create(ctx, key{checks, namespace, lasting}), u.create(ctx, key{policies, namespace, lasting}))
 	}
 	for namespace, limits := range budgets {
-		err = errors.Join(err, u.createQuota(ctx, namespace, budget, limits))
+		err = errors.Join(err, u.createQuota(ctx, namespace, budget, limits, guaranteed[namespace]))
 	}
 	if err != nil {
 		return fmt.Errorf("making the tree: %w", err)

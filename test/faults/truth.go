@@ -128,7 +128,7 @@ func (u user) readStored(ctx context.Context) (state, error) {
 			kind := item.(storedKind)
 			held := object{isReady: isReady(*kind.GetProgress())}
 			if quota, isQuota := item.(*v1alpha1.TreeQuota); isQuota {
-				held.limits = countsOf(quota.Spec.Hard)
+				held.limits, held.guaranteed = countsOf(quota.Spec.Hard), countsOf(quota.Spec.Guaranteed)
 			}
 			result[key{resource, kind.GetNamespace(), kind.GetName()}] = held
 			return nil

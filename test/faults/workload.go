@@ -38,6 +38,8 @@ type workload struct {
 	clients sync.WaitGroup
 	count   int
 	stopped chan struct{}
+	// inShare are the pods in the guaranteed share. Only its client uses the list, until that has stopped.
+	inShare []key
 
 	mu       sync.Mutex // guards requests
 	requests []request
@@ -50,6 +52,7 @@ func startWorkload(ctx context.Context, u users, seed uint64, round int, before 
 		w.churn(u.blue, pods, 150*time.Millisecond, 0, blue, blueApp)
 	}
 	w.churn(u.owner, pods, 300*time.Millisecond, 0, root, van)
+	w.fillShare(prod, 1500*time.Millisecond)
 	w.churn(u.red, subnamespaces, time.Second, 0, red, redApp)
 	w.churn(u.owner, subnamespaces, time.Second, 0, blue, left)
 	w.churn(u.owner, configMaps, time.Second, 3, root, red, blue)
@@ -75,6 +78,7 @@ func startWorkload(ctx context.Context, u users, seed uint64, round int, before 
 func (w *workload) stop() []request {
 	close(w.stopped)
 	w.clients.Wait()
+	w.emptyShare()
 	return w.requests
 }
 

@@ -70,6 +70,35 @@ func NativeType(name corev1.ResourceName) (resource schema.GroupResource, isWhol
 	return schema.GroupResource{}, false, false
 }
 
+// Synonym returns the other spelling of a name, such as requests.cpu for cpu, or count/secrets for secrets. It is empty if there is none.
+func Synonym(name corev1.ResourceName) corev1.ResourceName {
+	bare, isRequest := strings.CutPrefix(string(name), corev1.DefaultResourceRequestsPrefix)
+	counted, isCount := strings.CutPrefix(string(name), countPrefix)
+	isRequested := slices.Contains([]string{"cpu", "memory", "ephemeral-storage"}, bare) || strings.HasPrefix(bare, corev1.ResourceHugePagesPrefix)
+	switch {
+	case isRequested && isRequest:
+		return corev1.ResourceName(bare)
+	case isRequested:
+		return corev1.DefaultResourceRequestsPrefix + name
+	case countAliases.Has(counted) && isCount:
+		return corev1.ResourceName(counted)
+	case countAliases.Has(counted):
+		return countPrefix + name
+	}
+	return ""
+}
+
+// WithSynonyms returns amounts under both spellings of each name. Where both are given, the larger counts.
+func WithSynonyms(amounts corev1.ResourceList) corev1.ResourceList {
+	all := maps.Clone(amounts)
+	for name, amount := range amounts {
+		if other := Synonym(name); other != "" && amount.Cmp(all[other]) > 0 {
+			all[other] = amount
+		}
+	}
+	return all
+}
+
 // IsExtended reports whether a name limits an extended resource. Pods ask for one by name, and
 // resource claims through a DeviceClass that provides it.
 func IsExtended(name corev1.ResourceName) bool {

@@ -57,6 +57,8 @@ type Budgets interface {
 	QuotaLabels(ctx context.Context, path []string) (tree.QuotaLabels, error)
 	// AdmitNamespace reserves room for a new child.
 	AdmitNamespace(ctx context.Context, position tree.Position, isDryRun bool) error
+	// AdmitMove reserves room for what a move takes out of a guaranteed share.
+	AdmitMove(ctx context.Context, from, to tree.Position, isDryRun bool) error
 	// Applied lists the quotas that bind a namespace.
 	Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error)
 }

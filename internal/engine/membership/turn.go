@@ -76,7 +76,7 @@ func (r *reader) takeTurn(w write, decide func(*reader) (decision, error)) (t tu
 	return t, nil
 }
 
-// conclude runs once for an allowed write: it adds the warnings, marks a moving subtree, and reserves quota for a new namespace.
+// conclude runs once for an allowed write: it adds the warnings, marks a moving subtree, and reserves quota for it or for a new namespace.
 func (r *reader) conclude(w write, d decision) (status v1alpha1.NamespaceMoveStatus, err error) {
 	status.Quotas = []v1alpha1.QuotaReference{}
 	warnings, err := r.describeSurvivors(d)
@@ -84,6 +84,9 @@ func (r *reader) conclude(w write, d decision) (status v1alpha1.NamespaceMoveSta
 		status, warnings, err = r.describeEffects(d)
 		if err == nil && !w.isDryRun {
 			err = r.markMoving(d, w.kind)
+		}
+		if err == nil {
+			err = r.Budgets.AdmitMove(r.ctx, d.from, d.to, w.isDryRun)
 		}
 	}
 	if err != nil {

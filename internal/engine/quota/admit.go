@@ -56,13 +56,13 @@ type admitter struct {
 	counters *counter.Set
 	batcher  *batcher
 	// withdraw frees the room of a request that was not admitted.
-	withdraw func(*waiter)
+	withdraw func(id string, path []string)
 	native   *nativeQuotas
 	// heldUpSince has the time at which each set of reservations first held up a request, by its digest.
 	heldUpSince *utilcache.Expiring
 }
 
-func newAdmitter(config *Config, counters *counter.Set, writer *writer, native *nativeQuotas, withdraw func(*waiter)) *admitter {
+func newAdmitter(config *Config, counters *counter.Set, writer *writer, native *nativeQuotas, withdraw func(id string, path []string)) *admitter {
 	return &admitter{
 		Config: config, counters: counters, batcher: newBatcher(config, counters, writer), withdraw: withdraw, native: native, heldUpSince: utilcache.NewExpiring(),
 	}
@@ -108,7 +108,7 @@ func (a *admitter) isTaken(ctx context.Context, write Write) bool {
 func (a *admitter) admit(ctx context.Context, w *waiter) error {
 	err := a.awaitVerdict(ctx, w)
 	if err != nil && w.mayHoldRoom {
-		a.withdraw(w)
+		a.withdraw(w.attempt.ID, a.Forest.Path(w.key.Namespace))
 	}
 	return err
 }

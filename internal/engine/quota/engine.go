@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -34,6 +34,7 @@ type Ledger interface {
 	RecordsOn(paths ...[]string) *ledger.Snapshot
 	RecordsNamed(name string) *ledger.Snapshot
 	Quotas() []ledger.Quota
+	counter.Specs
 	Loaded() bool
 	AwaitSpecs(context.Context) error
 	Commit(context.Context, *ledger.Snapshot, []*ledger.Record) error
@@ -48,7 +49,7 @@ type Reader interface {
 	Served() (map[schema.GroupResource]bool, error)
 	Resolve(context.Context, schema.GroupResource) (objects.Type, error)
 	Object(ctx context.Context, resource schema.GroupVersionResource, key objects.Key) (*unstructured.Unstructured, error)
-	TreeQuota(ctx context.Context, key objects.Key) (metav1.Object, error)
+	TreeQuota(ctx context.Context, key objects.Key) (*v1alpha1.TreeQuota, error)
 }
 
 // Rights asks the cluster what a user may do.
@@ -79,19 +80,20 @@ type Engine struct {
 	*admitter
 	*moves
 	*reporter
-	demand   *demand
-	counters *counter.Set
-	types    *limitedTypes
-	proofs   *proofs
-	settler  *settler
-	busy     busyTrees
+	demand    *demand
+	counters  *counter.Set
+	types     *limitedTypes
+	proofs    *proofs
+	settler   *settler
+	busy      busyTrees
+	standings standings
 }
 
 // New returns an engine.
 func New(config Config) *Engine {
-	e := &Engine{Config: &config, busy: newBusyTrees()}
+	e := &Engine{Config: &config, busy: newBusyTrees(), standings: standings{byUID: map[types.UID]standing{}}}
 	writer, native := &writer{Config: e.Config}, &nativeQuotas{Config: e.Config}
-	e.counters = counter.NewSet(config.Forest, config.Watches, config.Reader, e.objectsChanged)
+	e.counters = counter.NewSet(config.Forest, config.Watches, config.Reader, config.Ledger, e.objectsChanged)
 	e.demand = newDemand(e.Config, func() { e.types.job.Trigger() }, func(c *claim) { e.proofs.subtreeChanged(c) })
 	e.proofs = newProofs(e.Config, e.demand, func(key objects.Key) { e.publisher.Enqueue(key) })
 	e.types = newLimitedTypes(e.Config, e.demand, e.counters, native, e.proofs.labeller)
@@ -150,6 +152,7 @@ func (e *Engine) RecordChanged(quota ledger.Quota) {
 	if _, exists := e.Quotas.Get(keyOf(quota)); !exists {
 		e.counters.Forget(quota.UID) // a batch may have built its sums again since it was deleted
 	}
+	e.followGuarantees(quota)
 	// A new spec gets no delay: its view waits for the record, and its author waits for the view.
 	if shown, found := e.Views.Get(keyOf(quota)); !found || shown.Generation != quota.Generation {
 		e.settler.queue.Add(keyOf(quota))

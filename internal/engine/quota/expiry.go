@@ -15,19 +15,22 @@ import (
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/engine/quota/counter"
 	"copse.dev/copse/internal/engine/quota/ledger"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-// expiry names an attempt that can no longer land. If that is due to its age, found is what a consistent read of its key then returned.
+// expiry names an attempt or a pledge that can no longer land. If that is due to its age, found is what a consistent read of its key then returned.
 type expiry struct {
 	resource, key, id string
 	found             *ledger.Seen
+	// pledge is set in place of resource and key.
+	pledge *ledger.Pledge
 }
 
 // withdraw frees the room of a request that was not admitted, and so will never be written.
 // The ID is remembered, because the commit that charges it may itself be still on its way.
-func (s *settler) withdraw(w *waiter) {
-	s.withdrawn.Set(w.attempt.ID, nil, s.ReservationLife)
-	for _, record := range s.Ledger.RecordsOn(s.Forest.Position(w.key.Namespace).Path()).Records {
+func (s *settler) withdraw(id string, path []string) {
+	s.withdrawn.Set(id, nil, s.ReservationLife)
+	for _, record := range s.Ledger.RecordsOn(path).Records {
 		s.queue.AddAfter(keyOf(record.Quota), settleDelay)
 	}
 }
@@ -41,11 +44,16 @@ func (s *settler) withdrawnFrom(record *ledger.Record) (withdrawn []expiry) {
 	return withdrawn
 }
 
-// attemptsIn yields every attempt in a record, which may be nil.
+// attemptsIn yields every attempt and pledge in a record, which may be nil.
 func attemptsIn(record *ledger.Record) iter.Seq[expiry] {
 	return func(yield func(expiry) bool) {
 		if record == nil {
 			return
+		}
+		for _, pledge := range record.Pledges() {
+			if !yield(expiry{id: pledge.ID, pledge: &pledge}) {
+				return
+			}
 		}
 		for resource, account := range record.Accounts {
 			for key, reservation := range account.Reservations {
@@ -63,6 +71,15 @@ func (s *settler) readOverdue(ctx context.Context, overdue []expiry) (read []exp
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	for _, attempt := range overdue {
+		if attempt.pledge != nil {
+			hasLanded, readErr := s.hasLanded(ctx, attempt.pledge)
+			if !hasLanded && (readErr == nil || apierrors.IsNotFound(readErr)) {
+				read = append(read, attempt)
+			} else if readErr != nil {
+				err = fmt.Errorf("checking whether a guarantee or a move was written: %w", readErr)
+			}
+			continue
+		}
 		var readErr error
 		attempt.found, readErr = s.find(ctx, schema.ParseGroupResource(attempt.resource), counter.ParseKey(attempt.key))
 		if readErr == nil || apierrors.IsNotFound(readErr) {
@@ -72,6 +89,19 @@ func (s *settler) readOverdue(ctx context.Context, overdue []expiry) (read []exp
 		}
 	}
 	return read, err
+}
+
+// hasLanded reports whether a consistent read shows a pledge's write. Such a pledge stays until it is counted.
+func (s *settler) hasLanded(ctx context.Context, pledge *ledger.Pledge) (bool, error) {
+	if move := pledge.Move; move != nil {
+		live, err := s.Reader.Object(ctx, namespacesV1, objects.Key{Name: move.Namespace})
+		return err == nil && live.GetLabels()[v1alpha1.ParentLabel] == move.To, err
+	}
+	live, err := s.Reader.TreeQuota(ctx, keyOf(*pledge.Guarantor))
+	if err != nil {
+		return false, err
+	}
+	return live.UID == pledge.Guarantor.UID && live.Generation >= pledge.Guarantor.Generation && len(live.Spec.Guaranteed) > 0, nil
 }
 
 func (s *settler) find(ctx context.Context, resource schema.GroupResource, key objects.Key) (*ledger.Seen, error) {

@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/guarantees"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota/counter"
@@ -48,15 +52,57 @@ func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []
 		if record.Quota.Enforcement == v1alpha1.EnforcementWarn || record.Quota.Top() == to.Namespace.Name {
 			continue
 		}
-		usage, err := m.counters.UsageIfMoved(ctx, record.Quota, to.Namespace.Name)
+		byNamespace, err := m.counters.UsageIfMoved(ctx, record.Quota, to.Namespace.Name)
 		if err != nil {
 			return nil, "", fmt.Errorf("counting what is under %s: %w", to.Namespace.Name, err)
 		}
-		if err := m.withLatestCounts(record).Fits(usage); err != nil {
-			misfit = cmp.Or(misfit, fmt.Sprintf("its objects do not fit: %v; remove some, or have the limit raised", err))
+		usage := corev1.ResourceList{}
+		for _, each := range byNamespace {
+			ledger.AddTo(usage, each)
+		}
+		latest := m.withLatestCounts(record)
+		unused := m.unusedIfMoved(latest, to, byNamespace)
+		if err := latest.Fits(usage, unused); err != nil {
+			what := "its objects"
+			if !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(unused, latest.Unused())) {
+				what = "its objects and guarantees"
+			}
+			misfit = cmp.Or(misfit, fmt.Sprintf("%s do not fit: %v; remove some, or have the limit raised", what, err))
 		}
 	}
 	return quotas, misfit, nil
+}
+
+// unusedIfMoved gives what the guarantees below a quota leave unused once a subtree has come under it. moved is that subtree's usage by namespace.
+func (m *moves) unusedIfMoved(record *ledger.Record, to tree.Position, moved map[string]corev1.ResourceList) corev1.ResourceList {
+	guarantors, _ := m.Ledger.Guarantors()
+	if len(guarantors.ByUID)+len(record.Pledges()) == 0 || !record.Quota.KeepsGuarantees() {
+		return nil
+	}
+	var all []guarantees.Guarantee
+	for _, guarantor := range guarantors.ByUID {
+		all = append(all, guarantor.Guarantee())
+	}
+	for _, pledge := range record.Pledges() {
+		if pledge.Guarantor != nil {
+			all = append(all, pledge.Guarantor.Guarantee())
+		}
+	}
+	pathOnceMoved := func(namespace string) []string {
+		path := m.Forest.Path(namespace)
+		if at := slices.Index(path, to.Namespace.Name); at >= 0 {
+			return slices.Concat(to.Ancestors, path[at:])
+		}
+		return path
+	}
+	byNamespace, _ := m.counters.Usage(record.Quota)
+	for namespace, usage := range moved {
+		if !slices.Contains(pathOnceMoved(namespace), to.Namespace.Name) {
+			namespace = to.Parent // the Namespace object at the top counts as its parent's
+		}
+		byNamespace[namespace] = quotamath.Add(byNamespace[namespace], usage)
+	}
+	return record.Quota.Limited(guarantees.Arrange(record.Quota.Top(), all, nil, pathOnceMoved).Unused(nil, maps.All(byNamespace)))
 }
 
 // Leaving lists, root first, the quotas that a move takes a subtree out of. unbound are the quotas that then bind
@@ -91,7 +137,7 @@ func (m *moves) withLatestCounts(record *ledger.Record) *ledger.Record {
 	types, _ := accounting.Types(record.Quota.TreeQuotaSpec)
 	for _, resource := range types {
 		m.counters.Hold(resource, func(counts counter.Counts) {
-			if draft, err := ledger.Settle(record, resource.String(), counts.Of(record.Quota)); err == nil {
+			if draft := openDraft(record, resource, counts); draft.Uncounted == nil {
 				record = draft.Record
 			}
 		})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -24,8 +25,6 @@ type round struct {
 	counts  counter.Counts
 	pathOf  func(namespace string) []string
 	drafts  map[types.UID]*ledger.Draft
-	// partnerUncounted has the error of each quota that has no count of the partner type; see counter.Counts.
-	partnerUncounted map[types.UID]error
 	// charged are the records to write.
 	charged sets.Set[*ledger.Record]
 }
@@ -38,10 +37,7 @@ func newRound(records []*ledger.Record, counts counter.Counts, forest *forest.Fo
 		}
 		return paths[namespace]
 	}
-	return &round{
-		records: records, counts: counts, pathOf: pathOf,
-		drafts: map[types.UID]*ledger.Draft{}, partnerUncounted: map[types.UID]error{}, charged: sets.New[*ledger.Record](),
-	}
+	return &round{records: records, counts: counts, pathOf: pathOf, drafts: map[types.UID]*ledger.Draft{}, charged: sets.New[*ledger.Record]()}
 }
 
 // judge charges a request to every quota on its path, or says why not and charges none.
@@ -62,7 +58,7 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 		if !w.expressions.HasAll(accounting.Expressions(record.Quota.TreeQuotaSpec, w.resource)...) {
 			return outcome{delay: errNewMeasure}
 		}
-		err := r.check(w, record, reserves)
+		err := r.check(w, record, path, reserves)
 		switch verdictFor(causeOf(err), record.Quota.Enforcement) {
 		case admitWithWarning:
 			result.warnings = append(result.warnings, err.Error())
@@ -89,15 +85,18 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 }
 
 // check tests a request against one record. If the request grows the usage and fits, it adds the function that reserves it to reserves.
-func (r *round) check(w *waiter, record *ledger.Record, reserves map[*ledger.Draft]func()) error {
+func (r *round) check(w *waiter, record *ledger.Record, path []string, reserves map[*ledger.Draft]func()) error {
 	request, grows, err := w.requestUnder(record.Quota)
 	if err != nil || !grows {
 		return err
 	}
 	draft := r.draftOf(record, w.resource)
+	if draft.Record.SetAside != nil {
+		request.Cover = draft.CoverFor(path, r.guaranteesOver(w, path, request.Attempt.Usage))
+	}
 	reserve, err := draft.Check(request, r.pathOf)
 	if err == nil && accounting.HasExtended(request.Attempt.Usage) {
-		err = r.partnerUncounted[record.Quota.UID]
+		err = draft.PartnerUncounted()
 	}
 	if err == nil {
 		reserves[draft] = reserve
@@ -114,17 +113,37 @@ func (r *round) exempt(w *waiter, record *ledger.Record, reserves map[*ledger.Dr
 	}
 }
 
-// draftOf returns the round's draft of a record, and opens it on first use. It settles the partner type too:
-// when a pod is deleted, the devices that it was charged for pass to its claim in the same write.
+// guaranteesOver returns the drafts of the quotas on a path that guarantee some of a write's usage, and that will be charged for it.
+func (r *round) guaranteesOver(w *waiter, path []string, usage corev1.ResourceList) (drafts []*ledger.Draft) {
+	for _, record := range r.records {
+		quota := record.Quota
+		if len(quota.Guaranteed) == 0 || !quota.Binds(path) || w.leavesOutExempt && w.isExemptFrom(quota, path) {
+			continue
+		}
+		for name := range usage {
+			_, isGuaranteed := quota.Guaranteed[name]
+			if _, isSynonym := quota.Guaranteed[accounting.Synonym(name)]; isGuaranteed || isSynonym {
+				drafts = append(drafts, r.draftOf(record, w.resource))
+				break
+			}
+		}
+	}
+	return drafts
+}
+
+// draftOf returns the round's draft of a record, and opens it on first use.
 func (r *round) draftOf(record *ledger.Record, resource schema.GroupResource) *ledger.Draft {
 	uid := record.Quota.UID
-	if r.drafts[uid] != nil {
-		return r.drafts[uid]
+	if r.drafts[uid] == nil {
+		r.drafts[uid] = openDraft(record, resource, r.counts)
 	}
-	if r.counts.OfPartner != nil && accounting.LimitsExtended(&record.Quota.TreeQuotaSpec) {
-		partner := ledger.Open(record, r.counts.Partner.String(), r.counts.OfPartner(record.Quota))
-		record, r.partnerUncounted[uid] = partner.Record, partner.Uncounted
-	}
-	r.drafts[uid] = ledger.Open(record, resource.String(), r.counts.Of(record.Quota))
 	return r.drafts[uid]
+}
+
+// openDraft settles a record with the counts of a type, and with those of its partner if the two share a limit.
+func openDraft(record *ledger.Record, resource schema.GroupResource, counts counter.Counts) *ledger.Draft {
+	if counts.OfPartner != nil && accounting.LimitsExtended(&record.Quota.TreeQuotaSpec) {
+		return ledger.OpenPair(record, resource.String(), counts.Of(record.Quota), counts.Partner.String(), counts.OfPartner(record.Quota))
+	}
+	return ledger.Open(record, resource.String(), counts.Of(record.Quota))
 }

@@ -109,19 +109,28 @@ func (s *settler) recount(ctx context.Context, quota *v1alpha1.TreeQuota, expiri
 	if held != nil {
 		record = held.With(spec, typeNames(spec))
 	}
+	for _, overdue := range expiries {
+		if overdue.pledge != nil {
+			record = record.WithoutPledge(overdue.id)
+		}
+	}
 	changed := record != held
 	// The record may be ahead of this replica's informer, so its own spec decides.
 	types, _ := accounting.Types(record.Quota.TreeQuotaSpec)
 	for _, resource := range types {
 		s.counters.Hold(resource, func(counts counter.Counts) {
-			draft := ledger.Open(record, resource.String(), counts.Of(record.Quota))
+			draft := openDraft(record, resource, counts)
 			if !draft.IsCurrent {
 				s.noteBehind(resource, keyOf(spec))
+			}
+			// It may be behind in the namespaces or in the ledger's specs, and no event marks the end of that.
+			if !draft.IsCurrent && record.SetAside != nil {
+				s.queue.AddAfter(keyOf(spec), busyDelay)
 			}
 			if draft.Uncounted != nil {
 				return
 			}
-			if draft.IsRoutine && len(expiries) == 0 && s.hasNewCount(record, resource) && s.busy.delayAt(path) > 0 {
+			if draft.IsRoutine && len(expiries)+len(record.Pledges()) == 0 && s.hasNewCount(record, resource) && s.busy.delayAt(path) > 0 {
 				s.queue.AddAfter(keyOf(spec), busyDelay)
 				return
 			}

@@ -159,8 +159,10 @@ func (r reads) Object(_ context.Context, of schema.GroupVersionResource, key obj
 		if found := r.findPod(key); found != nil {
 			return found.object(), nil
 		}
-	} else if _, exists := r.parents[key.Name]; exists {
-		return &unstructured.Unstructured{}, nil
+	} else if parent, exists := r.parents[key.Name]; exists {
+		namespace := &unstructured.Unstructured{}
+		namespace.SetLabels(map[string]string{v1alpha1.ParentLabel: parent})
+		return namespace, nil
 	}
 	return nil, apierrors.NewNotFound(of.GroupResource(), key.Name)
 }
@@ -171,7 +173,7 @@ func (reads) List(context.Context, schema.GroupVersionResource, string, metav1.L
 	return nil, errors.ErrUnsupported
 }
 
-func (r reads) TreeQuota(_ context.Context, key objects.Key) (metav1.Object, error) {
+func (r reads) TreeQuota(_ context.Context, key objects.Key) (*v1alpha1.TreeQuota, error) {
 	if quota := r.quotas[key.Namespace]; quota != nil {
 		return quota, nil
 	}

@@ -32,6 +32,14 @@ type flaw struct {
 	leavesCopiesUncharged bool
 	// failsOpen admits any write that etcd gives no answer for.
 	failsOpen bool
+	// misreadSetAside changes what a record sets aside, as it is read.
+	misreadSetAside func(*ledger.SetAside)
+	// forgetsSetAside writes every record as if there were no guarantees.
+	forgetsSetAside bool
+	// skipsPledges and skipsPledgesOfMoves admit a guarantee, or a move, without asking the quotas above.
+	skipsPledges, skipsPledgesOfMoves bool
+	// coversNothing hides each quota's own guarantee from the batches.
+	coversNothing bool
 	// read stands in for the consistent read of an overdue attempt.
 	read func(*replica, objects.Key) *pod
 }
@@ -42,7 +50,14 @@ type flawedLedger struct {
 }
 
 func (l flawedLedger) RecordsOn(paths ...[]string) *ledger.Snapshot {
-	return l.misread(l.Ledger.RecordsOn(paths...))
+	snapshot := l.misread(l.Ledger.RecordsOn(paths...))
+	for i, record := range snapshot.Records {
+		if l.s.flaw.coversNothing {
+			bare := *record
+			bare.Quota.Guaranteed, snapshot.Records[i] = nil, &bare
+		}
+	}
+	return snapshot
 }
 
 func (l flawedLedger) RecordsNamed(name string) *ledger.Snapshot {
@@ -55,6 +70,11 @@ func (l flawedLedger) misread(snapshot *ledger.Snapshot) *ledger.Snapshot {
 			l.s.flaw.misread(record.Quota, &account)
 			snapshot.Records[i] = ledger.New(record.Quota)
 			snapshot.Records[i].Accounts["pods"] = &account
+		}
+		if l.s.flaw.misreadSetAside != nil && record.SetAside != nil {
+			misread, setAside := *record, *record.SetAside
+			l.s.flaw.misreadSetAside(&setAside)
+			misread.SetAside, snapshot.Records[i] = &setAside, &misread
 		}
 	}
 	return snapshot
@@ -69,6 +89,9 @@ func (l flawedLedger) Commit(ctx context.Context, read *ledger.Snapshot, records
 		records = flaw.written(records)
 	}
 	for _, next := range records {
+		if flaw.forgetsSetAside {
+			next.SetAside = nil
+		}
 		for _, old := range read.Records {
 			if flaw.miswrite != nil && old.Quota.UID == next.Quota.UID {
 				flaw.miswrite(l.s, podAccount(old), podAccount(next))

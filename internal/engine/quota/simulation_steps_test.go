@@ -130,6 +130,9 @@ func (s *simulation) judgeAt(r *replica) {
 		result := <-w.judged
 		s.note("%s gets the refusal %v and the delay %v", w.attempt.ID, result.refusal, result.delay)
 		s.checkThatCopyPassed(w, result)
+		if s.shares != nil {
+			s.checkThePromise(w, result)
+		}
 		if !w.mayHoldRoom {
 			w.judgedAt, w.forestRevision = len(s.etcd.log), s.placements[r.seenPlacements-1].revision
 		}
@@ -183,7 +186,7 @@ func (s *simulation) turnAway(w *write) {
 	w.state = turnedAway
 	if w.mayHoldRoom && !s.flaw.keepsRefusals {
 		s.seen["withdrawals"]++
-		w.replica.withdraw(w.waiter)
+		w.replica.withdraw(w.attempt.ID, w.replica.Forest.Path(w.key.Namespace))
 	}
 }
 
@@ -308,8 +311,12 @@ func (s *simulation) addNamespace() {
 }
 
 func (s *simulation) move() {
+	s.moveTo(oneOf(s, "shop", "guest"), oneOf(s, "acme", "team", "blog", ""))
+}
+
+func (s *simulation) moveTo(namespace, parent string) {
 	before := &cluster{parents: maps.Clone(s.parents)}
-	s.place(oneOf(s, "shop", "guest"), oneOf(s, "acme", "team", "blog", ""))
+	s.place(namespace, parent)
 	s.note("placed %v", s.placements[len(s.placements)-1])
 	s.seen["moves"]++
 	for name := range s.parents {

@@ -69,6 +69,9 @@ type simulation struct {
 	enteredAt map[membership]uint64
 	mayExceed map[string]bool // by the quota's namespace
 
+	// shares is nil unless the history has guarantees.
+	shares *shares
+
 	seen   map[string]int
 	trace  []string
 	broken guarantee
@@ -101,7 +104,14 @@ func (s *simulation) startReplica() *replica {
 }
 
 // simulate stops at the first guarantee that is broken.
-func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) (s *simulation) {
+func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) *simulation {
+	return simulateSteps(t, seed, flaw, append(everyStep(), more...), func(s *simulation) {
+		s.setQuota("acme", oneOf(s, load{4, 8}, load{6, 14}, load{5, 0}).limits())
+		s.setQuota("team", oneOf(s, load{2, 0}, load{3, 7}, load{0, 6}).limits())
+	})
+}
+
+func simulateSteps(t *testing.T, seed uint64, flaw flaw, kinds []step, setUp func(*simulation)) (s *simulation) {
 	synctest.Test(t, func(t *testing.T) {
 		s = &simulation{
 			world: newWorld(t), random: rand.New(rand.NewPCG(seed, 0)), isCalm: true, seen: map[string]int{},
@@ -113,8 +123,7 @@ func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) (s *simulation
 				s.note("etcd has %s: %v, counted at %d", next.Quota.UID, s.booked[next.Quota.UID], podAccount(next).Revision)
 			}
 		}
-		s.setQuota("acme", oneOf(s, load{4, 8}, load{6, 14}, load{5, 0}).limits())
-		s.setQuota("team", oneOf(s, load{2, 0}, load{3, 7}, load{0, 6}).limits())
+		setUp(s)
 		s.flaw, s.etcd.ignored = flaw, flaw.ignored
 		s.replicas = []*replica{s.startReplica(), s.startReplica(), s.startReplica()}
 		for _, r := range s.replicas {
@@ -123,7 +132,7 @@ func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) (s *simulation
 		s.isCalm = s.random.IntN(4) == 0
 
 		var steps []step
-		for _, step := range append(everyStep(), more...) {
+		for _, step := range kinds {
 			if !step.isOptional || s.random.IntN(2) == 0 {
 				for range step.weight {
 					steps = append(steps, step)
@@ -134,9 +143,15 @@ func simulate(t *testing.T, seed uint64, flaw flaw, more ...step) (s *simulation
 			oneOf(s, steps...).take(s)
 			s.endOverdue()
 			s.checkEveryRecord()
+			if s.shares != nil {
+				s.checkThatRoomIsKept()
+			}
 		}
 		if s.broken == "" {
 			s.checkTheEnd()
+		}
+		if s.broken == "" && s.shares != nil {
+			s.checkThatSharesFill()
 		}
 		s.seen["conflicts"] = s.etcd.conflicts
 	})

@@ -67,6 +67,9 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 		if !known {
 			return nil, nil, view.ErrNotYet
 		}
+		if verdict.Reason == reasonSettingAside {
+			r.publisher.EnqueueAfter(key, settleDelay)
+		}
 		var unmeasured int
 		byNamespace, unmeasured = r.counters.Usage(spec)
 		if unmeasured > 0 {
@@ -74,11 +77,13 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 		}
 	}
 	status := v1alpha1.QuotaUsageStatus{
-		Progress:   verdict.At(quota.Generation),
-		Hard:       spec.Hard,
-		Used:       underEachLimit(record.Used(), spec.Hard),
-		Reserved:   underEachLimit(record.Reserved(), spec.Hard),
-		Namespaces: []v1alpha1.NamespaceUsage{},
+		Progress:         verdict.At(quota.Generation),
+		Hard:             spec.Hard,
+		Used:             underEachLimit(record.Used(), spec.Hard),
+		Reserved:         underEachLimit(record.Reserved(), spec.Hard),
+		Guaranteed:       spec.Guaranteed,
+		UnusedGuarantees: record.Unused(),
+		Namespaces:       []v1alpha1.NamespaceUsage{},
 	}
 	for _, name := range slices.Sorted(maps.Keys(byNamespace)) {
 		status.Namespaces = append(status.Namespaces, v1alpha1.NamespaceUsage{Name: name, Used: byNamespace[name]})
@@ -93,8 +98,11 @@ func (r *reporter) inertVerdict(quota ledger.Quota) (verdict conditions.Verdict,
 		return conditions.Stalled("NotInTree", fmt.Sprintf("namespace %s is in no tree, so nothing is enforced; give it the label %s",
 			quota.Namespace, v1alpha1.ParentLabel)), true
 	}
-	return conditions.Stalled("TargetNotBelow", fmt.Sprintf("there is no namespace %s below %s, so nothing is enforced; create it, or move it back",
-		quota.Target, quota.Namespace)), !quota.Binds(r.Forest.Position(quota.Top()).Path())
+	message := fmt.Sprintf("there is no namespace %s below %s, so nothing is enforced; create it, or move it back", quota.Target, quota.Namespace)
+	if len(quota.Guaranteed) > 0 {
+		message += ". Its guarantee stays set aside until you delete this quota"
+	}
+	return conditions.Stalled("TargetNotBelow", message), !quota.Binds(r.Forest.Position(quota.Top()).Path())
 }
 
 // verdict computes a quota's conditions; known is false until it is counted. A type that cannot be watched shows only once the rest is in force.
@@ -129,6 +137,9 @@ func (r *reporter) verdict(stored *v1alpha1.TreeQuota, record *ledger.Record) (v
 	verdict, known = r.interception(stored)
 	if verdict.Condition == v1alpha1.ConditionReady && problem != nil {
 		verdict = conditions.Stalled(problem.Reason, problem.Message)
+	}
+	if other, isKept := r.guaranteeVerdict(quota); verdict.Condition == v1alpha1.ConditionReady && !isKept {
+		verdict = other
 	}
 	return verdict, known
 }

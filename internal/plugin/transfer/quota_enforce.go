@@ -76,8 +76,8 @@ func (c *Cluster) AwaitQuota(ctx context.Context, held *v1alpha1.TreeQuota) erro
 			return fmt.Errorf("%s: Copse has not counted its usage yet", name)
 		case verdict.Reason == objects.ReasonForbidden:
 			return permanentError{fmt.Errorf("%s: %s", name, verdict.Message)}
-		case verdict.Reason == objects.ReasonTypeNotFound:
-			// The other types are in force by now, and this one is enforced from its first object.
+		case verdict.Reason == objects.ReasonTypeNotFound, verdict.Reason == v1alpha1.ReasonGuaranteeNotKept:
+			// The limits are in force by now. A missing type is enforced from its first object.
 			c.report.Warn(name + ": " + verdict.Message)
 		case verdict.Condition != v1alpha1.ConditionReady:
 			return fmt.Errorf("%s: %s", name, verdict.Message)

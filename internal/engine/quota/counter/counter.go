@@ -3,6 +3,7 @@ package counter
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/guarantees"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota/ledger"
@@ -129,7 +131,14 @@ func (c *counter) count(quota ledger.Quota) ledger.Count {
 	if !isCurrent {
 		return count
 	}
-	count.Revision, count.Used = c.revision, c.totals.keep(quota, subtree, c.objects).used
+	sum := c.totals.keep(quota, subtree, c.objects)
+	count.Revision, count.Used = c.revision, sum.used
+	if measures == nil || !measures.hasWork() {
+		count.Contents = strconv.FormatUint(sum.contents, 36)
+	}
+	count.UsedIn = func(parts []guarantees.Part) []corev1.ResourceList {
+		return c.totals.keepParts(sum, parts, func(part guarantees.Part) *tree.Subtree { return membersOf(c.forest, part) }, c.objects)
+	}
 	count.TypeIsAbsent = IsAbsent(c.watch)
 	count.Find = func(text string) (*ledger.Seen, bool) {
 		key := ParseKey(text)

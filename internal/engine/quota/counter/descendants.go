@@ -7,6 +7,7 @@ import (
 
 	"copse.dev/copse/internal/cluster/forest"
 	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/core/guarantees"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota/ledger"
@@ -30,6 +31,7 @@ func (d descendants) count(quota ledger.Quota) ledger.Count {
 	return ledger.Count{
 		// The members are the count, so the revision alone orders two counts.
 		Members: ledger.Members{Digest: "descendants", Epoch: revision}, Revision: revision, Used: namespaces(len(subtree.Members) - 1),
+		Contents: subtree.Digest, UsedIn: d.usedIn,
 		SawDeleted: func(types.UID) bool { return false },
 		Find: func(key string) (*ledger.Seen, bool) {
 			name := ParseKey(key).Name
@@ -42,6 +44,19 @@ func (d descendants) count(quota ledger.Quota) ledger.Count {
 			return seen, true
 		},
 	}
+}
+
+// usedIn counts the namespaces in each part. A guarantee, like a limit, is for the namespaces below its top.
+func (d descendants) usedIn(parts []guarantees.Part) []corev1.ResourceList {
+	used := make([]corev1.ResourceList, len(parts))
+	for i, part := range parts {
+		count := len(membersOf(d.forest, part).Members)
+		if !part.IsMoving {
+			count = max(count-1, 0)
+		}
+		used[i] = namespaces(count)
+	}
+	return used
 }
 
 // usage charges each namespace to its parent. That includes top, if it is the top of a subtree that is moving in.

@@ -45,7 +45,7 @@ func newSized() *sized {
 	s := &sized{pods: newAcmeCounter(), revision: 10, sizes: map[objects.Key]int64{}, history: map[uint64]map[objects.Key]int64{}}
 	s.pods.watch.Type.GroupVersionResource = accounting.Pods.WithVersion("v1")
 	s.pods.measure = func(measurerKey) {}
-	s.Set = NewSet(s.pods.forest, nil, s, func(Change) {})
+	s.Set = NewSet(s.pods.forest, nil, s, ledger.NewEtcd(nil, "", nil), func(Change) {})
 	s.counters[accounting.Pods] = s.pods
 	place(s.forest, "guest", "", 4)
 	return s
@@ -220,7 +220,7 @@ func TestASubtreeThatMovesInIsMeasured(t *testing.T) {
 	}
 	s.see(5)
 	usage, err := s.UsageIfMoved(t.Context(), sizeQuota("acme", ""), "guest")
-	if got := usage[size]; err != nil || got.Value() != 10 {
+	if got := usage["guest"][size]; err != nil || got.Value() != 10 {
 		t.Errorf("got %s (%v), want 10", &got, err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
+	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/internal/cluster/forest"
@@ -78,6 +79,7 @@ type Set struct {
 	watches   Watches
 	changed   func(Change)
 	measuring measuring
+	layouts   layouts
 
 	mu       sync.Mutex // guards the rest
 	counters map[schema.GroupResource]*counter
@@ -86,8 +88,9 @@ type Set struct {
 }
 
 // NewSet returns a set that counts nothing yet. It calls changed with no lock held.
-func NewSet(forest *forest.Forest, watches Watches, reader Reader, changed func(Change)) *Set {
+func NewSet(forest *forest.Forest, watches Watches, reader Reader, specs Specs, changed func(Change)) *Set {
 	s := &Set{forest: forest, watches: watches, changed: changed, counters: map[schema.GroupResource]*counter{}}
+	s.layouts = layouts{forest: forest, specs: specs, cache: lru.New(cachedLayouts)}
 	s.measuring.reader = reader
 	s.measuring.queue = work.Queue[measurerKey]{Name: "quota_measures", Keys: s.measurerKeys, Job: s.measureInTurn}
 	return s
@@ -204,10 +207,13 @@ func (s *Set) of(resource schema.GroupResource) typeCounter {
 
 // Hold calls use with the counts of a type, which do not change until use returns.
 func (s *Set) Hold(resource schema.GroupResource, use func(Counts)) {
+	withGuarantees := func(counts Counts) {
+		use(Counts{Of: s.layouts.addTo(counts.Of), Partner: counts.Partner, OfPartner: s.layouts.addTo(counts.OfPartner)})
+	}
 	if resource == accounting.Pods {
-		s.devices().holdPods(use)
+		s.devices().holdPods(withGuarantees)
 	} else {
-		s.of(resource).hold(use)
+		s.of(resource).hold(withGuarantees)
 	}
 }
 
@@ -247,13 +253,9 @@ func addByNamespace(usage, more map[string]corev1.ResourceList) {
 	}
 }
 
-// UsageIfMoved gives what a subtree would take of a quota that does not bind it yet. It reads and measures the objects if need be.
-func (s *Set) UsageIfMoved(ctx context.Context, quota ledger.Quota, top string) (corev1.ResourceList, error) {
-	total := corev1.ResourceList{}
+// UsageIfMoved gives what each namespace of a subtree would take of a quota that does not bind it yet. It reads and measures the objects if need be.
+func (s *Set) UsageIfMoved(ctx context.Context, quota ledger.Quota, top string) (map[string]corev1.ResourceList, error) {
 	byNamespace, _ := s.usage(quota, top)
-	for _, each := range byNamespace {
-		ledger.AddTo(total, each)
-	}
 	subtree, _ := s.forest.Subtree(top)
 	resources, _ := accounting.Types(quota.TreeQuotaSpec)
 	for _, resource := range resources {
@@ -267,8 +269,8 @@ func (s *Set) UsageIfMoved(ctx context.Context, quota ledger.Quota, top string) 
 			if err != nil {
 				return nil, err
 			}
-			ledger.AddTo(total, measured)
+			byNamespace[namespace] = quotamath.Add(byNamespace[namespace], measured)
 		}
 	}
-	return total, nil
+	return byNamespace, nil
 }

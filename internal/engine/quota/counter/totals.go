@@ -3,6 +3,7 @@ package counter
 import (
 	"iter"
 	"maps"
+	"math/rand/v2"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
+	"copse.dev/copse/internal/core/guarantees"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
@@ -21,6 +23,10 @@ type total struct {
 	subtree     *tree.Subtree
 	used        corev1.ResourceList
 	byNamespace map[string]corev1.ResourceList
+	// contents is the sum of a hash of each object's revision. No two versions have the same revision.
+	contents uint64
+	// parts are the totals of the subtrees within it that have a guarantee, or are moving.
+	parts map[guarantees.Place]*total
 }
 
 func newTotal(quota ledger.Quota) *total {
@@ -33,6 +39,7 @@ func (t *total) add(namespace string, items iter.Seq[*Object], sign int) {
 	for item := range items {
 		usage, _ := item.Facts.UsageUnder(&t.quota.TreeQuotaSpec) // only a measure can fail
 		ledger.AddTo(change, usage)
+		t.contents += uint64(sign) * rand.NewPCG(item.Revision, item.Revision).Uint64()
 	}
 	if len(change) == 0 {
 		return
@@ -67,8 +74,37 @@ func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[st
 		sum = newTotal(quota)
 		all.byQuota[quota.UID] = sum
 	}
+	all.follow(sum, subtree, objects)
+	return sum
+}
+
+// keepParts returns what each of some parts of a total holds. It keeps those up to date from then on, and no others.
+func (all totals) keepParts(sum *total, parts []guarantees.Part, members func(guarantees.Part) *tree.Subtree, objects map[string]map[string]*Object) []corev1.ResourceList {
+	if len(parts)+len(sum.parts) == 0 {
+		return nil
+	}
+	used, kept := make([]corev1.ResourceList, len(parts)), make(map[guarantees.Place]*total, len(parts))
+	for i, part := range parts {
+		held := sum.parts[part.Place]
+		if held == nil {
+			held = newTotal(sum.quota)
+		}
+		all.follow(held, members(part), objects)
+		used[i], kept[part.Place] = held.used, held
+	}
+	for place, held := range sum.parts {
+		if kept[place] == nil {
+			all.release(held)
+		}
+	}
+	sum.parts = kept
+	return used
+}
+
+// follow moves a total to another set of members.
+func (all totals) follow(sum *total, subtree *tree.Subtree, objects map[string]map[string]*Object) {
 	if sum.subtree == subtree {
-		return sum
+		return
 	}
 	for left := range sum.subtree.Without(subtree) {
 		sum.add(left, maps.Values(objects[left]), -1)
@@ -79,7 +115,6 @@ func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[st
 		all.covering[joined] = append(all.covering[joined], sum)
 	}
 	sum.subtree = subtree
-	return sum
 }
 
 func (all totals) uncover(namespace string, sum *total) {
@@ -91,10 +126,18 @@ func (all totals) uncover(namespace string, sum *total) {
 
 func (all totals) drop(quota types.UID) {
 	if sum := all.byQuota[quota]; sum != nil {
-		for _, member := range sum.subtree.Members {
-			all.uncover(member, sum)
-		}
+		all.release(sum)
 		delete(all.byQuota, quota)
+	}
+}
+
+// release stops keeping a total and its parts up to date.
+func (all totals) release(sum *total) {
+	for _, member := range sum.subtree.Members {
+		all.uncover(member, sum)
+	}
+	for _, part := range sum.parts {
+		all.release(part)
 	}
 }
 

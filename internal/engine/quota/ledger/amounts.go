@@ -19,6 +19,25 @@ func AddTo(total, more corev1.ResourceList) {
 	}
 }
 
+// sumOf returns the sum of two lists.
+func sumOf(one, other corev1.ResourceList) corev1.ResourceList {
+	if len(other) == 0 {
+		return one
+	}
+	if len(one) == 0 {
+		return other
+	}
+	total := corev1.ResourceList{}
+	AddTo(total, one)
+	AddTo(total, other)
+	return total
+}
+
+// largerOf returns the larger amount of each name.
+func largerOf(one, other corev1.ResourceList) corev1.ResourceList {
+	return sumOf(one, excessOver(other, one))
+}
+
 // excessOver returns by how much amounts exceed others, for each name where they do.
 func excessOver(amounts, others corev1.ResourceList) corev1.ResourceList {
 	if len(others) == 0 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	quota "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/core/accounting"
@@ -24,6 +25,8 @@ type Request struct {
 	Attempt Attempt
 	// Before is the object's usage before the write. It is nil for a create.
 	Before corev1.ResourceList
+	// Cover matters only to a record with guarantees below it.
+	Cover Cover
 }
 
 // Check says whether a request fits. If so, it returns the function that
@@ -36,10 +39,10 @@ func (d *Draft) Check(request Request, pathOf func(namespace string) []string) (
 	if len(asked) == 0 {
 		return reserve, nil
 	}
-	if err := d.fits(asked, growth); err != nil {
+	if err := d.fits(asked, growth, request.Cover); err != nil {
 		return nil, err
 	}
-	if err := d.checkShares(request.Key, growth, pathOf); err != nil {
+	if err := d.checkShares(request.Key, excessOver(growth, request.Cover.Now), pathOf, len(request.Cover.Now) > 0); err != nil {
 		return nil, err
 	}
 	return reserve, nil
@@ -98,15 +101,24 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 // fits returns an ErrExceeded if a request would pass a limit, or an ErrReserved if only reservations make it. It compares only what grows, so that a subtree above
 // one limit can still use the others. What is asked counts as growing even if the charge does not grow: the credit
 // that covers it may be for an object that is gone, and whose room another has taken.
-func (d *Draft) fits(asked, growth corev1.ResourceList) error {
-	var exceeded, exceededAnyway []corev1.ResourceName
-	used, hard, requested := d.Record.Used(), d.Record.Quota.Hard, quota.Max(asked, growth)
+//
+// What the request's own guarantees do not cover must also fit beside all that is set aside.
+func (d *Draft) fits(asked, growth corev1.ResourceList, cover Cover) error {
+	var exceeded, exceededAnyway, tipped []corev1.ResourceName
+	used, unused, hard, requested := d.Record.Used(), d.Record.Unused(), d.Record.Quota.Hard, quota.Max(asked, growth)
+	borrowed, borrowedAnyway := excessOver(requested, cover.Now), excessOver(requested, cover.Soon)
 	for name := range requested {
-		if isAbove(hard[name], used[name], growth[name], d.reserved[name]) {
-			exceeded = append(exceeded, name)
-			if isAbove(hard[name], used[name], growth[name]) {
-				exceededAnyway = append(exceededAnyway, name)
-			}
+		isPastLimit := isAbove(hard[name], used[name], growth[name], d.reserved[name])
+		more, borrows := borrowed[name]
+		if !isPastLimit && (!borrows || !isAbove(hard[name], used[name], unused[name], smaller(more, growth[name]), d.reserved[name])) {
+			continue
+		}
+		exceeded = append(exceeded, name)
+		if amount := unused[name]; !amount.IsZero() && !isAbove(hard[name], used[name], growth[name]) {
+			tipped = append(tipped, name)
+		}
+		if d.isExceededAnyway(name, used, growth[name], borrowedAnyway) {
+			exceededAnyway = append(exceededAnyway, name)
 		}
 	}
 	if len(exceeded) == 0 {
@@ -117,14 +129,40 @@ func (d *Draft) fits(asked, growth corev1.ResourceList) error {
 	if len(exceededAnyway) < len(exceeded) {
 		message += ", reserved for writes in flight: " + accounting.Describe(d.reserved, exceeded)
 	}
+	if len(tipped) > 0 {
+		message += ", set aside for guarantees: " + accounting.Describe(unused, tipped)
+	}
 	if len(exceededAnyway) == 0 {
 		return &HeldUp{fmt.Errorf("%w: %s; %s", ErrReserved, message, reservationAdvice), d.digestOfAll()}
 	}
 	return fmt.Errorf("%w: %s", ErrExceeded, message)
 }
 
-// Fits says whether there is room for usage that exists elsewhere, and is about to move under the quota.
-func (r *Record) Fits(usage corev1.ResourceList) error {
-	limited := r.Quota.Limited(usage)
-	return (&Draft{Record: r, reserved: r.Reserved()}).fits(limited, limited)
+// isExceededAnyway reports whether a limit would keep a request out even if nothing were in flight.
+func (d *Draft) isExceededAnyway(name corev1.ResourceName, used corev1.ResourceList, growth resource.Quantity, borrowed corev1.ResourceList) bool {
+	hard, unused := d.Record.Quota.Hard[name], d.Record.unusedForCertain()[name]
+	isPastLimit := isAbove(hard, used[name], growth)
+	more, borrows := borrowed[name]
+	if !borrows {
+		// The request's guarantees have room. Unless the limit is too low for them, this count has yet to see a delete.
+		return isPastLimit && isAbove(hard, used[name], unused)
+	}
+	return isPastLimit || isAbove(hard, used[name], unused, smaller(more, growth))
+}
+
+func smaller(one, other resource.Quantity) resource.Quantity {
+	if one.Cmp(other) < 0 {
+		return one
+	}
+	return other
+}
+
+// Fits says whether there is room for a subtree that exists elsewhere, and is about to move under the quota.
+// unused is what all the guarantees below the quota leave unused once it has.
+func (r *Record) Fits(usage, unused corev1.ResourceList) error {
+	d, limited := &Draft{Record: r, reserved: r.Reserved()}, r.Quota.Limited(usage)
+	// The subtree may bring guarantees along, and may come under some.
+	unused, before := r.Quota.Limited(unused), r.Quota.Limited(r.Unused())
+	covered, requested := excessOver(before, unused), sumOf(limited, excessOver(unused, before))
+	return d.fits(requested, requested, Cover{Now: covered, Soon: covered})
 }

@@ -100,7 +100,7 @@ func TestRequestsThatWriteNothing(t *testing.T) {
 func TestUsageThatMovesInMustFitBesideReservations(t *testing.T) {
 	record := admit(t, budget("pods=4,cpu=1"), objects{"shop/web": seen("web", 7, "pods=1,cpu=3")}.at(10), create("shop/a", "a", "pods=1")).Record
 	for usage, want := range map[string]error{"pods=2,memory=1Ti": nil, "pods=3": ErrReserved, "pods=4": ErrExceeded, "cpu=1m": ErrExceeded, "cpu=0": nil} {
-		if err := record.Fits(amounts(usage)); !errors.Is(err, want) {
+		if err := record.Fits(amounts(usage), nil); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", usage, err, want)
 		}
 	}
@@ -128,7 +128,7 @@ func TestExemptWriteInANewNamespaceOutlastsACountOfTheOldMembers(t *testing.T) {
 	}
 	draft.Exempt(create("new/copy", "copy", "pods=1"))()
 
-	if _, err := Settle(draft.Record, "pods", objects{}.at(11)); !errors.Is(err, ErrUncounted) {
+	if _, err := settled(draft.Record, "pods", objects{}.at(11)); !errors.Is(err, ErrUncounted) {
 		t.Errorf("a count of the old members got %v", err)
 	}
 	caughtUp := behindOnPods
@@ -138,7 +138,7 @@ func TestExemptWriteInANewNamespaceOutlastsACountOfTheOldMembers(t *testing.T) {
 
 func TestCountThatRestsOnAnOlderViewOfAnotherTypeIsNotWritten(t *testing.T) {
 	record := admit(t, budget("gpus=4"), objects{}.at(10)).Record
-	counted, err := Settle(record, "claims", objects{"shop/claim": seen("claim", 3, "gpus=2")}.at(5))
+	counted, err := settled(record, "claims", objects{"shop/claim": seen("claim", 3, "gpus=2")}.at(5))
 	if err != nil {
 		t.Fatal(err)
 	}

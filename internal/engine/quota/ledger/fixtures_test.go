@@ -73,10 +73,16 @@ func belowAcme(namespace string) []string {
 	return slices.Compact(append(path, namespace))
 }
 
+// settled opens a draft, and also returns why it has no count.
+func settled(record *Record, resource string, count Count) (*Draft, error) {
+	draft := Open(record, resource, count)
+	return draft, draft.Uncounted
+}
+
 // admit settles a record with a count, and reserves requests that must fit.
 func admit(t *testing.T, record *Record, count Count, requests ...Request) *Draft {
 	t.Helper()
-	draft, err := Settle(record, "pods", count)
+	draft, err := settled(record, "pods", count)
 	if err != nil {
 		t.Fatal(err)
 	}

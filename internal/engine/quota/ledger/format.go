@@ -9,11 +9,11 @@ import (
 )
 
 // A record of version 1 holds its quota's spec. From version 2 the spec has a key of its own, so that
-// a commit rewrites only the accounts. A record keeps its version until With or Migrated is called.
+// a commit rewrites only the accounts. Version 3 adds guarantees. A record keeps its version until With or Migrated is called.
 const (
 	versionWithSpec = 1
 	// formatVersion rises when an older Copse could no longer rewrite a record without loss.
-	formatVersion = 2
+	formatVersion = 3
 )
 
 // storedAccounts is a record from version 2.
@@ -22,6 +22,7 @@ type storedAccounts struct {
 	// Generation is that of the spec which the record goes with.
 	Generation int64               `json:"generation"`
 	Accounts   map[string]*Account `json:"accounts"`
+	SetAside   *SetAside           `json:"setAside,omitempty"`
 }
 
 // storedSpec is the value of a spec's key.
@@ -47,6 +48,9 @@ func (r *Record) Migrated() *Record {
 func (r *Record) Size() int {
 	const perAccount, perAttempt, perAmount = 200, 200, 40
 	size := 0
+	if r.SetAside != nil {
+		size = (perAccount + perAmount*len(r.SetAside.Unused)) * (1 + len(r.SetAside.Pledges))
+	}
 	for _, account := range r.Accounts {
 		size += perAccount + perAmount*len(account.Used) + (perAttempt+perAmount*len(account.Used))*len(account.Reservations)
 	}
@@ -57,7 +61,7 @@ func (r *Record) encode() ([]byte, error) {
 	if r.Version == versionWithSpec {
 		return json.Marshal(r)
 	}
-	return json.Marshal(storedAccounts{r.Version, r.Quota.Generation, r.Accounts})
+	return json.Marshal(storedAccounts{r.Version, r.Quota.Generation, r.Accounts, r.SetAside})
 }
 
 func encodeSpec(quota Quota) ([]byte, error) { return json.Marshal(storedSpec{formatVersion, quota}) }
@@ -72,6 +76,9 @@ func Decode(data []byte, spec Quota) (*Record, error) {
 	if err == nil && slices.Contains(slices.Collect(maps.Values(stored.Accounts)), nil) {
 		err = errors.New("an account is null")
 	}
+	if err == nil && stored.SetAside != nil && slices.ContainsFunc(stored.SetAside.Pledges, func(p Pledge) bool { return (p.Guarantor == nil) == (p.Move == nil) }) {
+		err = errors.New("a pledge must have either a guarantor or a move")
+	}
 	if err := checkDecoded(stored.Version, err); err != nil {
 		return nil, err
 	}
@@ -80,7 +87,7 @@ func Decode(data []byte, spec Quota) (*Record, error) {
 	} else if spec.UID == "" || spec.Generation != stored.Generation {
 		return nil, errSpecUnknown
 	}
-	return &Record{Version: stored.Version, Quota: spec, Accounts: stored.Accounts}, nil
+	return &Record{Version: stored.Version, Quota: spec, Accounts: stored.Accounts, SetAside: stored.SetAside}, nil
 }
 
 // DecodeSpec reads the value of a spec's key.

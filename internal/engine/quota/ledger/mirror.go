@@ -44,6 +44,10 @@ type mirror struct {
 	byName   index[string]
 	// byPlace is keyed by a quota's namespace and its top, so that one whose target is a stranger's costs that stranger nothing.
 	byPlace index[[2]string]
+	// guaranteeing has the quotas with a guarantee.
+	guaranteeing sets.Set[types.UID]
+	// guarantors is nil from a change to a guarantee until it is next asked for.
+	guarantors *Guarantors
 }
 
 type index[K comparable] map[K]sets.Set[types.UID]
@@ -62,7 +66,7 @@ func (x index[K]) set(key K, uid types.UID, isPresent bool) {
 }
 
 func newMirror(notify func(Quota)) *mirror {
-	return &mirror{notify: notify, entries: map[types.UID]entry{}, byName: index[string]{}, byPlace: index[[2]string]{}}
+	return &mirror{notify: notify, entries: map[types.UID]entry{}, byName: index[string]{}, byPlace: index[[2]string]{}, guaranteeing: sets.New[types.UID]()}
 }
 
 // Snapshot is a set of records as of one moment, with the revisions that Commit compares.
@@ -151,6 +155,19 @@ func (m *mirror) Quotas() []Quota {
 	return quotas
 }
 
+// Guarantors returns the quotas that have a guarantee, and the topology revision at which that holds.
+func (m *mirror) Guarantors() (*Guarantors, int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.guarantors == nil {
+		m.guarantors = &Guarantors{ByUID: map[types.UID]Quota{}}
+		for uid := range m.guaranteeing {
+			m.guarantors.ByUID[uid] = m.entries[uid].record.Quota
+		}
+	}
+	return m.guarantors, m.topology
+}
+
 // Loaded reports whether the ledger has been read in full.
 func (m *mirror) Loaded() bool {
 	m.mu.RLock()
@@ -185,6 +202,8 @@ func (m *mirror) replace(all changes) {
 		clear(m.entries)
 		clear(m.byName)
 		clear(m.byPlace)
+		clear(m.guaranteeing)
+		m.guarantors = nil
 		m.loaded, m.topology = true, all.topology
 		return append(changed, m.put(all.entries)...)
 	})
@@ -229,6 +248,7 @@ func (m *mirror) put(entries []entry) (changed []Quota) {
 		quota := cmp.Or(next.record, held.record).Quota
 		m.byName.set(quota.String(), next.uid, next.record != nil)
 		m.byPlace.set([2]string{quota.Namespace, quota.Top()}, next.uid, next.record != nil)
+		m.noteGuarantee(held, next)
 		m.entries[next.uid] = next
 		if next.record == nil {
 			delete(m.entries, next.uid)
@@ -236,4 +256,17 @@ func (m *mirror) put(entries []entry) (changed []Quota) {
 		changed = append(changed, quota)
 	}
 	return changed
+}
+
+func (m *mirror) noteGuarantee(held, next entry) {
+	hasOne := next.record != nil && len(next.record.Quota.Guaranteed) > 0
+	hadOne := m.guaranteeing.Has(next.uid)
+	if hasOne == hadOne && (!hasOne || held.record.Quota.Generation == next.record.Quota.Generation) {
+		return
+	}
+	m.guarantors = nil
+	m.guaranteeing.Delete(next.uid)
+	if hasOne {
+		m.guaranteeing.Insert(next.uid)
+	}
 }

@@ -24,6 +24,8 @@ type Record struct {
 	Quota   Quota `json:"quota"`
 	// Accounts are keyed by type, such as "pods".
 	Accounts map[string]*Account `json:"accounts"`
+	// SetAside is nil unless there are guarantees below the quota.
+	SetAside *SetAside `json:"setAside,omitempty"`
 }
 
 // Quota is what admission needs of a TreeQuota, so that it decides from the ledger alone.
@@ -52,6 +54,8 @@ type Account struct {
 	Revision   uint64              `json:"revision"`
 	Members    Members             `json:"members"`
 	Generation int64               `json:"generation"`
+	// Contents is that of the Count.
+	Contents string `json:"contents,omitempty"`
 	// Reservations are keyed by the object's "namespace/name".
 	Reservations map[string]Reservation `json:"reservations,omitempty"`
 }
@@ -107,7 +111,7 @@ func (r *Record) With(spec Quota, resources []string) *Record {
 		return r.Migrated()
 	}
 	next := r.clone()
-	next.Version, next.Quota = formatVersion, spec
+	next.Version, next.Quota, next.SetAside = formatVersion, spec, r.SetAside.under(spec)
 	maps.DeleteFunc(next.Accounts, func(resource string, _ *Account) bool { return !slices.Contains(resources, resource) })
 	return next
 }
@@ -133,7 +137,7 @@ func (r *Record) Reserved() corev1.ResourceList {
 }
 
 func (r *Record) clone() *Record {
-	copied := &Record{Version: r.Version, Quota: r.Quota, Accounts: map[string]*Account{}}
+	copied := &Record{Version: r.Version, Quota: r.Quota, Accounts: map[string]*Account{}, SetAside: r.SetAside}
 	for resource, account := range r.Accounts {
 		own := *account
 		own.Reservations = maps.Clone(account.Reservations)

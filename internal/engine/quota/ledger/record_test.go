@@ -31,42 +31,56 @@ func TestStoredRecordIsRewrittenWhole(t *testing.T) {
 	}
 }
 
-func TestARecordOfVersionOneMigratesWhole(t *testing.T) {
-	read := func(name string) []byte {
-		var compact bytes.Buffer
-		stored, err := os.ReadFile("testdata/" + name)
-		if err := cmp.Or(err, json.Compact(&compact, stored)); err != nil {
-			t.Fatal(err)
-		}
-		return compact.Bytes()
-	}
-	old, oldErr := Decode(read("record-v1.json"), Quota{})
-	spec, specErr := DecodeSpec(read("spec-v2.json"))
-	migrated, err := Decode(read("record-v2.json"), spec)
-	if err := cmp.Or(oldErr, specErr, err); err != nil {
+func fixture(t *testing.T, name string) []byte {
+	var compact bytes.Buffer
+	stored, err := os.ReadFile("testdata/" + name)
+	if err := cmp.Or(err, json.Compact(&compact, stored)); err != nil {
 		t.Fatal(err)
 	}
-	if !reflect.DeepEqual(old.Migrated(), migrated) {
-		t.Errorf("got  %+v\nwant %+v", old.Migrated(), migrated)
+	return compact.Bytes()
+}
+
+// recordOfVersion reads the fixtures of a version that has the spec in a key of its own.
+func recordOfVersion(t *testing.T, version string) *Record {
+	spec, specErr := DecodeSpec(fixture(t, "spec-"+version+".json"))
+	record, err := Decode(fixture(t, "record-"+version+".json"), spec)
+	if err := cmp.Or(specErr, err); err != nil {
+		t.Fatal(err)
 	}
-	if got, err := old.Migrated().encode(); err != nil || !bytes.Equal(got, read("record-v2.json")) {
+	return record
+}
+
+func TestOlderRecordsMigrateWhole(t *testing.T) {
+	first, err := Decode(fixture(t, "record-v1.json"), Quota{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	asNewest := func(name string) []byte {
+		return bytes.Replace(fixture(t, name), []byte(`"version":2`), []byte(`"version":3`), 1)
+	}
+	for _, old := range []*Record{first, recordOfVersion(t, "v2")} {
+		if got, err := old.Migrated().encode(); err != nil || !bytes.Equal(got, asNewest("record-v2.json")) {
+			t.Errorf("a record of version %d is written as %s (%v)", old.Version, got, err)
+		}
+		if got, err := encodeSpec(old.Quota); err != nil || !bytes.Equal(got, asNewest("spec-v2.json")) {
+			t.Errorf("a spec of version %d is written as %s (%v)", old.Version, got, err)
+		}
+	}
+}
+
+func TestARecordWithGuaranteesIsRewrittenWhole(t *testing.T) {
+	record := recordOfVersion(t, "v3")
+	if got, err := record.clone().encode(); err != nil || !bytes.Equal(got, fixture(t, "record-v3.json")) {
 		t.Errorf("the record is written as %s (%v)", got, err)
 	}
-	if got, err := encodeSpec(old.Quota); err != nil || !bytes.Equal(got, read("spec-v2.json")) {
+	if got, err := encodeSpec(record.Quota); err != nil || !bytes.Equal(got, fixture(t, "spec-v3.json")) {
 		t.Errorf("the spec is written as %s (%v)", got, err)
 	}
 }
 
-// A field that the fixture leaves out could be renamed or lost unnoticed.
+// A field that the newest fixture leaves out could be renamed or lost unnoticed.
 func TestFixtureSetsEveryField(t *testing.T) {
-	stored, err := os.ReadFile("testdata/record-v1.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	record, err := Decode(stored, Quota{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	record := recordOfVersion(t, "v3")
 	isSet := map[string]bool{}
 	noteFields(reflect.ValueOf(record), isSet)
 	for field, set := range isSet {
@@ -116,12 +130,13 @@ func TestBinds(t *testing.T) {
 
 func TestDecodeRefuses(t *testing.T) {
 	for data, want := range map[string]string{
-		`{"version": 3}`:                  "format version 3",
-		`{"accounts": [1], "version": 3}`: "format version 3",
-		`{"version": 1, "accounts": [1]}`: "damaged",
-		`{"version": 2, "generation": 1}`: "its spec is missing",
-		`{"version": 1`:                   "damaged",
-		``:                                "damaged",
+		`{"version": 4}`:                                "format version 4",
+		`{"accounts": [1], "version": 4}`:               "format version 4",
+		`{"version": 1, "setAside": {"pledges": [{}]}}`: "damaged",
+		`{"version": 1, "accounts": [1]}`:               "damaged",
+		`{"version": 2, "generation": 1}`:               "its spec is missing",
+		`{"version": 1`:                                 "damaged",
+		``:                                              "damaged",
 	} {
 		if _, err := Decode([]byte(data), Quota{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", data, err, want)

@@ -63,7 +63,7 @@ func (r *Record) hasCounts() bool {
 			return true
 		}
 	}
-	return false
+	return r.SetAside != nil && r.SetAside.Epoch+r.SetAside.MovedAt != 0
 }
 
 func (r *Record) withoutCounts() *Record {
@@ -76,6 +76,11 @@ func (r *Record) withoutCounts() *Record {
 			reservations[key] = reservation
 		}
 		next.Accounts[resource] = &Account{Reservations: reservations}
+	}
+	// The guarantees are in Copse's own store, so their pledges hold. A move's refers to a revision of the cluster.
+	if r.SetAside != nil {
+		pledges := slices.DeleteFunc(slices.Clone(r.SetAside.Pledges), func(pledge Pledge) bool { return pledge.Move != nil })
+		next.SetAside = &SetAside{Specs: r.SetAside.Specs, Pledges: pledges}
 	}
 	return &next
 }

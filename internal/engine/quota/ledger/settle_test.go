@@ -57,7 +57,7 @@ func TestOtherMembersNeedANewerEpochAndCount(t *testing.T) {
 	} {
 		record, count := withWritesInFlight(t), objects{}.at(c.revision)
 		count.Members = Members{Digest: "other", Epoch: c.epoch}
-		if _, err := Settle(record, "pods", count); !errors.Is(err, ErrUncounted) {
+		if _, err := settled(record, "pods", count); !errors.Is(err, ErrUncounted) {
 			t.Errorf("%s: got %v, want ErrUncounted", name, err)
 		}
 	}
@@ -107,7 +107,7 @@ func TestNothingIsAdmittedUntilASpecIsCounted(t *testing.T) {
 		"a new spec, with an older count":  {changed, objects{}.at(9), ErrUncounted},
 		"a new spec, with a current count": {changed, objects{}.at(10), nil},
 	} {
-		if draft, err := Settle(c.record, "pods", c.count); !errors.Is(err, c.want) || err == nil && !draft.Changed {
+		if draft, err := settled(c.record, "pods", c.count); !errors.Is(err, c.want) || err == nil && !draft.Changed {
 			t.Errorf("%s: got %+v and %v, want %v or a record to write", name, draft, err, c.want)
 		}
 	}

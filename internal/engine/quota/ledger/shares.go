@@ -14,6 +14,9 @@ import (
 // maxAttempts keeps a record far below etcd's request size.
 const maxAttempts = 1024
 
+// maxAttemptsWithGuaranteed leaves places for the writes within a guarantee that no borrower can take.
+const maxAttemptsWithGuaranteed = maxAttempts * 3 / 2
+
 const reservationAdvice = "if something else refused those writes, their room is freed after a minute"
 
 var (
@@ -56,7 +59,7 @@ func (d *Draft) digestOfAll() uint64 {
 			all.add(reservation)
 		}
 	}
-	return all.digest
+	return all.digest ^ digestOf(d.Record.Pledges())
 }
 
 // checkShares returns an ErrBusy if a request would take some subtree past its share of the writes in flight.
@@ -65,7 +68,8 @@ func (d *Draft) digestOfAll() uint64 {
 // expires, and a ReplicaSet that retries under new names would starve its neighbours. So a child of the quota's top, with all that
 // is below it, holds at most half of the room that the others leave. A grandchild holds a third, and so on, which always
 // leaves some of a subtree's share for its other children. A tenant gains nothing by spreading its writes over subnamespaces.
-func (d *Draft) checkShares(key string, growth corev1.ResourceList, pathOf func(namespace string) []string) error {
+// growth leaves out what the request's guarantees cover, since no neighbour could have had that room.
+func (d *Draft) checkShares(key string, growth corev1.ResourceList, pathOf func(namespace string) []string, isGuaranteed bool) error {
 	namespace, top := namespaceOf(key), d.Record.Quota.Top()
 	path := pathOf(namespace)
 	subtrees := path[slices.Index(path, top)+1:]
@@ -79,10 +83,10 @@ func (d *Draft) checkShares(key string, growth corev1.ResourceList, pathOf func(
 			own += len(reservation.Attempts)
 		}
 	}
-	if all >= maxAttempts {
+	if all >= maxAttemptsWithGuaranteed || all >= maxAttempts && !isGuaranteed {
 		return d.busy("its subtree", d.digestOfAll())
 	}
-	used := d.Record.Used()
+	used := sumOf(d.Record.Used(), d.Record.Unused())
 	if !d.isPastShare(held{attempts: all, amounts: d.reserved}, len(subtrees), used, growth) {
 		return nil // all the reservations together are within the smallest share
 	}

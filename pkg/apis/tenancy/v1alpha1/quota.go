@@ -115,6 +115,9 @@ type Measure struct {
 	Expression string `json:"expression"`
 }
 
+// ReasonGuaranteeNotKept is the reason of a Stalled quota whose limits are enforced, but whose guarantee a quota above has no room for.
+const ReasonGuaranteeNotKept = "GuaranteeNotKept"
+
 // TreeQuotaStatus is Ready when admission enforces the limits.
 type TreeQuotaStatus struct {
 	Progress `json:",inline"`

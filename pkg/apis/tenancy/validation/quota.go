@@ -47,10 +47,14 @@ func ValidateTreeQuota(quota *v1alpha1.TreeQuota) field.ErrorList {
 	if len(spec.Hard) > maxLimits {
 		return append(errs, field.TooMany(path.Child("hard"), len(spec.Hard), maxLimits))
 	}
+	if len(spec.Guaranteed) > maxLimits {
+		return append(errs, field.TooMany(path.Child("guaranteed"), len(spec.Guaranteed), maxLimits))
+	}
 	if len(spec.Measures) > maxMeasures {
 		return append(errs, field.TooMany(path.Child("measures"), len(spec.Measures), maxMeasures))
 	}
-	return slices.Concat(errs, validateHard(spec, path.Child("hard")), validateMeasures(spec, path.Child("measures")), validateScopes(spec, path))
+	return slices.Concat(errs, validateHard(spec, path.Child("hard")), validateGuaranteed(spec, path.Child("guaranteed")),
+		validateMeasures(spec, path.Child("measures")), validateScopes(spec, path))
 }
 
 // ValidateTreeQuotaUpdate refuses a change of spec.target, because who may write a quota depends on its target.
@@ -88,6 +92,34 @@ func validateHard(spec *v1alpha1.TreeQuotaSpec, hard *field.Path) field.ErrorLis
 		}
 		if rounded := limit.DeepCopy(); isWhole && !rounded.RoundUp(0) {
 			errs = append(errs, field.Invalid(path, limit.String(), "must be a whole number"))
+		}
+	}
+	return errs
+}
+
+func validateGuaranteed(spec *v1alpha1.TreeQuotaSpec, guaranteed *field.Path) (errs field.ErrorList) {
+	if len(spec.Guaranteed) > 0 && len(accounting.Requirements(spec)) > 0 {
+		errs = append(errs, field.Forbidden(guaranteed, "a quota with scopes cannot have a guarantee; put it in a quota of its own"))
+	}
+	if len(spec.Guaranteed) > 0 && spec.Enforcement == v1alpha1.EnforcementWarn {
+		errs = append(errs, field.Forbidden(guaranteed, "a guarantee needs the enforcement Strict or BestEffort"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Guaranteed)) {
+		amount, path := spec.Guaranteed[name], guaranteed.Key(string(name))
+		limit, isLimited := spec.Hard[name]
+		_, isWhole, isNative := accounting.NativeType(name)
+		rounded := amount.DeepCopy()
+		switch {
+		case !isLimited:
+			errs = append(errs, field.Invalid(path, name, "has no limit; add it to spec.hard, spelled the same way"))
+		case !isNative:
+			errs = append(errs, field.Invalid(path, name, "a measure cannot be guaranteed, because a quota above may measure that name differently"))
+		case accounting.IsHuge(amount) || !accounting.IsHuge(limit) && amount.Cmp(limit) > 0:
+			errs = append(errs, field.Invalid(path, field.OmitValueType{}, "must be at most its limit in spec.hard"))
+		case amount.Sign() < 0:
+			errs = append(errs, field.Invalid(path, amount.String(), "must be zero or more"))
+		case isWhole && !rounded.RoundUp(0):
+			errs = append(errs, field.Invalid(path, amount.String(), "must be a whole number"))
 		}
 	}
 	return errs
