@@ -7,6 +7,8 @@ HELM_VERSION := 4.2.0
 export HELM ?= go run helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION)
 # Flags for go test in the end-to-end tests, such as -run TestQuota -v.
 E2E_FLAGS ?=
+# Their packages. Each takes a few seconds to link, even if E2E_FLAGS selects none of its tests.
+E2E_PACKAGES ?= ./test/...
 # For make test-cluster: the path of a program that takes an OCI layout and a name, and gives the cluster's nodes that image.
 TEST_LOAD_IMAGE ?= hack/kind-load.sh
 # Flags for that test, such as -run TestRealPods/ha or -pause-image NAME.
@@ -74,7 +76,7 @@ test-unit: ## Run the unit tests with the race detector
 	go test -race ./cmd/... ./internal/... ./pkg/...
 
 test-e2e: binaries ## Run the end-to-end tests, on clusters of their own
-	go test -count=1 -p 1 -parallel 3 -timeout 40m ./test/... $(E2E_FLAGS)
+	go test -count=1 -p 1 -parallel 4 -timeout 40m $(E2E_PACKAGES) $(E2E_FLAGS)
 
 test-cluster: ## Test the chart on real pods, in the disposable cluster of TEST_KUBECONFIG=FILE
 	$(if $(TEST_KUBECONFIG),,$(error Set TEST_KUBECONFIG to the kubeconfig of a disposable cluster, as docs/development.md shows))

@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"k8s.io/client-go/kubernetes"
@@ -108,7 +109,8 @@ func (c *Cluster) Kubeconfig() string { return c.path("kubeconfig") }
 // Kubectl returns a command that acts as the cluster admin, and reads none of the user's own settings.
 func (c *Cluster) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, c.Binaries["kubectl"], args...)
-	command.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig(), "KUBECACHEDIR="+c.path("cache"), "KUBERC=off")
+	// Tests run kubectl thousands of times, and it starts sooner when it collects less garbage.
+	command.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig(), "KUBECACHEDIR="+c.path("cache"), "KUBERC=off", "GOGC=400")
 	return command
 }
 
@@ -143,13 +145,12 @@ func (c *Cluster) prepare() error {
 }
 
 func (c *Cluster) create() error {
-	next := freePorts()
-	c.ports = ports{APIServer: next(), Service: next(), Etcd: etcdPorts{next(), next()}}
+	c.ports = ports{APIServer: freePort(), Service: freePort(), Etcd: etcdPorts{freePort(), freePort()}}
 	for range max(c.EtcdMembers, 1) {
-		c.ports.CopseEtcdMembers = append(c.ports.CopseEtcdMembers, etcdPorts{next(), next()})
+		c.ports.CopseEtcdMembers = append(c.ports.CopseEtcdMembers, etcdPorts{freePort(), freePort()})
 	}
 	for range c.Replicas {
-		c.ports.Replicas, c.ports.Relays = append(c.ports.Replicas, next()), append(c.ports.Relays, next())
+		c.ports.Replicas, c.ports.Relays = append(c.ports.Replicas, freePort()), append(c.ports.Relays, freePort())
 	}
 	if c.Replicas == 1 {
 		c.ports.Service = c.ports.Replicas[0]
@@ -177,15 +178,18 @@ func (c *Cluster) writeEnv() error {
 		quote(c.Kubeconfig()), quote(c.path("cache")), quote(c.path("bin")), quote(filepath.Join(c.Root, "bin"))), 0o600)
 }
 
-// freePorts picks below the ephemeral range, where no outgoing connection takes a port while its server restarts.
-func freePorts() func() int {
-	port := 20000 + rand.IntN(10000)
-	return func() int {
-		for {
-			port++
-			if listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err == nil && listener.Close() == nil {
-				return port
-			}
+// The search for ports starts at firstPort, below the ephemeral range, where no outgoing connection takes a port while its server restarts.
+// All clusters of this process share portsTried, so that none takes the port of another's server that is down.
+var (
+	firstPort  = 20000 + rand.IntN(10000)
+	portsTried atomic.Int32
+)
+
+func freePort() int {
+	for {
+		port := firstPort + int(portsTried.Add(1))
+		if listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err == nil && listener.Close() == nil {
+			return port
 		}
 	}
 }

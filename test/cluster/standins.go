@@ -15,13 +15,12 @@ const IdleWebhookPath = "/apis/idle.copse.dev/v1/admissionreviews"
 // StartIdleWebhook starts a webhook that allows everything, on the same route as Copse's:
 // behind an APIService and, with several replicas, a proxy.
 func (c *Cluster) StartIdleWebhook(ctx context.Context) error {
-	next := freePorts()
-	port := next()
+	port := freePort()
 	if err := c.startStandIn(ctx, "idle-webhook", "idlewebhook", port); err != nil {
 		return err
 	}
 	if behind := port; c.Replicas > 1 {
-		port = next()
+		port = freePort()
 		if err := c.startProxy(ctx, "idle-proxy", port, behind); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,22 +18,11 @@ import (
 
 const smallStore = 32 << 20
 
-func TestThreeReplicasSurviveAFullStoreAndARestoredCluster(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts a second cluster")
-	}
-	shared := admin.cluster
-	c := &cluster.Cluster{
-		Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Progress: io.Discard,
-		Replicas: 3, EtcdMembers: 3, CopseEtcdBytes: smallStore,
-	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("Copse's log ends:\n%s", c.LogTail(cluster.Replica(0)))
-		}
-		check(t, tearDown(c))
+func fillAndRestoreUnderThreeReplicas(t *testing.T) {
+	owner := ownCluster(t, 3, func(c *cluster.Cluster) {
+		c.EtcdMembers = 3
+		c.CopseEtcdBytes = smallStore
 	})
-	owner := succeeds(bringUp(t.Context(), c))(t)
 	if t.Run("a full etcd", func(t *testing.T) { fillExternalEtcd(t, owner) }) {
 		t.Run("a restored cluster", func(t *testing.T) { runThroughARestore(t, owner) })
 	}

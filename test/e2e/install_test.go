@@ -72,7 +72,7 @@ func (i installation) runFirstExample(t *testing.T) *actor {
 	return owner
 }
 
-func TestInstallsOutsideTheCheckout(t *testing.T) {
+func installOutsideTheCheckout(t *testing.T) {
 	if testing.Short() {
 		t.Skip("links both programs twice")
 	}

@@ -58,7 +58,11 @@ func TestOtherInventoriesAndALargePolicy(t *testing.T) {
 		})
 	})
 
-	t.Run("20,000 objects", func(t *testing.T) { resolveMany(t, owner) })
+	t.Run("20,000 objects", func(t *testing.T) {
+		owner.cluster.Server = plainServer(t)
+		owner.whileKilled(t, func() {})
+		resolveMany(t, owner)
+	})
 }
 
 // argoGenerator reads as the clusterDecisionResource generator does, as its account and from the

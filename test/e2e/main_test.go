@@ -1,7 +1,9 @@
 // Package e2e tests Copse through a real kube-apiserver, on clusters of its own.
 //
-// Tests that stop Copse, change the HierarchyConfig or rest on a margin of time run one at a time;
-// the rest call t.Parallel. With -short, those that take a minute or a second cluster are skipped.
+// Tests that stop Copse or change the HierarchyConfig run one at a time; the rest call t.Parallel.
+// Those that need only a cluster of their own run beside the first sort, in TestInTheBackground.
+// One that rests on a margin of time calls alone, and belongs in alone_test.go.
+// With -short, those that take a minute or a second cluster are skipped.
 package e2e
 
 import (

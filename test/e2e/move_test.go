@@ -74,10 +74,8 @@ func TestTenantMovesWithKubectl(t *testing.T) {
 	}
 }
 
-func TestOpposingMovesMakeNoCycle(t *testing.T) { opposeMoves(t, admin) }
-
-// It is not parallel, because Copse leaves kube-apiserver's authorizer only 100 ms for each step.
-func TestMoveNeverPairsABindingWithTheOtherTreesRole(t *testing.T) {
+// moveBetweenRolesOfOneName must run alone, because Copse leaves kube-apiserver's authorizer only 100 ms for each step.
+func moveBetweenRolesOfOneName(t *testing.T) {
 	roots, secret := []string{admin.root(t), admin.root(t)}, []string{"configmaps", "secrets"}
 	for i, root := range roots {
 		admin.kubectl(t, "create", "role", "access", "-n", root, "--verb=get", "--resource", secret[i])

@@ -20,7 +20,7 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-func TestOperations(t *testing.T) {
+func operate(t *testing.T) {
 	owner := ownCluster(t, 1)
 	for _, step := range []struct {
 		name string

@@ -23,7 +23,7 @@ func TestPluginDoctorPassesAHealthyCluster(t *testing.T) {
 	expect(t, contains(c.lead.plugin(t, "doctor", "-o", "yaml"), "check: Trees\n  message: you lack the rights"))
 }
 
-func TestPluginSaysWhenCopseIsDownOrMissing(t *testing.T) {
+func breakCopseUnderThePlugin(t *testing.T) {
 	owner := ownCluster(t, 1)
 	root := owner.root(t)
 	tenant := owner.tenant(t, "admin", root)

@@ -1,25 +1,12 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 )
-
-// buildPlugin returns the plugin's folder. A fixed place lets go skip the link when nothing has changed.
-var buildPlugin = sync.OnceValues(func() (string, error) {
-	dir := filepath.Join(admin.cluster.Root, "bin", "e2e")
-	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s -w", "-o", filepath.Join(dir, "kubectl-copse"), "copse.dev/copse/cmd/kubectl-copse")
-	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the plugin: %w\n%s", err, output)
-	}
-	return dir, nil
-})
 
 // pluginCommand is kubectl copse as this actor. kubectl finds the plugin on the PATH.
 func (a *actor) pluginCommand(t *testing.T, args ...string) *exec.Cmd {

@@ -28,8 +28,8 @@ func (a *actor) isRefused(t *testing.T, namespace, manifest string, parts ...str
 	check(t, errors.Join(equal(err != nil, true), contains(output, parts...)))
 }
 
-// It is not parallel, because a request waits only 200 ms for Copse to see a delete.
-func TestDuplicatesCostNothingAndADeleteFreesTheNextRequest(t *testing.T) {
+// createDuplicatesAndDelete must run alone, because a request waits only 200 ms for Copse to see a delete.
+func createDuplicatesAndDelete(t *testing.T) {
 	root := admin.root(t)
 	tenant := admin.tenant(t, "edit", root)
 	check(t, admin.createQuota(t, root, "pods", "1", "cpu", "1"))

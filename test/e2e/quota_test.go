@@ -49,7 +49,7 @@ func fillConcurrently(t *testing.T, owner *actor) (root string, children []strin
 	return root, children, tenant
 }
 
-func TestLimitIsReachedExactlyAndSurvivesAKill(t *testing.T) {
+func fillAndKill(t *testing.T) {
 	root, children, tenant := fillConcurrently(t, admin)
 	admin.whileKilled(t, func() {})
 	check(t, failsWith(tenant.createPod(t, children[0], "one-more"), apierrors.IsForbidden, "exceeded quota"))

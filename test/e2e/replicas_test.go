@@ -11,9 +11,15 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-func TestThreeReplicasOnAnExternalEtcd(t *testing.T) {
-	owner := ownCluster(t, 3)
-	replicas := []*actor{owner.direct(t, 0), owner.direct(t, 1), owner.direct(t, 2)}
+// threeReplicas starts a cluster, and returns its admin through kube-apiserver and by way of each replica.
+func threeReplicas(t *testing.T) (owner *actor, replicas []*actor) {
+	t.Helper()
+	owner = ownCluster(t, 3)
+	return owner, []*actor{owner.direct(t, 0), owner.direct(t, 1), owner.direct(t, 2)}
+}
+
+func loadThreeReplicas(t *testing.T) {
+	owner, replicas := threeReplicas(t)
 
 	t.Run("every replica takes requests", func(t *testing.T) {
 		// No policy exists yet, so each replica stays at its first revision.
@@ -46,6 +52,10 @@ func TestThreeReplicasOnAnExternalEtcd(t *testing.T) {
 	})
 
 	t.Run("opposing moves make no cycle", func(t *testing.T) { opposeMoves(t, owner) })
+}
+
+func disruptThreeReplicas(t *testing.T) {
+	owner, replicas := threeReplicas(t)
 
 	t.Run("no tenant gets out", func(t *testing.T) {
 		t.Run("access arrives last", func(t *testing.T) { accessArrivesLast(t, owner) })

@@ -10,12 +10,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	"copse.dev/copse/test/cluster"
 )
 
 // TestTransfer shares one second control plane among all that need it.
 func TestTransfer(t *testing.T) {
 	t.Parallel()
-	target := ownCluster(t, 1)
+	target := ownCluster(t, 1, func(c *cluster.Cluster) { c.Server = plainServer(t) })
 	targetSide := succeeds(target.runController(t.Context(), "target"))(t)
 	tests := map[string]func(*testing.T, *voyage){
 		"as a tenant":                         transfersAsATenant,
@@ -35,7 +36,7 @@ func TestTransfer(t *testing.T) {
 	}
 	// Much of each is spent waiting for namespaces to go, so more run at once than there may be cores.
 	var running errgroup.Group
-	running.SetLimit(4)
+	running.SetLimit(3)
 	for _, name := range slices.Sorted(maps.Keys(tests)) {
 		running.Go(func() error {
 			t.Run(name, func(t *testing.T) { tests[name](t, newVoyage(t, target, targetSide)) })

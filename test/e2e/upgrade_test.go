@@ -21,17 +21,18 @@ func releasedSource(t *testing.T) string {
 	return succeeds(cluster.BuildReleased(t.Context(), admin.cluster.Root, os.Stderr))(t)
 }
 
-// The last release fills a cluster, and tenants go on creating pods while each replica is replaced.
-func TestAnUpgradeLosesNothingAndPassesNoLimit(t *testing.T) {
+// upgradeFromTheLastRelease has that release fill a cluster. Tenants go on creating pods while each replica is replaced.
+func upgradeFromTheLastRelease(t *testing.T) {
 	released := releasedSource(t)
 	releasedBin := filepath.Join(released, "bin")
 	// Named as a file, the program is built in the module of the working directory. A fixed place lets go skip the link.
 	rebuiltClient := filepath.Join(admin.cluster.Root, "bin", "e2e", "released-client")
 	runIn(t, admin.cluster.Root, "go", "build", "-ldflags=-s -w", "-o", rebuiltClient, filepath.Join(released, "artifacts", "examples", "client", "main.go"))
 
+	// The replicas must all be replaced within the minute that a reservation lasts, so three of them run without the race detector.
+	servers := map[int]string{1: admin.cluster.Server, 3: plainServer(t)}
 	for _, replicas := range []int{1, 3} {
 		t.Run(fmt.Sprint("with replicas: ", replicas), func(t *testing.T) {
-			t.Parallel()
 			owner := ownCluster(t, replicas, func(c *cluster.Cluster) {
 				c.Server = filepath.Join(releasedBin, "copse-apiserver")
 				c.Manifests = filepath.Join(released, "artifacts", "deploy")
@@ -45,7 +46,7 @@ func TestAnUpgradeLosesNothingAndPassesNoLimit(t *testing.T) {
 			ledger.startTraffic(t)
 			before := owner.lastingState(t)
 
-			owner.cluster.Server = admin.cluster.Server
+			owner.cluster.Server = servers[replicas]
 			owner.cluster.Manifests = deployPath()
 			check(t, owner.cluster.Install(t.Context()))
 			for i := range replicas {
