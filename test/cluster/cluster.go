@@ -44,6 +44,8 @@ type Cluster struct {
 	// CopseEtcdBytes is the size at which that etcd is full. Zero means etcd's default. Copse treats it as someone
 	// else's etcd unless Flags has --defragment-etcd, as the chart's do. For the embedded etcd, use --embedded-etcd-size.
 	CopseEtcdBytes int64
+	// SkipHostFsync keeps kube-apiserver's etcd from waiting for the disk. Its writes still survive a kill -9.
+	SkipHostFsync bool
 	// Relayed puts a Relay between each replica and kube-apiserver. It cannot go with Detach.
 	Relayed bool
 	// Detach lets the processes outlive this one.
@@ -197,7 +199,7 @@ func freePort() int {
 func loopback(scheme string, port int) string { return scheme + "://127.0.0.1:" + strconv.Itoa(port) }
 
 func (c *Cluster) startKubernetes(ctx context.Context) error {
-	if err := c.startEtcd([]string{"etcd"}, []etcdPorts{c.ports.Etcd}, 0); err != nil {
+	if err := c.startEtcd([]string{"etcd"}, []etcdPorts{c.ports.Etcd}, "--unsafe-no-fsync="+strconv.FormatBool(c.SkipHostFsync)); err != nil {
 		return err
 	}
 	if err := c.startAPIServer(ctx); err != nil {

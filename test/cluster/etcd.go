@@ -35,21 +35,22 @@ func (c *Cluster) HostEtcdURL() string { return loopback("http", c.ports.Etcd.Cl
 
 // StartCopseEtcd starts the members of the replicas' etcd that are not running.
 func (c *Cluster) StartCopseEtcd() error {
-	return c.startEtcd(c.CopseEtcdMembers(), c.ports.CopseEtcdMembers, c.CopseEtcdBytes)
+	return c.startEtcd(c.CopseEtcdMembers(), c.ports.CopseEtcdMembers, "--quota-backend-bytes="+strconv.FormatInt(c.CopseEtcdBytes, 10))
 }
 
-func (c *Cluster) startEtcd(names []string, ports []etcdPorts, quotaBytes int64) error {
+func (c *Cluster) startEtcd(names []string, ports []etcdPorts, flags ...string) error {
 	peers := make([]string, len(ports))
 	for i := range ports {
 		peers[i] = names[i] + "=" + loopback("http", ports[i].Peer)
 	}
 	for i, name := range names {
 		client, peer := loopback("http", ports[i].Client), loopback("http", ports[i].Peer)
-		if err := c.start(name, c.Binaries["etcd"], "--name="+name, "--data-dir="+c.path("data", name), "--log-level=warn",
-			"--quota-backend-bytes="+strconv.FormatInt(quotaBytes, 10),
-			"--listen-client-urls="+client, "--advertise-client-urls="+client,
-			"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster="+strings.Join(peers, ","),
-		); err != nil {
+		args := []string{
+			"--name=" + name, "--data-dir=" + c.path("data", name), "--log-level=warn",
+			"--listen-client-urls=" + client, "--advertise-client-urls=" + client,
+			"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=" + strings.Join(peers, ","),
+		}
+		if err := c.start(name, c.Binaries["etcd"], append(args, flags...)...); err != nil {
 			return err
 		}
 	}

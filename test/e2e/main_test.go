@@ -70,7 +70,7 @@ func run(m *testing.M) (err error) {
 	if err := os.Setenv("TMPDIR", dir); err != nil {
 		return err
 	}
-	shared := &cluster.Cluster{Dir: filepath.Join(dir, "cluster"), Replicas: 1, Progress: io.Discard}
+	shared := &cluster.Cluster{Dir: filepath.Join(dir, "cluster"), Replicas: 1, SkipHostFsync: true, Progress: io.Discard}
 	defer func() { err = errors.Join(err, tearDown(shared), os.RemoveAll(dir)) }()
 
 	if shared.Root, err = cluster.Root(ctx); err != nil {
@@ -129,7 +129,7 @@ func ownCluster(t *testing.T, replicas int, changes ...func(*cluster.Cluster)) *
 		t.Skip("starts a second cluster")
 	}
 	shared := admin.cluster
-	own := &cluster.Cluster{Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Replicas: replicas, Progress: io.Discard}
+	own := &cluster.Cluster{Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Replicas: replicas, SkipHostFsync: true, Progress: io.Discard}
 	for _, change := range changes {
 		change(own)
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"testing"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -32,13 +31,8 @@ func (a *actor) askReplica(t *testing.T, replica int, namespace string) error {
 
 func TestAReplicaWhoseWatchIsBehindGivesNoStaleAnswer(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
-		t.Skip("starts a second cluster")
-	}
-	shared := admin.cluster
-	relayed := &cluster.Cluster{Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Replicas: 2, Relayed: true, Progress: io.Discard}
-	t.Cleanup(func() { check(t, tearDown(relayed)) })
-	owner := succeeds(bringUp(t.Context(), relayed))(t)
+	owner := ownCluster(t, 2, func(c *cluster.Cluster) { c.Relayed = true })
+	relayed := owner.cluster
 	roomy, full := owner.root(t), owner.root(t)
 	check(t, errors.Join(owner.createQuota(t, roomy, "pods", "5"), owner.createQuota(t, full, "pods", "0")))
 	leader := owner.leader(t)
