@@ -1,7 +1,9 @@
 // Package e2e tests Copse through a real kube-apiserver, on clusters of its own.
 //
-// Tests that stop Copse, change the HierarchyConfig or rest on a margin of time run one at a time;
-// the rest call t.Parallel. With -short, those that take a minute or a second cluster are skipped.
+// Tests that stop Copse or change the HierarchyConfig run one at a time; the rest call t.Parallel.
+// Those that need only a cluster of their own run beside the first sort, in TestInTheBackground.
+// One that rests on a margin of time calls alone, and belongs in alone_test.go.
+// With -short, those that take a minute or a second cluster are skipped.
 package e2e
 
 import (
@@ -68,7 +70,7 @@ func run(m *testing.M) (err error) {
 	if err := os.Setenv("TMPDIR", dir); err != nil {
 		return err
 	}
-	shared := &cluster.Cluster{Dir: filepath.Join(dir, "cluster"), Replicas: 1, Progress: io.Discard}
+	shared := &cluster.Cluster{Dir: filepath.Join(dir, "cluster"), Replicas: 1, SkipHostFsync: true, Progress: io.Discard}
 	defer func() { err = errors.Join(err, tearDown(shared), os.RemoveAll(dir)) }()
 
 	if shared.Root, err = cluster.Root(ctx); err != nil {
@@ -127,7 +129,7 @@ func ownCluster(t *testing.T, replicas int, changes ...func(*cluster.Cluster)) *
 		t.Skip("starts a second cluster")
 	}
 	shared := admin.cluster
-	own := &cluster.Cluster{Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Replicas: replicas, Progress: io.Discard}
+	own := &cluster.Cluster{Root: shared.Root, Binaries: shared.Binaries, Server: shared.Server, Dir: t.TempDir(), Replicas: replicas, SkipHostFsync: true, Progress: io.Discard}
 	for _, change := range changes {
 		change(own)
 	}
