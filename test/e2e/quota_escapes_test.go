@@ -106,7 +106,7 @@ func TestNoFormOfBodyGetsAnExtremeQuantityParsed(t *testing.T) {
 		"a JSON Patch of the kind":   {http.MethodPatch, "treequotas/budget", jsonPatch, `[{"op":"add","path":"/kind","value":"QuotaUsage"},{"op":"add","path":"/status/used","value":{"cpu":` + tiny + `}}]`, wrongKind},
 		"an exponent that wraps":     {http.MethodPatch, "treequotas/budget", mergePatch, `{` + spec(`"1e4294957297"`) + `}`, badLimit},
 		"a long row of digits":       {http.MethodPatch, "treequotas/budget", mergePatch, `{` + spec(`"0.`+strings.Repeat("1", 9999)+`"`) + `}`, badLimit},
-		"a guarantee": {http.MethodPost, "treequotas", asJSON, quota(strings.Replace(spec(tiny), "hard", "guaranteed", 1)), "spec.guaranteed[cpu]"},
+		"a guarantee":                {http.MethodPost, "treequotas", asJSON, quota(strings.Replace(spec(tiny), "hard", "guaranteed", 1)), "spec.guaranteed[cpu]"},
 		"a bare number":              {http.MethodPost, "treequotas", asJSON, quota(spec(`1e-9999`)), badLimit},
 		"an escape":                  {http.MethodPatch, "treequotas/budget", strategicPatch, `{` + spec(`"1e\u002d9999"`) + `}`, badLimit},
 		"a long create":              {http.MethodPost, "treequotas", asJSON, padding + quota(spec(tiny)), badLimit},

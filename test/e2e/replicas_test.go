@@ -38,6 +38,8 @@ func loadThreeReplicas(t *testing.T) {
 		}
 	})
 
+	t.Run("a guaranteed share outlasts a sibling's 400 creates", func(t *testing.T) { raceForAGuaranteedShare(t, owner) })
+
 	t.Run("64 clients never hold more than a limit", func(t *testing.T) { contendOnThreeLevels(t, owner) })
 
 	t.Run("any replica reflects a write", func(t *testing.T) { readYourWrites(t, owner, replicas...) })

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -374,6 +375,9 @@ func TestAnIdleWorkloadProvesNothing(t *testing.T) {
 	filled.add(happened(changes...))
 	wantError(t, workloadWasReal(busy, filled), "no copy met a full quota")
 	filled.add(happened(move(blueApp, blue), add(key{roles, blueApp, "a"}), add(key{roles, blueApp, "b"}), put(key{roles, blueApp, "c"}, object{from: blue})))
+	wantError(t, workloadWasReal(busy, filled), "no guarantee met a full quota")
+	others := changes[:budgets[root][pods]-guaranteed[prod][pods]-1]
+	filled.add(happened(slices.Concat(others, []change{move(prod, root), add(pod(prod, "a"))})...))
 	wantError(t, workloadWasReal(busy, filled), "")
 	maps.DeleteFunc(busy, func(r result, _ int) bool { return r.action == "move" })
 	wantError(t, workloadWasReal(busy, filled), `"move" was done 0 times`)

@@ -52,7 +52,7 @@ func (t tally) String() string {
 type pressure map[string]int
 
 const (
-	copiesPastALimit = "copies past a limit"
+	copiesPastALimit      = "copies past a limit"
 	guaranteedInAFullTree = "guaranteed pods while others held all the rest"
 )
 

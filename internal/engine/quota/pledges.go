@@ -58,7 +58,7 @@ func pathAbove(quota ledger.Quota, pathOf func(string) []string) []string {
 	return pathOf(quota.Namespace)
 }
 
-// AdmitMove sets room aside for a move within a tree, in each quota that binds both places and has guarantees below it.
+// AdmitMove sets room aside for a move within a tree, in each quota that binds both places.
 // The move may take usage out of a guarantee, or one guarantee out of another. Its errors are those of Admit.
 func (a *admitter) AdmitMove(ctx context.Context, from, to tree.Position, isDryRun bool) error {
 	if !from.InTree || !to.InTree || from.Parent == to.Parent || len(sharedBy(from.Ancestors, to.Ancestors)) == 0 {
@@ -186,7 +186,8 @@ func (a *admitter) withPledge(record *ledger.Record, pledge ledger.Pledge) (*led
 	if pledge.Guarantor != nil {
 		concerned = record.Quota.Limited(pledge.Guarantor.Guarantee().Amounts)
 	}
-	if len(concerned) == 0 {
+	// A move is recorded even where there is no guarantee yet, since one may be admitted before the move lands.
+	if len(concerned) == 0 && pledge.Move == nil {
 		return nil, nil
 	}
 	next, err := record.WithPledge(pledge, a.Forest.Path)

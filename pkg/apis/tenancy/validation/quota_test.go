@@ -41,13 +41,13 @@ func TestValidateQuotaGuarantees(t *testing.T) {
 		`spec: {enforcement: Warn, hard: {pods: 2}, guaranteed: {pods: 1}}`:       "spec.guaranteed: Forbidden",
 	})
 	checkQuotas(t, cases{
-		`hard: {pods: 2, cpu: 1}, guaranteed: {pods: 2, cpu: 500m}`:            "",
-		`hard: {pods: 2}, guaranteed: {pods: 3}`:                               "spec.guaranteed[pods]: Invalid value",
-		`hard: {pods: 2}, guaranteed: {pods: -1}`:                              "spec.guaranteed[pods]: Invalid value",
-		`hard: {pods: 2}, guaranteed: {pods: 500m}`:                            "spec.guaranteed[pods]: Invalid value",
-		`hard: {pods: 2}, guaranteed: {pods: "1e999"}`:                         "spec.guaranteed[pods]: Invalid value",
-		`hard: {pods: 2}, guaranteed: {cpu: 1}`:                                "spec.guaranteed[cpu]: Invalid value",
-		`hard: {pods: 2}, guaranteed: {pods: 1}, scopes: [Terminating]`:        "spec.guaranteed: Forbidden",
+		`hard: {pods: 2, cpu: 1}, guaranteed: {pods: 2, cpu: 500m}`:                                            "",
+		`hard: {pods: 2}, guaranteed: {pods: 3}`:                                                               "spec.guaranteed[pods]: Invalid value",
+		`hard: {pods: 2}, guaranteed: {pods: -1}`:                                                              "spec.guaranteed[pods]: Invalid value",
+		`hard: {pods: 2}, guaranteed: {pods: 500m}`:                                                            "spec.guaranteed[pods]: Invalid value",
+		`hard: {pods: 2}, guaranteed: {pods: "1e999"}`:                                                         "spec.guaranteed[pods]: Invalid value",
+		`hard: {pods: 2}, guaranteed: {cpu: 1}`:                                                                "spec.guaranteed[cpu]: Invalid value",
+		`hard: {pods: 2}, guaranteed: {pods: 1}, scopes: [Terminating]`:                                        "spec.guaranteed: Forbidden",
 		`hard: {a.b/c: 2}, guaranteed: {a.b/c: 1}, measures: [{name: a.b/c, resource: pods, expression: "1"}]`: "spec.guaranteed[a.b/c]: Invalid value",
 	})
 }
