@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 func compareCopies(ctx context.Context, b *bench, h *host) error {
@@ -36,14 +39,39 @@ func compareCopies(ctx context.Context, b *bench, h *host) error {
 			return err
 		}
 	}
-	return nil
+	return compareSubstitution(ctx, b, h, "parent-of-500", 500)
+}
+
+// compareSubstitution copies one ConfigMap to the children of parent, with and without substitution. A RoleBinding cannot be substituted.
+func compareSubstitution(ctx context.Context, b *bench, h *host, parent string, children int) error {
+	if err := h.copyConfigMaps(ctx); err != nil {
+		return err
+	}
+	fanOut := func(substitute string) side {
+		return untilAdded(h.admin.kube.CoreV1().ConfigMaps("").Watch, children+1, func(ctx context.Context, name string) error {
+			source := &corev1.ConfigMap{ObjectMeta: named(name), Data: map[string]string{
+				"url": "https://$(COPSE_NAMESPACE).$(COPSE_ROOT).example.com", "team": "$(COPSE_PARENT)",
+			}}
+			source.Annotations = map[string]string{v1alpha1.SubstituteAnnotation: substitute}
+			return errorOf(h.admin.kube.CoreV1().ConfigMaps(parent).Create(ctx, source, create))
+		})
+	}
+	return b.compare(ctx, comparison{
+		work: fmt.Sprintf("One ConfigMap to %d children, with substitution", children), against: "The same without", unit: "ms", target: atMost(1.3), on: h,
+		copse: fanOut("true"), baseline: fanOut("false"),
+	})
 }
 
 // untilBound times from the start of write until a watch has shown count RoleBindings of a new name.
 func (h *host) untilBound(count int, write func(ctx context.Context, name string) error) side {
+	return untilAdded(h.admin.kube.RbacV1().RoleBindings("").Watch, count, write)
+}
+
+// untilAdded times from the start of write until a watch has shown count objects of a new name.
+func untilAdded(open func(context.Context, metav1.ListOptions) (watch.Interface, error), count int, write func(ctx context.Context, name string) error) side {
 	return func(ctx context.Context) (float64, error) {
 		name := "readers-" + rand.String(8)
-		events, err := h.admin.kube.RbacV1().RoleBindings("").Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, TimeoutSeconds: new(int64(60))})
+		events, err := open(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, TimeoutSeconds: new(int64(60))})
 		if err != nil {
 			return 0, err
 		}
@@ -53,7 +81,7 @@ func (h *host) untilBound(count int, write func(ctx context.Context, name string
 		go func() { written <- write(ctx, name) }()
 		for seen := range count {
 			if event := <-events.ResultChan(); event.Type != watch.Added {
-				return 0, errors.Join(fmt.Errorf("the watch ended after %d of %d RoleBindings", seen, count), <-written)
+				return 0, errors.Join(fmt.Errorf("the watch ended after %d of %d objects", seen, count), <-written)
 			}
 		}
 		return millisecondsSince(start), <-written

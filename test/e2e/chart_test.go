@@ -163,6 +163,11 @@ func TestChartGrantsWhatTheValuesAskFor(t *testing.T) {
 		{`rbac: {singletonLabel: false}`, "singleton-label", nil},
 		{`rbac: {commonCopies: false}`, "common-copies", nil},
 		{
+			`extraTypes: [{apiGroup: "", resources: [secrets], copy: true}]`,
+			"extra-types",
+			[]string{`[""] [secrets] [get list watch create update patch delete] in ""`, `[""] [serviceaccounts] [list watch patch] in ""`},
+		},
+		{
 			`extraTypes: [{apiGroup: a.io, resources: [seen]}, {apiGroup: a.io, resources: [labelled], singletonLabel: true}, {apiGroup: "", resources: [copied], copy: true}]`,
 			"extra-types",
 			[]string{`["a.io"] [seen] [get list watch] in ""`, `["a.io"] [labelled] [get list watch patch] in ""`, `[""] [copied] [get list watch create update patch delete] in ""`},

@@ -19,7 +19,8 @@ type accessOrder struct {
 }
 
 func newAccessOrder(path []string, byType []PathObjects) accessOrder {
-	order := accessOrder{joined: sets.New[int](), lowestJoined: -1, mayHideSources: slices.ContainsFunc(byType, PathObjects.MayHideSources)}
+	mayHideSources := func(h PathObjects) bool { return h.MayHideSources() && h.hasModeOn(path, IsCopying) }
+	order := accessOrder{joined: sets.New[int](), lowestJoined: -1, mayHideSources: slices.ContainsFunc(byType, mayHideSources)}
 	bindings := OfType(byType, RoleBindings)
 	if len(bindings.Levels) == 0 {
 		return order

@@ -7,7 +7,7 @@ import (
 func TestWhichKeysOnACopyAreLeftAlone(t *testing.T) {
 	const byCopse = `{manager: copse-apiserver, fieldsV1: {"f:metadata": {"f:labels": {"f:app": {}, "f:copse.dev/inherited-from": {}}}}}`
 	const extra = `"f:metadata": {"f:labels": {"f:extra": {}}}`
-	source := ObjectOf(typeOf(configMaps), parse(t, `metadata: {name: x, labels: {app: web}}`))
+	original := ObjectOf(typeOf(configMaps), parse(t, `metadata: {name: x, labels: {app: web}}`))
 	for name, c := range map[string]struct {
 		labels, managers string
 		matches          bool
@@ -23,7 +23,7 @@ func TestWhichKeysOnACopyAreLeftAlone(t *testing.T) {
 	} {
 		held := ObjectOf(typeOf(configMaps), parse(t, `metadata: {name: x, managedFields: [`+c.managers+`],
   labels: {copse.dev/inherited-from: a, velero.io/exclude-from-backup: "true", `+c.labels+`}}`))
-		if got := held.matches(source, nil); got != c.matches {
+		if got := held.matches(source{Object: original}, nil); got != c.matches {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

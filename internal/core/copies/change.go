@@ -8,7 +8,7 @@ import (
 )
 
 // Change is a change of one object. Before is nil for a new object, and After for a deleted one.
-// Its methods say whose plans it concerns, and take a PathObjects that needs no levels.
+// Its methods say whose plans it concerns, and take a PathObjects that needs no levels, narrowed to the object's namespace.
 type Change struct{ Before, After *Object }
 
 func isOwn(o *Object) bool { return o != nil && !o.IsCopy }
@@ -16,13 +16,14 @@ func isOwn(o *Object) bool { return o != nil && !o.IsCopy }
 func (h PathObjects) offersIfAny(o *Object) bool { return o != nil && h.Offers(o) }
 
 // IsIrrelevant reports whether the change leaves every plan and count as it is. That holds for a change
-// of a source's status, and for an edit of an object that is not copied.
+// of a source's status, and for most edits of an object that is not copied.
 func (c Change) IsIrrelevant(h PathObjects) bool {
 	if !isOwn(c.Before) || !isOwn(c.After) {
 		return false
 	}
-	mayWarn := c.Before.Reach.err != nil || c.After.Reach.err != nil
-	return c.Before.IsSameSource(c.After) || !c.ChangesSource(h) && !c.ChangesOwner() && !mayWarn
+	// These two annotations matter in the object's own namespace, whether or not it is copied.
+	mattersAtHome := func(o *Object) bool { return o.Reach.err != nil || o.Reach.asPullSecret }
+	return c.Before.IsSameSource(c.After) || !c.ChangesSource(h) && !c.ChangesOwner() && !mattersAtHome(c.Before) && !mattersAtHome(c.After)
 }
 
 // ChangesSource reports whether the object is copied, or was until now.

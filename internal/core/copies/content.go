@@ -19,12 +19,12 @@ var (
 	Roles           = schema.GroupResource{Group: rbacv1.GroupName, Resource: "roles"}
 	RoleBindings    = schema.GroupResource{Group: rbacv1.GroupName, Resource: "rolebindings"}
 	configMaps      = schema.GroupResource{Resource: "configmaps"}
-	secrets         = schema.GroupResource{Resource: "secrets"}
+	Secrets         = schema.GroupResource{Resource: "secrets"}
 	services        = schema.GroupResource{Resource: "services"}
 	volumeClaims    = schema.GroupResource{Resource: "persistentvolumeclaims"}
 	jobs            = schema.GroupResource{Group: "batch", Resource: "jobs"}
 	statefulSets    = schema.GroupResource{Group: "apps", Resource: "statefulsets"}
-	serviceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
+	ServiceAccounts = schema.GroupResource{Resource: "serviceaccounts"}
 )
 
 // BackupLabel keeps Velero from saving copies, which Copse makes again after a restore.

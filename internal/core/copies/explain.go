@@ -17,7 +17,8 @@ import (
 // Explainer explains why the objects of one type are or are not copied, for kubectl copse why.
 type Explainer struct {
 	Resource schema.GroupResource
-	Mode     v1alpha1.PropagationMode
+	// Mode is the one for the namespace of the objects in question.
+	Mode v1alpha1.PropagationMode
 	// Excluded are the HierarchyConfig's excludeObjects.
 	Excluded selector.Labels
 }
@@ -40,6 +41,28 @@ func (j Explainer) WhyNowhere(item *unstructured.Unstructured) string {
 		return "its annotation " + source.Reach.err.Error()
 	}
 	return h.whyNotOffered(source)
+}
+
+// Effects says, in whole sentences, what a source's annotations substitute and default-pull-secret do.
+func (j Explainer) Effects(item *unstructured.Unstructured) []string {
+	var effects []string
+	source := j.project(item)
+	h := PathObjects{Policy: v1alpha1.PropagatedResource{Mode: j.Mode}, Excluded: j.Excluded}
+	for i, count := range source.uses {
+		if count > 0 && h.Offers(source) {
+			effects = append(effects, fmt.Sprintf("In each copy, %s is replaced.", variables[i]))
+		}
+	}
+	switch {
+	case !source.Reach.asPullSecret:
+	case !source.IsPullSecret():
+		effects = append(effects, "Note that "+whyNoPullSecret+".")
+	case h.considers(source):
+		effects = append(effects, "It is a pull secret of the ServiceAccount default, here and wherever it is copied.")
+	default:
+		effects = append(effects, "Its annotation "+v1alpha1.DefaultPullSecretAnnotation+" has no effect while the HierarchyConfig keeps it from being copied.")
+	}
+	return effects
 }
 
 // whyNotOffered says why no namespace gets a copy of an object, or "" if some may.
@@ -74,7 +97,9 @@ func (j Explainer) WhyNotTo(item *unstructured.Unstructured, path []string, name
 	}
 	var exceptions []string
 	for _, key := range slices.Sorted(maps.Keys(reach.written)) {
-		exceptions = append(exceptions, fmt.Sprintf("%s=%q", key, reach.written[key]))
+		if key != v1alpha1.SubstituteAnnotation && key != v1alpha1.DefaultPullSecretAnnotation {
+			exceptions = append(exceptions, fmt.Sprintf("%s=%q", key, reach.written[key]))
+		}
 	}
 	return fmt.Sprintf("%s leaves out %s", strings.Join(exceptions, " with "), path[len(path)-1])
 }

@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"maps"
 	"regexp"
@@ -31,18 +32,24 @@ func metadataOf(item *unstructured.Unstructured) *metav1.ObjectMeta {
 	return &metav1.ObjectMeta{Labels: item.GetLabels(), Annotations: item.GetAnnotations()}
 }
 
-// keysOf returns an object's labels and annotations, less the inherited-from label that marks a copy.
+// keysOf returns an object's labels and annotations, less the inherited-from label that marks a copy, and its stamp.
 func keysOf(item *unstructured.Unstructured, isAdded func(tree.Part, string) bool) keys {
 	var result keys
 	metadata := metadataOf(item)
 	delete(metadata.Labels, v1alpha1.InheritedFromLabel)
+	delete(metadata.Annotations, StampAnnotation)
 	for _, part := range tree.Parts {
-		values := part.Of(metadata)
-		for _, name := range slices.Sorted(maps.Keys(values)) {
-			result = append(result, unique.Make(key{part, name, sha256.Sum256([]byte(values[name])), isAdded(part, name)}))
+		held := part.Of(metadata)
+		for _, name := range slices.Sorted(maps.Keys(held)) {
+			result = append(result, unique.Make(key{part, name, sha256.Sum256([]byte(held[name])), isAdded(part, name)}))
 		}
 	}
 	return result
+}
+
+// compareKeys gives the order of keysOf.
+func compareKeys(a, b key) int {
+	return cmp.Or(cmp.Compare(slices.Index(tree.Parts, a.part), slices.Index(tree.Parts, b.part)), cmp.Compare(a.name, b.name))
 }
 
 func (k keys) anyAdded() bool {

@@ -49,7 +49,7 @@ var (
 func localFields(resource schema.GroupResource, item *unstructured.Unstructured) [][]string {
 	paths := objects.AssignedFields(item)
 	switch {
-	case resource == serviceAccounts:
+	case resource == ServiceAccounts:
 		paths = append(paths, []string{"secrets"})
 	case resource == routes && item.GetAnnotations()["openshift.io/host.generated"] == "true":
 		paths = append(paths, []string{"spec", "host"})
@@ -94,7 +94,7 @@ func dropLocalFields(resource schema.GroupResource, item, content *unstructured.
 	switch resource {
 	case services:
 		objects.DropAllocations(content.Object) // kube-apiserver itself keeps a Service's allocations through an update
-	case serviceAccounts:
+	case ServiceAccounts:
 		written, _ := pullSecrets(content)
 		setPullSecrets(content, written)
 	case jobs:
@@ -112,7 +112,7 @@ func KeepLocalFields(resource schema.GroupResource, live, content *unstructured.
 			utilruntime.HandleError(unstructured.SetNestedField(content.Object, value, path...)) // both are of one type, so the path fits
 		}
 	}
-	if resource == serviceAccounts {
+	if resource == ServiceAccounts {
 		written, _ := pullSecrets(content)
 		_, added := pullSecrets(live)
 		setPullSecrets(content, append(written, added...))
@@ -138,18 +138,18 @@ func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructur
 		return madeInEach
 	case owner != nil && isWorkload(owner):
 		return "Kubernetes has made it for the " + owner.Kind + " " + owner.Name + "; copy that instead"
-	case resource == secrets && text(item.Object, "type") == string(corev1.SecretTypeServiceAccountToken),
-		resource == secrets && has(annotations, "openshift.io/token-secret.name", "openshift.io/internal-registry-auth-token.service-account"):
+	case resource == Secrets && text(item.Object, "type") == string(corev1.SecretTypeServiceAccountToken),
+		resource == Secrets && has(annotations, "openshift.io/token-secret.name", "openshift.io/internal-registry-auth-token.service-account"):
 		return "it holds the token of one ServiceAccount"
-	case resource == secrets && has(annotations, "service.beta.openshift.io/originating-service-name", "service.alpha.openshift.io/originating-service-name"):
+	case resource == Secrets && has(annotations, "service.beta.openshift.io/originating-service-name", "service.alpha.openshift.io/originating-service-name"):
 		return "it holds the certificate of one Service"
-	case resource == secrets && (text(item.Object, "type") == "helm.sh/release.v1" || labels["tfstate"] == "true"),
+	case resource == Secrets && (text(item.Object, "type") == "helm.sh/release.v1" || labels["tfstate"] == "true"),
 		resource == configMaps && (labels["owner"] == "helm" || has(labels, "kapp.k14s.io/is-app", "kapp.k14s.io/is-app-change")):
 		return toolsRecord
 	case resource == configMaps && slices.Contains([]string{"kube-root-ca.crt", "istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"}, name),
 		resource == configMaps && has(labels, "trust.cert-manager.io/bundle"),
-		resource == serviceAccounts && name == "default",
-		resource == serviceAccounts && (name == "builder" || name == "deployer") && isOpenShifts(item):
+		resource == ServiceAccounts && name == "default",
+		resource == ServiceAccounts && (name == "builder" || name == "deployer") && isOpenShifts(item):
 		return madeInEach
 	}
 	return ""

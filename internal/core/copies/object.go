@@ -22,7 +22,7 @@ const hncDomain = "hnc.x-k8s.io"
 type Object struct {
 	UID             types.UID
 	ResourceVersion string
-	// Body is a digest of all that is copied except labels, annotations and replicas. It is equal for a source and its up-to-date copies.
+	// Body is a digest of all that is copied except labels, annotations and replicas. It is equal for a source and its up-to-date copies, unless they are substituted.
 	Body digest
 	// Size is about how many bytes a copy of the object takes.
 	Size int64
@@ -47,11 +47,16 @@ type Object struct {
 	// roleRef is set only for a RoleBinding.
 	roleRef rbacv1.RoleRef
 	grants  grants
+	// stamp is set only for a substituted copy; see stamp.go.
+	stamp string
 
 	// isSource is false for copies and for objects that are never copied. The fields below are set only for sources.
 	isSource bool
 	labels   map[string]string
 	Reach    reach
+	uses     uses
+	// isRegistrySecret says that the object has a type from which a kubelet can read credentials.
+	isRegistrySecret bool
 }
 
 // ObjectOf reduces an object to what Copse keeps of it, and works out whether it is a source, a copy or neither.
@@ -78,13 +83,19 @@ func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 	if isMarked && metav1.GetControllerOf(item) == nil {
 		managers := managersOf(item)
 		result.IsCopy, result.From = true, from
+		result.stamp = text(item.Object, "metadata", "annotations", StampAnnotation)
 		result.keys, result.isAutoscaled = keysOf(item, managers.isAdded), managers.isAutoscaled
 		result.HasAdditions = result.HasFinalizers || result.isAutoscaled || result.keys.anyAdded() ||
 			len(item.GetOwnerReferences()) > 0 || hasLocalFields(resource, item)
 	}
 	if !isMarked && result.From == "" && !result.Terminating && whyNeverCopied(resource, item) == "" {
-		result.isSource, result.labels, result.Reach = true, labels, parseReach(item.GetAnnotations())
+		result.isSource, result.labels, result.Reach = true, labels, parseReach(item.GetAnnotations()).forType(resource)
 		result.keys = keysOf(content, func(tree.Part, string) bool { return false })
+		result.isRegistrySecret = isRegistrySecret(resource, item)
+	}
+	if result.Reach.substitutes {
+		result.uses = usesIn(resource, content)
+		result.Size += result.uses.growth()
 	}
 	if resource == RoleBindings {
 		result.roleRef = rbacv1.RoleRef{Kind: text(item.Object, "roleRef", "kind"), Name: text(item.Object, "roleRef", "name")}
@@ -96,12 +107,24 @@ func ObjectOf(of objects.Type, item *unstructured.Unstructured) *Object {
 func (o *Object) IsSameSource(other *Object) bool {
 	return o.Body == other.Body && o.replicas == other.replicas && slices.Equal(o.keys, other.keys) &&
 		o.From == other.From && o.isSource == other.isSource && o.Terminating == other.Terminating &&
-		maps.Equal(o.labels, other.labels) && maps.Equal(o.Reach.written, other.Reach.written)
+		maps.Equal(o.labels, other.labels) && maps.Equal(o.Reach.written, other.Reach.written) &&
+		(o.uses == uses{} || o.UID == other.UID) // the stamps of its copies hold the UID
 }
 
 // matches reports whether a copy is as its source would make it, but for what others have added to it.
-func (o *Object) matches(source *Object, strip Stripping) bool {
-	return o.Body == source.Body && (o.replicas == source.replicas || o.isAutoscaled) && o.keys.match(source.keys, strip)
+func (o *Object) matches(wanted source, strip Stripping) bool {
+	switch {
+	case o.replicas != wanted.replicas && !o.isAutoscaled:
+		return false
+	case wanted.values != values{}:
+		return o.stamp == stampOf(wanted.Object, wanted.values, strip, o)
+	}
+	return o.Body == wanted.Body && o.stamp == "" && o.keys.match(wanted.keys, strip)
+}
+
+// HasBodyOf reports whether a copy has its source's body. For a substituted copy it can only say that it may have.
+func (o *Object) HasBodyOf(source *Object) bool {
+	return o.Body == source.Body || o.stamp != "" && source.uses != uses{}
 }
 
 // grantsLessThan reports whether a Role or a RoleBinding lacks something that another version of it grants.

@@ -36,6 +36,8 @@ type plan struct {
 	sources map[schema.GroupResource]map[string]source
 	// Access decides which steps must wait for which others.
 	Access accessOrder
+	// Account is set by AddAccount.
+	Account AccountChange
 }
 
 // PlanFor works out a namespace's plan. It is a pure function.
@@ -70,7 +72,7 @@ func pairWithRoles(bindings map[string]source, position tree.Position, held Path
 			return false
 		}
 		role, found := wanted[name]
-		if !found || role.level > binding.level || !held.mayReplace(held.Own()[name], path[role.level]) {
+		if !found || role.level > binding.level || !role.mayReplace(held.Own()[name]) {
 			return true
 		}
 		if role.level == binding.level {
@@ -81,7 +83,7 @@ func pairWithRoles(bindings map[string]source, position tree.Position, held Path
 		author, above := position.At(binding.level), held
 		above.Levels = held.Levels[:binding.level+1]
 		meant, isInherited := above.sources(author.Path(), author.Desired().Labels)[name]
-		return !isInherited || meant.level != role.level || !above.mayReplace(above.Own()[name], path[role.level])
+		return !isInherited || meant.level != role.level || !meant.mayReplace(above.Own()[name])
 	})
 	return func(binding source, heldBinding *Object) bool {
 		if binding.roleRef != heldBinding.roleRef {
@@ -105,35 +107,41 @@ func (p *plan) add(h PathObjects, mustRecreate func(source, *Object) bool) {
 		}
 		return s
 	}
-	own := maps.Clone(h.Own())
+	own, here := maps.Clone(h.Own()), h.For(p.path)
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		held := own[name]
 		wanted, isWanted := sources[name]
-		isReplaced := isWanted && h.mayReplace(held, p.path[wanted.level])
+		if !isWanted && h.ignores(p.path, held) {
+			continue
+		}
+		isReplaced := isWanted && wanted.mayReplace(held)
 		// Such a binding is recreated. An update would give the new ancestor's access at once, or else keep the old one's while it waits.
 		changesAccess := h.Resource == RoleBindings && isReplaced && !p.Access.hasJoined(wanted.level)
 		// Finalizers can keep a deleted copy in force for ever, so it gets its source's content first. Those on RBAC objects are removed instead.
-		isCorrectedFirst := isWanted && h.Resource.Group != rbacv1.GroupName && (held.From != p.path[wanted.level] || !held.matches(wanted.Object, h.Strip))
+		isCorrectedFirst := held.Terminating && isWanted && h.Resource.Group != rbacv1.GroupName && (held.From != wanted.from || !held.matches(wanted, h.Strip))
 		if held.IsCopy && (!isWanted || held.Terminating && !isCorrectedFirst) || isReplaced && (changesAccess || mustRecreate(wanted, held)) {
 			withdrawal := newStep(name, held, held)
 			withdrawal.Why = p.whyWithdrawn(h, name, held.From)
 			p.Steps = append(p.Steps, withdrawal)
 			delete(own, name)
 		}
-		if h.considers(held) && held.Reach.err != nil {
+		if here.considers(held) && held.Reach.err != nil {
 			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, namespace, name, held), "BadException",
 				fmt.Sprintf("%s %q is copied nowhere, because its annotation %v", h.Resource, name, held.Reach.err)})
+		}
+		if held.Reach.asPullSecret && !held.IsPullSecret() && here.considers(held) {
+			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, namespace, name, held), ReasonBadPullSecret, fmt.Sprintf("%s %q: %s", h.Resource, name, whyNoPullSecret)})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(sources)) {
 		wanted, held := sources[name], own[name]
-		switch from := p.path[wanted.level]; {
-		case !h.mayReplace(held, from):
+		switch from := wanted.from; {
+		case !wanted.mayReplace(held):
 			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, from, name, wanted.Object), "Conflict",
 				fmt.Sprintf("%s %q is not copied from %s, because %s has its own; delete or rename that one", h.Resource, name, from, namespace)})
-		case held == nil || !held.IsCopy || held.From != from || !held.matches(wanted.Object, h.Strip):
+		case held == nil || !held.IsCopy || held.From != from || !held.matches(wanted, h.Strip):
 			write := newStep(name, wanted.Object, held)
-			write.Source, write.From, write.level = wanted.Object, from, wanted.level
+			write.Source, write.From, write.level, write.values = wanted.Object, from, wanted.level, wanted.values
 			p.Steps = append(p.Steps, write)
 		}
 	}

@@ -81,27 +81,27 @@ func TestWhatNeverTravels(t *testing.T) {
 		{configMaps, `metadata: {name: x, labels: {kapp.k14s.io/is-app: ""}}`},
 		{configMaps, `metadata: {name: x, labels: {owner: helm}}`},
 		{jobs, `metadata: {name: x, ownerReferences: [{apiVersion: batch/v1, kind: CronJob, controller: true}]}`},
-		{serviceAccounts, `{metadata: {name: builder}, imagePullSecrets: [{name: builder-dockercfg-x7k2p}]}`},
-		{secrets, `metadata: {name: x, annotations: {service.beta.openshift.io/originating-service-name: web}}`},
+		{ServiceAccounts, `{metadata: {name: builder}, imagePullSecrets: [{name: builder-dockercfg-x7k2p}]}`},
+		{Secrets, `metadata: {name: x, annotations: {service.beta.openshift.io/originating-service-name: web}}`},
 		{configMaps, `metadata: {name: kube-root-ca.crt}`},
 		{configMaps, `metadata: {name: istio-ca-root-cert}`},
-		{serviceAccounts, `metadata: {name: default}`},
-		{secrets, `{metadata: {name: x}, type: helm.sh/release.v1}`},
-		{secrets, `{metadata: {name: x}, type: kubernetes.io/service-account-token}`},
+		{ServiceAccounts, `metadata: {name: default}`},
+		{Secrets, `{metadata: {name: x}, type: helm.sh/release.v1}`},
+		{Secrets, `{metadata: {name: x}, type: kubernetes.io/service-account-token}`},
 		{RoleBindings, `metadata: {name: x, annotations: {openshift.io/description: ""}}`},
 		{RoleBindings, `metadata: {name: x, labels: {cattle.io/creator: norman}}`},
-		{secrets, `metadata: {name: x, labels: {hnc.x-k8s.io/inherited-from: root}}`},
-		{secrets, `metadata: {name: x, labels: {copse.dev/inherited-from: root}, ownerReferences: [{controller: true}]}`},
+		{Secrets, `metadata: {name: x, labels: {hnc.x-k8s.io/inherited-from: root}}`},
+		{Secrets, `metadata: {name: x, labels: {copse.dev/inherited-from: root}, ownerReferences: [{controller: true}]}`},
 	} {
 		if got := ObjectOf(typeOf(c.resource), parse(t, c.manifest)); got.isSource || got.IsCopy {
 			t.Errorf("%s: got %+v, want neither a source nor a copy", c.manifest, got)
 		}
 	}
 	for manifest, resource := range map[string]schema.GroupResource{
-		`metadata: {name: default}`:                           secrets,
+		`metadata: {name: default}`:                           Secrets,
 		`metadata: {name: x, finalizers: [example.com/hold]}`: configMaps,
-		`metadata: {name: builder}`:                           serviceAccounts,
-		`metadata: {name: x, ownerReferences: [{apiVersion: cert-manager.io/v1, kind: Certificate, controller: true}]}`: secrets,
+		`metadata: {name: builder}`:                           ServiceAccounts,
+		`metadata: {name: x, ownerReferences: [{apiVersion: cert-manager.io/v1, kind: Certificate, controller: true}]}`: Secrets,
 	} {
 		if !ObjectOf(typeOf(resource), parse(t, manifest)).isSource {
 			t.Errorf("%s is no source", manifest)

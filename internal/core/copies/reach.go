@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -28,6 +29,9 @@ type reach struct {
 	Selector  labels.Selector
 	within    string
 	outside   []string
+
+	// These two annotations do not narrow the reach, and do not opt in.
+	substitutes, asPullSecret bool
 }
 
 func parseReach(annotations map[string]string) reach {
@@ -48,6 +52,14 @@ func parseReach(annotations map[string]string) reach {
 	return r
 }
 
+// forType refuses substitution in a Role or a RoleBinding. RBAC judged its author by the text as written, and a tenant chooses the names that would go in.
+func (r reach) forType(resource schema.GroupResource) reach {
+	if r.substitutes && IsAccess(resource) {
+		return reach{written: r.written, err: fmt.Errorf("%s is not allowed on Roles and RoleBindings; remove it", v1alpha1.SubstituteAnnotation)}
+	}
+	return r
+}
+
 func (r *reach) read(key, value string) (err error) {
 	switch key {
 	case v1alpha1.NoneAnnotation:
@@ -58,8 +70,12 @@ func (r *reach) read(key, value string) (err error) {
 		r.Selector, err = labels.Parse(value)
 	case v1alpha1.TreeSelectAnnotation:
 		err = r.readSubtrees(value)
+	case v1alpha1.SubstituteAnnotation:
+		r.substitutes, err = parseFlag(value)
+	case v1alpha1.DefaultPullSecretAnnotation:
+		r.asPullSecret, err = parseFlag(value)
 	default:
-		err = errors.New("there is no such exception; use select, treeSelect, none or all")
+		err = errors.New("there is no such exception; use select, treeSelect, none, all, substitute or default-pull-secret")
 	}
 	return err
 }

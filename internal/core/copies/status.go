@@ -28,8 +28,8 @@ func VerdictFor(todo plan, byType []PathObjects, failure string, isPaced func(Ch
 		return conditions.Stalled(position.Fault.Reason, position.Fault.Message)
 	}
 	for _, h := range byType {
-		// A type that is not installed has nothing to copy. The HierarchyConfig reports it.
-		if problem := h.State.Problem; problem != nil && problem.Reason != objects.ReasonTypeNotFound {
+		// A type that is not installed has nothing to copy. The HierarchyConfig reports it, and one that only other subtrees use.
+		if problem := h.State.Problem; problem != nil && problem.Reason != objects.ReasonTypeNotFound && h.hasModeOn(todo.path, isManaged) {
 			return conditions.Stalled(problem.Reason, withheld+problem.Message)
 		}
 	}
@@ -46,13 +46,15 @@ func VerdictFor(todo plan, byType []PathObjects, failure string, isPaced func(Ch
 		return conditions.Reconciling("Propagating", conditions.FirstOf("waiting for "+todo.Steps[0].outcome(), len(todo.Steps)))
 	case !tree.SameKeys(position.Namespace, position.Desired()):
 		return conditions.Reconciling("Propagating", "waiting for the namespace's labels and annotations")
+	case todo.Account.IsPending():
+		return conditions.Reconciling("Propagating", "waiting for "+todo.Account.waitsFor)
 	case len(todo.Warnings) > 0:
 		return conditions.Stalled(todo.Warnings[0].Reason, conditions.FirstOf(todo.Warnings[0].Message, len(todo.Warnings)))
 	}
 	return conditions.Ready("Propagated", "every copy and label is in place")
 }
 
-// CountOf counts the sources and the copies of one type among the objects of one namespace.
+// CountOf counts the sources and the copies of one type among the objects of one namespace, to which h must be narrowed.
 func CountOf(h PathObjects, items map[string]*Object) v1alpha1.ResourceCount {
 	result := v1alpha1.ResourceCount{Group: h.Resource.Group, Version: h.State.Type.Version, Resource: h.Resource.Resource, Mode: h.Policy.Mode}
 	for _, item := range items {

@@ -18,6 +18,7 @@ type Step struct {
 	From   string
 	level  int
 	Strip  Stripping
+	values values
 	// Existing is the object that the step replaces or withdraws, if any.
 	Existing *Object
 	// Why is the reason for a withdrawal. It is empty if the same source's copy is made again at once.

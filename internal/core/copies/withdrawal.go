@@ -86,12 +86,12 @@ func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 	case level < 0:
 		return from + " is no longer an ancestor"
 	}
-	source := h.Levels[level][name]
+	source, home := h.Levels[level][name], h.For(p.path[:level+1])
 	switch {
 	case source == nil:
 		return "its source in " + from + " was deleted"
-	case !h.Offers(source):
-		return fmt.Sprintf("its source in %s is copied nowhere: %s", from, h.whyNotOffered(source))
+	case !home.Offers(source):
+		return fmt.Sprintf("its source in %s is copied nowhere: %s", from, home.whyNotOffered(source))
 	case isDue && due.level < level:
 		return "a source of the same name in " + p.path[due.level] + " takes its place"
 	case !source.Reach.covers(p.path, p.position.Desired().Labels):

@@ -68,6 +68,8 @@ func dropAssigned(saved *unstructured.Unstructured) {
 	switch saved.GroupVersionKind().GroupKind().String() {
 	case "Service":
 		DropAllocations(saved.Object)
+	case "ServiceAccount":
+		dropAddedPullSecrets(saved)
 	case "Pod":
 		drop("spec", "nodeName")
 		drop("spec", "ephemeralContainers")

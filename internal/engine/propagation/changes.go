@@ -49,7 +49,7 @@ func (e *Engine) ForestChanged(change forest.Change) {
 	e.counts.markChanged(change.Below...)
 	e.enqueueInBothLanes(change.Below...)
 	if change.Moved {
-		e.enqueueInBothLanes(e.cutOff.withAccessFrom(change.Below...)...)
+		e.enqueueInBothLanes(e.cutOff.withCopiesFrom(change.Below...)...)
 		e.publisher.Enqueue(viewKeys(change.Above)...)
 	}
 }
@@ -81,7 +81,10 @@ func (e *Engine) objectChanged(resource schema.GroupResource, cache *watches.Cac
 	if before != nil && before.IsCopy && (after == nil || !after.IsCopy || after.From != before.From) {
 		e.withdrawals.add(key.Namespace, v1alpha1.InheritedObject{Group: resource.Group, Resource: resource.Resource, Name: key.Name, From: before.From}, time.Now())
 	}
-	h := (*e.rules.Load())[resource]
+	if after != nil && after.IsPullSecret() && e.accounts.Load() == nil {
+		e.followingAccounts.Trigger()
+	}
+	h := (*e.rules.Load())[resource].In(key.Namespace)
 	if change.IsIrrelevant(h) {
 		return
 	}
@@ -99,7 +102,7 @@ func (e *Engine) objectChanged(resource schema.GroupResource, cache *watches.Cac
 		if copies.IsAccess(resource) && h.IsRevoked(position, after, source) {
 			e.scheduler.add(onlyWithdrawals, 0, key.Namespace)
 		}
-		if !e.isLeading.Load() && source != nil && source.Body == after.Body && (before == nil || !before.IsSameSource(after)) {
+		if !e.isLeading.Load() && source != nil && after.HasBodyOf(source) && (before == nil || !before.IsSameSource(after)) {
 			written := copies.Step{Type: cache.State().Type, Source: source, From: after.From, Existing: before}
 			e.pacer.observe(copies.ChargeOf(position, written), written)
 		}
@@ -121,7 +124,7 @@ func (e *Engine) objectChanged(resource schema.GroupResource, cache *watches.Cac
 // spread enqueues the namespaces that the sources in one namespace can reach.
 func (e *Engine) spread(_ context.Context, from job) error {
 	subtree, _ := e.Forest.Subtree(from.namespace)
-	reached := slices.Concat(subtree.Members, e.cutOff.withAccessFrom(from.namespace))
+	reached := slices.Concat(subtree.Members, e.cutOff.withCopiesFrom(from.namespace))
 	if from.lane == everything {
 		e.enqueue(0, reached...)
 		return nil

@@ -58,27 +58,35 @@ func (e *Engine) copy(ctx context.Context, client dynamic.ResourceInterface, nam
 	}
 	s.Strip.Apply(content)
 	content.SetLabels(labels.Merge(content.GetLabels(), labels.Set{v1alpha1.InheritedFromLabel: s.From}))
+	if s.Substitutes() {
+		return e.writeSubstituted(ctx, client, namespace, s, content)
+	}
+	_, err = e.store(ctx, client, namespace, s, content)
+	return err
+}
+
+// store creates, updates or recreates a copy, and returns it as kube-apiserver has stored it.
+func (e *Engine) store(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step, content *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if s.Existing == nil {
-		_, err = client.Create(ctx, content, metav1.CreateOptions{FieldManager: copies.FieldManager})
-		return err
+		return client.Create(ctx, content, metav1.CreateOptions{FieldManager: copies.FieldManager})
 	}
 	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
 	if s.Existing.IsHeadless != s.Source.IsHeadless {
 		return e.recreate(ctx, client, namespace, s, content, errors.New("a Service cannot become headless, or cease to be"))
 	}
-	err = update(ctx, client, s, content.DeepCopy())
+	stored, err := update(ctx, client, s, content.DeepCopy())
 	if apierrors.IsInvalid(err) {
 		return e.recreate(ctx, client, namespace, s, content, err)
 	}
-	return err
+	return stored, err
 }
 
 // update writes content over the existing object, and keeps what the namespace's controllers have added to that object.
-func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) error {
+func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step, content *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	if s.Existing.HasAdditions || !s.Existing.IsCopy {
 		live, err := client.Get(ctx, s.Name, metav1.GetOptions{})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		copies.KeepLocalFields(s.Type.GroupResource(), live, content)
 		// If the object is no copy, its other additions are dropped: its tenant could have put anything on it.
@@ -87,8 +95,7 @@ func update(ctx context.Context, client dynamic.ResourceInterface, s copies.Step
 		}
 	}
 	content.SetResourceVersion(s.Existing.ResourceVersion)
-	_, err := client.Update(ctx, content, metav1.UpdateOptions{FieldManager: copies.FieldManager})
-	return err
+	return client.Update(ctx, content, metav1.UpdateOptions{FieldManager: copies.FieldManager})
 }
 
 // swapRole replaces a Role, or returns errBehind while a copied binding still grants it. The plan has withdrawn the bindings that it saw.
@@ -136,8 +143,8 @@ func withdraw(ctx context.Context, client dynamic.ResourceInterface, s copies.St
 
 // release turns a copy that holds data into an object of its namespace's own, annotated so that it is not copied further down.
 func release(ctx context.Context, client dynamic.ResourceInterface, s copies.Step) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:"true"}}}`,
-		s.Existing.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, v1alpha1.NoneAnnotation)
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"labels":{%q:null,%q:null},"annotations":{%q:null,%q:"true"}}}`,
+		s.Existing.ResourceVersion, v1alpha1.InheritedFromLabel, copies.BackupLabel, copies.StampAnnotation, v1alpha1.NoneAnnotation)
 	_, err := client.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: copies.FieldManager})
 	return err
 }

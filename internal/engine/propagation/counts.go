@@ -66,11 +66,11 @@ func (e *Engine) recount() map[schema.GroupResource]v1alpha1.ResourceCount {
 	}
 	for namespace := range changed {
 		var own []v1alpha1.ResourceCount
-		if e.Forest.Position(namespace).InTree {
+		if position := e.Forest.Position(namespace); position.InTree {
 			byType, _ := e.objectsIn([]string{namespace})
 			for _, h := range byType {
 				if len(h.Own()) > 0 {
-					own = append(own, copies.CountOf(h, h.Own()))
+					own = append(own, copies.CountOf(h.For(position.Path()), h.Own()))
 				}
 			}
 		}

@@ -38,6 +38,8 @@ func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig,
 		return e.pacer.isUsedUp(charge, size)
 	}
 	todo := copies.PlanFor(position, byType)
+	account, accountWatch := e.accountIn(key.Name)
+	todo.AddAccount(byType, account, accountWatch)
 	status := v1alpha1.EffectiveHierarchyConfigStatus{
 		Overridden: position.Overridden(),
 		Progress:   copies.VerdictFor(todo, byType, failure, isPaced).At(position.Namespace.Generation),
@@ -54,8 +56,10 @@ func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig,
 		status.Withdrawn = todo.ExplainWithdrawn(byType, gone)
 		e.publisher.EnqueueAfter(key, time.Until(expiry))
 	}
+	path := position.Path()
 	for _, h := range byType {
-		status.Resources = append(status.Resources, copies.CountOf(h, h.Own()))
+		status.Resources = append(status.Resources, copies.CountOf(h.For(path), h.Own()))
 	}
+	status.SourceModes = copies.SourceModes(path, byType)
 	return &v1alpha1.EffectiveHierarchyConfig{Status: status}, position.Namespace, nil
 }

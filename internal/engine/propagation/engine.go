@@ -72,15 +72,20 @@ type Engine struct {
 	reporting            *work.Single
 	counts               counts
 	contents             *contents
-	// recreated maps the UID of each copy that replaced one that could not be updated to its source's Body at that time.
+	// recreated maps the UID of each copy that replaced one that could not be updated to the Digest of the step that made it.
 	recreated   *lru.Cache
 	withdrawals withdrawals
 	cutOff      cutOff
 	lag         lag
+	// accounts is nil until some pull secret calls for that watch. Only followingAccounts writes it.
+	accounts          atomic.Pointer[watchedAccounts]
+	followingAccounts *work.Single
 	// rules has what the config says of each watched type, with no objects, for the watches to read without a lock.
 	rules atomic.Pointer[map[schema.GroupResource]copies.PathObjects]
 	// watch feeds a cache until stop is called.
 	watch func(schema.GroupResource, watches.Sink[*copies.Object]) (stop func())
+	// watchAccounts does the same for the ServiceAccounts named default.
+	watchAccounts func(watches.Sink[*copies.Account]) (stop func())
 
 	mu         sync.RWMutex // guards the rest
 	applied    *v1alpha1.HierarchyConfig
@@ -110,6 +115,11 @@ func New(config Config) *Engine {
 	e.watch = func(resource schema.GroupResource, sink watches.Sink[*copies.Object]) func() {
 		return watches.Subscribe(e.Watches, watches.Target{GroupResource: resource}, watches.FromObject(copies.ObjectOf), sink)
 	}
+	e.watchAccounts = func(sink watches.Sink[*copies.Account]) func() {
+		target := watches.Target{GroupResource: copies.ServiceAccounts, Name: copies.DefaultAccount}
+		return watches.Subscribe(e.Watches, target, watches.FromObject(copies.AccountOf), sink)
+	}
+	e.followingAccounts = work.NewSingle("default_accounts", 0, e.followAccounts)
 	e.publisher = view.NewPublisher("effectivehierarchyconfigs", e.Views, func() []objects.Key { return viewKeys(e.Forest.Names()) }, e.Forest.PathOf, e.effective, e.Published)
 	e.configuring = work.NewSingle("propagated_types", 0, func(context.Context) error { e.configure(); return nil })
 	e.spreading = work.Queue[job]{Name: "sources", Workers: 2, Job: e.spread, Path: func(from job) []string { return e.Forest.Path(from.namespace) }}
@@ -130,7 +140,7 @@ func (e *Engine) ConfigChanged(objects.Key) { e.configuring.Trigger() }
 // Run computes views until ctx ends. Start it once namespaces and the config have been read.
 func (e *Engine) Run(ctx context.Context) {
 	e.configure()
-	work.Together(ctx, e.configuring.Run, e.spreading.Run, e.publisher.Run)
+	work.Together(ctx, e.configuring.Run, e.followingAccounts.Run, e.spreading.Run, e.publisher.Run)
 }
 
 // Lead writes copies, labels and the config's status until ctx ends.
@@ -183,7 +193,7 @@ func policiesOf(config *v1alpha1.HierarchyConfig) map[schema.GroupResource]v1alp
 
 // whyRefused says why an entry's type is never copied, or returns "". Validation refuses such entries, but a stored config may predate that.
 func whyRefused(resource schema.GroupResource, policy v1alpha1.PropagatedResource) string {
-	if !(copies.PathObjects{Policy: policy}).Propagates() {
+	if !copies.IsCopiedAnywhere(policy) {
 		return ""
 	}
 	return validation.WhyNeverCopied(resource)
@@ -204,17 +214,18 @@ func (e *Engine) configure() {
 	utilruntime.HandleError(err) // nil: validation has parsed them
 	policies := policiesOf(config)
 	maps.DeleteFunc(policies, func(resource schema.GroupResource, policy v1alpha1.PropagatedResource) bool {
-		return policy.Mode == v1alpha1.ModeIgnore || whyRefused(resource, policy) != ""
+		return !copies.IsManagedAnywhere(policy) || whyRefused(resource, policy) != ""
 	})
 	rules := map[schema.GroupResource]copies.PathObjects{}
 	for resource, policy := range policies {
-		rules[resource] = copies.PathObjects{Resource: resource, Policy: policy, Excluded: e.excluded}
+		rules[resource] = copies.PathObjects{Resource: resource, Policy: policy, AncestorsOf: e.ancestorsOf, Excluded: e.excluded}
 	}
 	e.rules.Store(&rules)
 	for resource, watched := range e.types {
 		if _, wanted := policies[resource]; !wanted {
 			watched.stop()
 			delete(e.types, resource)
+			e.typeChanged(resource)
 		}
 	}
 	for resource, policy := range policies {
@@ -223,7 +234,10 @@ func (e *Engine) configure() {
 			changed := func(key objects.Key, before, after *copies.Object) {
 				e.objectChanged(resource, watched.cache, key, copies.Change{Before: before, After: after})
 			}
-			watched.cache = watches.NewCache(changed, e.enqueueAll)
+			watched.cache = watches.NewCache(changed, func() {
+				e.enqueueAll()
+				e.typeChanged(resource)
+			})
 			watched.stop = e.watch(resource, watched.cache)
 		}
 		watched.policy = policy
@@ -233,6 +247,10 @@ func (e *Engine) configure() {
 	if !isSame {
 		e.enqueueAll()
 	}
+}
+
+func (e *Engine) ancestorsOf(namespace string) []string {
+	return slices.Clone(e.Forest.Position(namespace).Ancestors)
 }
 
 // objectsIn returns the cached objects of the namespaces for each watched type, sorted by type, and the config in force.
@@ -246,7 +264,7 @@ func (e *Engine) objectsIn(namespaces []string, only ...schema.GroupResource) ([
 		if len(only) > 0 && !slices.Contains(only, resource) {
 			continue
 		}
-		h := copies.PathObjects{Resource: resource, Policy: e.types[resource].policy, Excluded: e.excluded, Strip: e.strip}
+		h := copies.PathObjects{Resource: resource, Policy: e.types[resource].policy, AncestorsOf: e.ancestorsOf, Excluded: e.excluded, Strip: e.strip}
 		h.IsUpgrading = slices.Contains(upgrading, resource.String())
 		h.Levels, h.State = e.types[resource].cache.In(namespaces...)
 		if h.IsCurrent() && !h.State.Type.Namespaced {

@@ -1,6 +1,8 @@
 package propagation
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -84,11 +86,50 @@ func (m *model) labels(namespace string) map[string]string {
 	return labels
 }
 
-func (m *model) policy(resource schema.GroupResource) v1alpha1.PropagatedResource {
-	if resource == configMaps {
-		return m.config.Resources[0]
+// policy is what holds for the sources in home, whose way up must be whole.
+func (m *model) policy(resource schema.GroupResource, home string) (v1alpha1.PropagationMode, v1alpha1.ConflictPolicy) {
+	if resource != configMaps {
+		return v1alpha1.ModePropagate, v1alpha1.ConflictReport
 	}
-	return v1alpha1.PropagatedResource{Mode: v1alpha1.ModePropagate}
+	entry := m.config.Resources[0]
+	path, _, _ := m.path(home)
+	for _, name := range slices.Backward(path) {
+		for _, override := range entry.Overrides {
+			if override.Subtree == name {
+				return cmp.Or(override.Mode, entry.Mode), cmp.Or(override.OnConflict, entry.OnConflict)
+			}
+		}
+	}
+	return entry.Mode, entry.OnConflict
+}
+
+// anywhere reports whether some part of the config's entry for ConfigMaps passes a test.
+func (m *model) anywhere(test func(v1alpha1.PropagationMode, v1alpha1.ConflictPolicy) bool) bool {
+	entry := m.config.Resources[0]
+	return test(entry.Mode, entry.OnConflict) || slices.ContainsFunc(entry.Overrides, func(o v1alpha1.PropagationOverride) bool {
+		return test(cmp.Or(o.Mode, entry.Mode), o.OnConflict)
+	})
+}
+
+// mayStay reports whether a copy from home may be left as it is, in place of a copy of source, which may be nil.
+func (m *model) mayStay(resource schema.GroupResource, namespace, home string, source *unstructured.Unstructured) bool {
+	mode, _ := m.policy(resource, home)
+	if _, _, isWhole := m.path(home); mode != v1alpha1.ModeIgnore && (isWhole || resource != configMaps) {
+		return false
+	}
+	path, _, _ := m.path(namespace)
+	return source == nil || slices.Contains(path[:slices.Index(path, source.GetNamespace())], home)
+}
+
+const template = "$(COPSE_NAMESPACE), child of $(COPSE_PARENT), under $(COPSE_ROOT)"
+
+// bodyIn is the body of a source's copy in a namespace.
+func (m *model) bodyIn(namespace string, source *unstructured.Unstructured) any {
+	if source.Object["body"] != template || source.GetAnnotations()[v1alpha1.SubstituteAnnotation] == "" {
+		return source.Object["body"]
+	}
+	path, _, _ := m.path(namespace)
+	return fmt.Sprintf("%s, child of %s, under %s", namespace, m.parents[namespace], path[0])
 }
 
 func (m *model) ownAt(resource schema.GroupResource, namespace, name string) *unstructured.Unstructured {
@@ -98,18 +139,21 @@ func (m *model) ownAt(resource schema.GroupResource, namespace, name string) *un
 // sourceOf is the object that a namespace should hold a copy of, or nil.
 func (m *model) sourceOf(resource schema.GroupResource, namespace, name string) *unstructured.Unstructured {
 	path, _, _ := m.path(namespace)
-	policy := m.policy(resource)
-	if policy.Mode == v1alpha1.ModeRemove || m.ownAt(resource, namespace, name) != nil && policy.OnConflict != v1alpha1.ConflictOverwrite {
-		return nil
-	}
 	for _, ancestor := range path[:len(path)-1] {
 		source := m.ownAt(resource, ancestor, name)
 		if source == nil || source.GetLabels()["local"] == "yes" && len(m.config.ExcludeObjects) > 0 {
 			continue
 		}
+		mode, onConflict := m.policy(resource, ancestor)
+		if mode == v1alpha1.ModeRemove || mode == v1alpha1.ModeIgnore || resource != configMaps && source.GetAnnotations()[v1alpha1.SubstituteAnnotation] != "" {
+			continue
+		}
 		for _, e := range exceptions {
-			if source.GetAnnotations()[e.key] != e.value || !e.covers(path, m.colour(path)) || policy.Mode == v1alpha1.ModeAllowPropagate && !e.optsIn {
+			if source.GetAnnotations()[e.key] != e.value || !e.covers(path, m.colour(path)) || mode == v1alpha1.ModeAllowPropagate && !e.optsIn {
 				continue
+			}
+			if m.ownAt(resource, namespace, name) != nil && onConflict != v1alpha1.ConflictOverwrite {
+				return nil
 			}
 			if text(source.Object, "roleRef", "kind") == "Role" && !m.hasSameRole(namespace, ancestor, text(source.Object, "roleRef", "name")) {
 				return nil

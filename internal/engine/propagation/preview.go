@@ -38,6 +38,9 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 			if s.Source != nil && s.Existing != nil && s.Existing.From == "" {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s is overwritten by the copy from %s", s, position.Namespace.Name, s.From))
 			}
+			if s.Substitutes() && s.Existing != nil && s.Existing.From == s.From {
+				warning.AddWarning(ctx, "", fmt.Sprintf("the copies of %s from %s are written again, with the names of their new place", s, s.From))
+			}
 			if s.Releases() {
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it stays there as an object of that namespace's own", s, position.Namespace.Name))
 			}
@@ -65,6 +68,7 @@ func (e *Engine) SinglesOut(ctx context.Context, home, name string) (bool, error
 		return false, view.NotSynced()
 	}
 	for _, h := range byType {
+		h = h.In(home)
 		for _, item := range h.Own() {
 			if h.Offers(item) && item.Reach.Mentions(name) {
 				return true, nil

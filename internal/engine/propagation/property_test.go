@@ -121,13 +121,22 @@ func (w *world) applyConfig() {
 
 func (w *world) editConfig(t *rapid.T) {
 	config := &w.model.config
-	switch proptest.OneOf(t, "config", "", "", "", "", "", "mode", "conflict", "inherit", "exclude objects", "exclude namespaces") {
+	switch proptest.OneOf(t, "config", "", "", "", "", "", "mode", "conflict", "overrides", "overrides", "inherit", "exclude objects", "exclude namespaces") {
 	case "":
 		return
 	case "mode":
 		config.Resources[0].Mode = proptest.OneOf(t, "mode", v1alpha1.ModePropagate, v1alpha1.ModeAllowPropagate, v1alpha1.ModeRemove, v1alpha1.ModeIgnore)
 	case "conflict":
 		config.Resources[0].OnConflict = proptest.OneOf(t, "conflict", v1alpha1.ConflictReport, v1alpha1.ConflictOverwrite)
+	case "overrides":
+		config.Resources[0].Overrides = nil
+		for _, subtree := range rapid.SliceOfNDistinct(rapid.SampledFrom(allNamespaces), 0, 2, rapid.ID).Draw(t, "subtrees") {
+			config.Resources[0].Overrides = append(config.Resources[0].Overrides, v1alpha1.PropagationOverride{
+				Subtree:    subtree,
+				Mode:       proptest.OneOf(t, "mode", v1alpha1.ModePropagate, v1alpha1.ModeAllowPropagate, v1alpha1.ModeRemove, v1alpha1.ModeIgnore, ""),
+				OnConflict: proptest.OneOf(t, "conflict", "", v1alpha1.ConflictReport, v1alpha1.ConflictOverwrite),
+			})
+		}
 	case "inherit":
 		config.InheritLabels = proptest.OneOf(t, "inherit", nil, []string{"col*"}, []string{"*"})
 	case "exclude objects":
@@ -170,10 +179,13 @@ func (w *world) editSource(t *rapid.T) {
 		w.put(key, nil)
 		return
 	}
-	source := &unstructured.Unstructured{Object: map[string]any{"kind": "Any", "body": proptest.OneOf(t, "body", "one", "two")}}
+	source := &unstructured.Unstructured{Object: map[string]any{"kind": "Any", "body": proptest.OneOf(t, "body", template, "one", "two")}}
 	exception := exceptions[max(0, rapid.IntRange(-8, len(exceptions)-1).Draw(t, "exception"))]
 	source.SetName(key.Name)
 	source.SetAnnotations(map[string]string{exception.key: exception.value})
+	if key.resource == configMaps && proptest.OneOf(t, "substitute", true, false) || rapid.IntRange(0, 15).Draw(t, "substitute any") == 15 {
+		objects.Annotate(source, v1alpha1.SubstituteAnnotation, "true")
+	}
 	source.SetLabels(map[string]string{"local": proptest.OneOf(t, "local", "no", "no", "yes")})
 	source.SetFinalizers(proptest.OneOf(t, "finalizers", nil, nil, []string{"example.com/hold"}))
 	if copies.IsAccess(key.resource) {
@@ -204,7 +216,11 @@ func (w *world) drift(t *rapid.T) {
 // checkWrite holds at every write, not only at the end.
 func (w *world) checkWrite(key objectKey, before, after *unstructured.Unstructured) {
 	if w.model.own[key] != nil {
-		if after == nil || w.model.policy(key.resource).OnConflict != v1alpha1.ConflictOverwrite {
+		// The source may have moved since this write was planned. The plan's own property test says which override decides.
+		mayOverwrite := w.model.anywhere(func(_ v1alpha1.PropagationMode, onConflict v1alpha1.ConflictPolicy) bool {
+			return onConflict == v1alpha1.ConflictOverwrite
+		})
+		if after == nil || key.resource != configMaps || !mayOverwrite {
 			w.faults = append(w.faults, fmt.Sprintf("wrote %v, which is not a copy", key))
 		}
 		delete(w.model.own, key)
@@ -243,14 +259,31 @@ func (w *world) compare(t *rapid.T) {
 		if got, want := w.namespaces[namespace].Labels, w.model.labels(namespace); !maps.Equal(got, want) {
 			t.Fatalf("%s has the labels %v, want %v", namespace, got, want)
 		}
-		copies := 0
+		isWatched := w.model.anywhere(func(mode v1alpha1.PropagationMode, _ v1alpha1.ConflictPolicy) bool {
+			return mode != v1alpha1.ModeIgnore
+		})
+		held := 0
 		for _, resource := range allResources {
-			if w.model.policy(resource).Mode != v1alpha1.ModeIgnore {
-				copies += w.compareType(t, resource, namespace)
+			if resource != configMaps || isWatched {
+				held += w.compareType(t, resource, namespace)
 			}
 		}
-		if hasView && len(effective.Status.Inherited) != copies {
-			t.Fatalf("the view of %s lists %v, want %d copies", namespace, effective.Status.Inherited, copies)
+		if hasView && len(effective.Status.Inherited) != held {
+			t.Fatalf("the view of %s lists %v, want %d copies", namespace, effective.Status.Inherited, held)
+		}
+		if hasView {
+			w.compareModes(t, namespace, effective.Status)
+		}
+	}
+}
+
+// compareModes checks the modes that a view gives for its namespace and each ancestor.
+func (w *world) compareModes(t *rapid.T, namespace string, view v1alpha1.EffectiveHierarchyConfigStatus) {
+	path, _, _ := w.model.path(namespace)
+	for _, home := range path {
+		want, _ := w.model.policy(configMaps, home)
+		if got := copies.ModeFrom(view, configMaps, home); got != want {
+			t.Fatalf("the view of %s gives the mode %s for %s, want %s", namespace, got, home, want)
 		}
 	}
 }
@@ -258,11 +291,12 @@ func (w *world) compare(t *rapid.T) {
 // compareCounts checks the running totals against a count from nothing.
 func (w *world) compareCounts(t *rapid.T) {
 	totals := w.engine.recount()
-	byType, _ := w.engine.objectsIn(w.forest.TreeNames())
+	names := w.forest.TreeNames()
+	byType, _ := w.engine.objectsIn(names)
 	for _, h := range byType {
 		got := totals[h.Resource]
-		for _, level := range h.Levels {
-			got.SourceObjects -= copies.CountOf(h, level).SourceObjects
+		for i, level := range h.Levels {
+			got.SourceObjects -= copies.CountOf(h.In(names[i]), level).SourceObjects
 			got.PropagatedObjects -= copies.CountOf(h, level).PropagatedObjects
 		}
 		if got.SourceObjects != 0 || got.PropagatedObjects != 0 {
@@ -272,17 +306,21 @@ func (w *world) compareCounts(t *rapid.T) {
 }
 
 func (w *world) compareType(t *rapid.T, resource schema.GroupResource, namespace string) (copies int) {
-	describe := func(item *unstructured.Unstructured, from string) string {
-		return fmt.Sprint(from, " ", item.Object["body"], " ", item.Object["roleRef"], " ", item.GetLabels()["local"])
+	describe := func(item *unstructured.Unstructured, from string, body any) string {
+		return fmt.Sprint(from, " ", body, " ", item.Object["roleRef"], " ", item.GetLabels()["local"])
 	}
 	for _, name := range allNames {
 		var got, want string
+		source := w.model.sourceOf(resource, namespace, name)
 		if held := w.objects[objectKey{resource, objects.Key{Namespace: namespace, Name: name}}]; held != nil && fromOf(held) != "" {
-			got = describe(held, fromOf(held))
+			got = describe(held, fromOf(held), held.Object["body"])
 			copies++
+			if w.model.mayStay(resource, namespace, fromOf(held), source) {
+				continue
+			}
 		}
-		if source := w.model.sourceOf(resource, namespace, name); source != nil {
-			want = describe(source, source.GetNamespace())
+		if source != nil {
+			want = describe(source, source.GetNamespace(), w.model.bodyIn(namespace, source))
 		}
 		if got != want {
 			t.Fatalf("the copy of %s %s in %s is %q, want %q", resource, name, namespace, got, want)

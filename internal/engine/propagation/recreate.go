@@ -21,29 +21,29 @@ import (
 const nameContests = 10
 
 // recreate deletes the existing object and creates the copy anew, when an update is refused or would not work.
-func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step, content *unstructured.Unstructured, refusal error) error {
+func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface, namespace string, s copies.Step, content *unstructured.Unstructured, refusal error) (*unstructured.Unstructured, error) {
 	// A finalizer on a custom resource is how its controller says that something else goes with it, such as a database.
 	isCustom := !scheme.Scheme.IsGroupRegistered(s.Type.Group)
 	if s.Existing.HoldsData || isCustom && s.Existing.HasFinalizers {
-		return fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
+		return nil, fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
 	}
-	if body, found := e.recreated.Get(s.Existing.UID); found && body == s.Source.Body {
-		return fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
+	if digest, found := e.recreated.Get(s.Existing.UID); found && digest == s.Digest() {
+		return nil, fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
 	}
 	// The dry run is skipped for another source's copy, which the namespace loses in any case.
 	if !s.Existing.IsCopy || s.Existing.From == s.From {
 		if err := e.tryCreate(ctx, client, namespace, content); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if err := withdraw(ctx, client, s); err != nil {
-		return err
+		return nil, err
 	}
 	created, err := createAgain(ctx, client, s, content)
 	if err == nil {
-		e.recreated.Add(created.GetUID(), s.Source.Body)
+		e.recreated.Add(created.GetUID(), s.Digest())
 	}
-	return err
+	return created, err
 }
 
 // createAgain creates the new copy, and deletes any object that has taken its name since the old one went. That

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/conditions"
@@ -29,7 +30,7 @@ func (e *Engine) report(ctx context.Context) error {
 	}
 	updated := config.DeepCopy()
 	upgrading, upgradeErr := e.upgrade(ctx, config)
-	updated.Status = statusOf(config, byType, e.recount(), upgradeErr)
+	updated.Status = statusOf(config, byType, e.recount(), e.vacantSubtrees(config), upgradeErr)
 	updated.Status.FormatVersion, updated.Status.Upgrading = formatVersion, upgrading
 	return cmp.Or(view.WriteStatus(ctx, e.ConfigClient, config, updated), upgradeErr)
 }
@@ -49,7 +50,20 @@ func (e *Engine) createDefault(ctx context.Context) error {
 // defaultApplied is the default config's last-applied-configuration. It also makes the first kubectl apply remove DefaultConfigAnnotation.
 const defaultApplied = `{"metadata":{"annotations":{"` + v1alpha1.DefaultConfigAnnotation + `":"true"}}}`
 
-func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, totals map[schema.GroupResource]v1alpha1.ResourceCount, upgradeErr error) v1alpha1.HierarchyConfigStatus {
+// vacantSubtrees lists the names that overrides give, and that no tree namespace has.
+func (e *Engine) vacantSubtrees(config *v1alpha1.HierarchyConfig) []string {
+	vacant := sets.New[string]()
+	for _, entry := range config.Spec.Resources {
+		for _, override := range entry.Overrides {
+			if !e.Forest.Position(override.Subtree).InTree {
+				vacant.Insert(override.Subtree)
+			}
+		}
+	}
+	return sets.List(vacant)
+}
+
+func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, totals map[schema.GroupResource]v1alpha1.ResourceCount, vacant []string, upgradeErr error) v1alpha1.HierarchyConfigStatus {
 	var status v1alpha1.HierarchyConfigStatus
 	var problems []*objects.WatchProblem
 	policies := policiesOf(config)
@@ -70,6 +84,10 @@ func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, tot
 		problems = append(problems, &objects.WatchProblem{Reason: "UpgradeFailed", Message: upgradeErr.Error()})
 	}
 	verdict := conditions.Ready("Watching", "every type is being watched")
+	if len(vacant) > 0 {
+		// This is not Stalled: a config may well come before its namespaces, and a tenant can delete one.
+		verdict.Message += "; these subtrees of overrides are in no tree, and whoever makes a namespace of that name gets the override: " + conditions.FirstFew(vacant)
+	}
 	if len(problems) > 0 {
 		verdict = conditions.Stalled(problems[0].Reason, conditions.FirstOf(problems[0].Message, len(problems)))
 	}

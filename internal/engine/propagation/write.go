@@ -70,7 +70,6 @@ func (e *Engine) reconcile(ctx context.Context, t *turn) error {
 	case t.lane == onlyWithdrawals:
 		e.withdrawAccess(ctx, t, position)
 	default:
-		e.cutOff.set(t.namespace, nil)
 		e.applyPlan(ctx, t, position)
 	}
 	if t.isCutShort {
@@ -100,7 +99,10 @@ func (e *Engine) withdrawAccess(ctx context.Context, t *turn, position tree.Posi
 func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position) {
 	byType, _ := e.objectsIn(position.Path())
 	t.spend(costOfPlan(byType))
+	e.cutOff.set(t.namespace, copies.FormerAncestors(position.Path(), byType)) // before the plan looks where they are, so that no move is missed
 	todo := copies.PlanFor(position, byType)
+	account, accountWatch := e.accountIn(t.namespace)
+	todo.AddAccount(byType, account, accountWatch)
 	live := liveReads{Engine: e, ctx: ctx, position: position, byType: byType, namespaces: map[string]*corev1.Namespace{}}
 	if !live.confirmPlaceFor(t, todo.Steps) {
 		t.pass.warnings = append(t.pass.warnings, todo.Warnings...)
@@ -114,11 +116,16 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 		// Nobody new may get access until the keys are written. A tenant can make this write fail, so it holds up nothing else.
 		todo.Steps = slices.DeleteFunc(todo.Steps, todo.Access.MayWait)
 	}
+	accountErr := e.writeAccount(ctx, t, todo.Account)
+	if todo.Account.IsPending() {
+		todo.HoldWorkloads() // until the watch shows the account, so that kube-apiserver's own cache has had it too
+	}
 	e.applySteps(ctx, t, position, todo.Sequence(), live.confirmReach)
 	if t.isCutShort {
-		return // the next turn finds the same warnings, and tries the keys again
+		return // the next turn finds the same warnings, and tries the keys and the account again
 	}
 	t.pass.warnings = append(t.pass.warnings, todo.Warnings...)
+	t.pass.recordAccount(todo.Account, accountErr)
 	if keysErr != nil {
 		t.pass.note(fmt.Errorf("writing the namespace's labels and annotations: %w", keysErr))
 	}

@@ -37,27 +37,32 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 		return err
 	}
 	switch {
-	case q.Origin == originInherited && judge.Mode == v1alpha1.ModeIgnore:
-		q.say("The HierarchyConfig no longer propagates %s, so this copy is not kept in step.", judge.Resource)
+	case q.Origin == originInherited && q.modeFrom(q.InheritedFrom) == v1alpha1.ModeIgnore:
+		q.say("The HierarchyConfig no longer propagates %s from %s, so this copy is not kept in step.", judge.Resource, q.InheritedFrom)
 		return nil
 	case q.Origin == originInherited:
 		q.say("Change it there. To leave %s out, annotate the source %s='!%[1]s'.", q.Namespace, v1alpha1.TreeSelectAnnotation)
+		if q.object != nil && q.object.GetAnnotations()[copies.StampAnnotation] != "" {
+			q.say("It differs from its source, which is annotated %s.", v1alpha1.SubstituteAnnotation)
+		}
 		return nil
-	case judge.Mode == v1alpha1.ModeIgnore, judge.Mode == v1alpha1.ModeRemove:
+	case !q.hasMode(q.path(), copies.IsCopying):
 		q.say("Copse does not copy %s.", judge.Resource)
+		q.sayEffects(judge)
 		if q.Origin == originAbsent {
 			q.say("A cluster admin can list the type in the HierarchyConfig, with the mode Propagate or AllowPropagate.")
 		}
 		return nil
 	case q.object != nil:
 		q.traceDown(judge)
+		q.sayEffects(judge)
 	case len(q.view.Status.Ancestors) == 0:
 		q.say("Namespace %s has no ancestor to inherit from.", q.Namespace)
 	}
 	// A conflict or a bad exception holds up only its own object. Any other trouble may hold up this one.
 	verdict := stateOf(q.view.Status.Progress)
 	namesIt := strings.Contains(verdict.Message, fmt.Sprintf("%s %q", judge.Resource, q.Name))
-	holdsUpAll := verdict.Condition != v1alpha1.ConditionReady && verdict.Reason != "Conflict" && verdict.Reason != "BadException"
+	holdsUpAll := verdict.Condition != v1alpha1.ConditionReady && !slices.Contains([]string{"Conflict", "BadException", copies.ReasonBadPullSecret}, verdict.Reason)
 	if namesIt || holdsUpAll && q.object == nil {
 		q.say("Namespace %s is %s: %s.", q.Namespace, verdict.Condition, verdict.Message)
 	}
@@ -74,15 +79,25 @@ func (q *inquiry) sourceOf(resource, name string) string {
 	return ""
 }
 
-// judge builds the copies.Judge for the type. The mode is from the EffectiveHierarchyConfig, because a tenant cannot read the HierarchyConfig.
-func (q *inquiry) judge(ctx context.Context) (copies.Explainer, error) {
-	judge := copies.Explainer{Resource: q.resource.GroupResource(), Mode: v1alpha1.ModeIgnore}
-	for _, count := range q.view.Status.Resources {
-		if count.Group == q.Group && count.Resource == q.Resource {
-			judge.Mode = count.Mode
-		}
+// modeFrom returns the type's mode for the sources in one namespace. It is from the EffectiveHierarchyConfig, because a tenant cannot read the HierarchyConfig.
+func (q *inquiry) modeFrom(home string) v1alpha1.PropagationMode {
+	return copies.ModeFrom(q.view.Status, q.resource.GroupResource(), home)
+}
+
+func (q *inquiry) hasMode(homes []string, test func(v1alpha1.PropagationMode) bool) bool {
+	return slices.ContainsFunc(homes, func(home string) bool { return test(q.modeFrom(home)) })
+}
+
+func (q *inquiry) sayEffects(judge copies.Explainer) {
+	if q.object != nil {
+		q.Reasons = append(q.Reasons, judge.Effects(q.object)...)
 	}
-	if judge.Mode == v1alpha1.ModeIgnore || q.Origin == originInherited {
+}
+
+// judge builds the copies.Explainer for the objects in the inquiry's own namespace.
+func (q *inquiry) judge(ctx context.Context) (copies.Explainer, error) {
+	judge := copies.Explainer{Resource: q.resource.GroupResource(), Mode: q.modeFrom(q.Namespace)}
+	if !q.hasMode(q.path(), copies.IsCopying) || q.Origin == originInherited {
 		return judge, nil
 	}
 	config, err := q.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
@@ -121,7 +136,7 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 		switch from := namesake.GetLabels()[v1alpha1.InheritedFromLabel]; {
 		case from == "":
 			q.say("%s has one of that name, %s.", namesake.GetNamespace(), q.fateOf(namesake, judge))
-		case slices.Contains(unread, from) && q.object == nil && !isExplained:
+		case slices.Contains(unread, from) && q.object == nil && !isExplained && copies.IsCopying(q.modeFrom(from)):
 			q.say("%s has a copy from %s, so the source's exceptions probably leave %s out. Ask an admin of %[2]s.", namesake.GetNamespace(), from, q.Namespace)
 			isExplained = true
 		}
@@ -135,16 +150,25 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 	if len(namesakes) == 0 && len(unread) < len(ancestors) {
 		q.say("There is none in %s.", strings.Join(slices.DeleteFunc(slices.Clone(ancestors), func(name string) bool { return slices.Contains(unread, name) }), ", "))
 	}
-	if len(unread) > 0 && judge.Mode == v1alpha1.ModeAllowPropagate {
-		q.say("Either %s has none, or its exceptions leave %s out, or it has not opted in with %s. Ask its admin.", strings.Join(unread, " or "), q.Namespace, v1alpha1.AllAnnotation)
-	} else if len(unread) > 0 {
-		q.say("Either %s has none, or its exceptions leave %s out. Ask its admin.", strings.Join(unread, " or "), q.Namespace)
+	var copying []string
+	for _, ancestor := range unread {
+		if copies.IsCopying(q.modeFrom(ancestor)) {
+			copying = append(copying, ancestor)
+		} else {
+			q.say("Copse does not copy %s from %s.", judge.Resource, ancestor)
+		}
+	}
+	if q.hasMode(copying, func(mode v1alpha1.PropagationMode) bool { return mode == v1alpha1.ModeAllowPropagate }) {
+		q.say("Either %s has none, or its exceptions leave %s out, or it has not opted in with %s. Ask its admin.", strings.Join(copying, " or "), q.Namespace, v1alpha1.AllAnnotation)
+	} else if len(copying) > 0 {
+		q.say("Either %s has none, or its exceptions leave %s out. Ask its admin.", strings.Join(copying, " or "), q.Namespace)
 	}
 	return nil
 }
 
 // fateOf returns the end of a sentence that says why an ancestor's object is not copied here, or that nothing prevents it.
 func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Explainer) string {
+	judge.Mode = q.modeFrom(source.GetNamespace())
 	if why := judge.WhyNotTo(source, q.path(), q.view.Labels); why != "" {
 		return "which is not copied here: " + why
 	}

@@ -181,7 +181,7 @@ func appendNew[T any](list []T, items ...T) []T {
 	return list
 }
 
-// MergeConfig adds the plan's HierarchyConfig to the cluster's. It removes nothing, and a type that is already listed keeps its mode.
+// MergeConfig adds the plan's HierarchyConfig to the cluster's. It removes nothing, and a type that is already listed keeps its mode and its overrides.
 func (p *Plan) MergeConfig(held v1alpha1.HierarchyConfigSpec) (merged v1alpha1.HierarchyConfigSpec, notes []Note) {
 	merged, ours := *held.DeepCopy(), p.Config.Spec
 	for _, entry := range ours.Resources {
@@ -194,6 +194,7 @@ func (p *Plan) MergeConfig(held v1alpha1.HierarchyConfigSpec) (merged v1alpha1.H
 			}
 		}
 	}
+	notes = append(notes, p.overrideNotes(held)...)
 	merged.ExcludeObjects = appendNew(merged.ExcludeObjects, ours.ExcludeObjects...)
 	merged.ExcludeNamespaces = appendNew(merged.ExcludeNamespaces, ours.ExcludeNamespaces...)
 	merged.StripLabels = appendNew(merged.StripLabels, ours.StripLabels...)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -47,15 +48,11 @@ func (p *Plan) CopiedTypes() map[schema.GroupResource]v1alpha1.PropagationMode {
 		rbacv1.Resource("roles"): v1alpha1.ModePropagate, rbacv1.Resource("rolebindings"): v1alpha1.ModePropagate,
 	}
 	for _, entry := range p.Config.Spec.Resources {
-		if propagates(entry.Mode) {
+		if copies.IsCopying(entry.Mode) {
 			modes[schema.GroupResource{Group: entry.Group, Resource: entry.Resource}] = entry.Mode
 		}
 	}
 	return modes
-}
-
-func propagates(mode v1alpha1.PropagationMode) bool {
-	return mode == v1alpha1.ModePropagate || mode == v1alpha1.ModeAllowPropagate
 }
 
 // findUncopied adds to the plan the objects that HNC would have copied if they had no finalizer.

@@ -12,9 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/plugin/snapshot"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -154,19 +156,44 @@ func (c *Cluster) warnOfLostCopies(ctx context.Context, p *plan) error {
 	if err != nil {
 		return fmt.Errorf("reading what the target copies: %w", err)
 	}
-	var lost []string
-	for _, namespace := range p.Namespaces {
-		lost = append(lost, namespace.Inherits...)
+	config, err := c.readConfig(ctx, p)
+	if err != nil {
+		return err
 	}
-	slices.Sort(lost)
-	lost = slices.DeleteFunc(slices.Compact(lost), func(resource string) bool {
-		return slices.ContainsFunc(effective.Status.Resources, func(copied v1alpha1.ResourceCount) bool {
-			return schema.GroupResource{Group: copied.Group, Resource: copied.Resource}.String() == resource &&
-				(copied.Mode == v1alpha1.ModePropagate || copied.Mode == v1alpha1.ModeAllowPropagate)
-		})
-	})
+	lost := sets.New[string]()
+	for _, at := range p.places {
+		for _, resource := range at.saved.Inherits {
+			if !p.copiesTo(at, schema.ParseGroupResource(resource), effective, config) {
+				lost.Insert(resource)
+			}
+		}
+	}
 	if len(lost) > 0 {
-		c.report.Warn("the target's HierarchyConfig does not copy these types, so the namespaces below will lack their copies: " + strings.Join(lost, ", "))
+		c.report.Warn("the target's HierarchyConfig does not copy these types, so the namespaces below will lack their copies: " + strings.Join(sets.List(lost), ", "))
 	}
 	return nil
+}
+
+// copiesTo reports whether the target copies a type from any of a namespace's ancestors in the snapshot. effective is the view of the
+// nearest namespace that exists. Only the config shows the overrides further down, and it is empty for a tenant.
+func (p *plan) copiesTo(at *place, resource schema.GroupResource, effective *v1alpha1.EffectiveHierarchyConfig, config v1alpha1.HierarchyConfigSpec) bool {
+	listed := slices.IndexFunc(config.Resources, func(entry v1alpha1.PropagatedResource) bool {
+		return entry.Group == resource.Group && entry.Resource == resource.Resource
+	})
+	if listed < 0 {
+		return copies.IsCopying(copies.ModeFrom(effective.Status, resource, effective.Name))
+	}
+	var homes []string
+	for at.depth > 0 {
+		at = p.byName[*at.parent]
+		homes = append(homes, at.saved.Name)
+	}
+	path := append(slices.Clone(effective.Status.Ancestors), effective.Name)
+	for _, home := range slices.Backward(homes) {
+		path = append(path, home)
+		if copies.IsCopying(copies.PolicyFor(config.Resources[listed], path).Mode) {
+			return true
+		}
+	}
+	return false
 }

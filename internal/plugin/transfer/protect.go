@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
@@ -154,21 +153,12 @@ func (c *Cluster) dueIn(ctx context.Context, at *place, items []*unstructured.Un
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", objects.Name(object), err)
 		}
-		judge := copies.Explainer{Resource: client.GroupResource, Mode: modeOf(effective, client), Excluded: excluded}
+		judge := copies.Explainer{Resource: client.GroupResource, Mode: copies.ModeFrom(effective.Status, client.GroupResource, object.GetNamespace()), Excluded: excluded}
 		if judge.WhyNotTo(source, path, effective.Labels) == "" {
 			due = append(due, object)
 		}
 	}
 	return due, nil
-}
-
-func modeOf(effective *v1alpha1.EffectiveHierarchyConfig, client client.Resource) v1alpha1.PropagationMode {
-	for _, copied := range effective.Status.Resources {
-		if copied.Group == client.GroupResource.Group && copied.Resource == client.GroupResource.Resource {
-			return copied.Mode
-		}
-	}
-	return v1alpha1.ModeIgnore
 }
 
 // checkServed returns an error while an object, or its copy, is not yet in force in a namespace.

@@ -75,10 +75,20 @@ func (p *Plugin) Validate(ctx context.Context, write admission.Attributes, _ adm
 		for i, entry := range config.Spec.Resources {
 			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
 			errs = append(errs, p.checkType(ctx, resource, field.NewPath("spec", "resources").Index(i).Child("resource"), mustBeNamespaced)...)
+			p.warnOfVacantSubtrees(ctx, entry.Overrides, field.NewPath("spec", "resources").Index(i).Child("overrides"))
 		}
 		return invalid(write, errs)
 	}
 	return p.checkSelectors(ctx, write)
+}
+
+func (p *Plugin) warnOfVacantSubtrees(ctx context.Context, overrides []v1alpha1.PropagationOverride, path *field.Path) {
+	for i, override := range overrides {
+		if !p.Forest.Position(override.Subtree).InTree {
+			warning.AddWarning(ctx, "", fmt.Sprintf("%s: no tree has a namespace %s; whoever makes one gets this override for their own objects",
+				path.Index(i).Child("subtree"), override.Subtree))
+		}
+	}
 }
 
 // checkCaps refuses a write that does not fit before it costs any access review. The storage

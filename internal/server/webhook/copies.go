@@ -13,6 +13,7 @@ import (
 	apply "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
 	metaapply "k8s.io/client-go/applyconfigurations/meta/v1"
 
+	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -119,7 +120,7 @@ func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfigur
 func scaleGuard(copied []v1alpha1.PropagatedResource) []registrationv1.ValidatingWebhook {
 	guard := newWebhook("copies.copse.dev")
 	for _, entry := range copied {
-		if entry.Mode != v1alpha1.ModeIgnore {
+		if copies.IsManagedAnywhere(entry) {
 			guard.Rules = append(guard.Rules, rule(registrationv1.Update, schema.GroupVersionResource{Group: entry.Group, Version: "*", Resource: entry.Resource}, "/scale"))
 		}
 	}

@@ -86,6 +86,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.ResourceReadiness{}.OpenAPIModelName():              schema_pkg_apis_tenancy_v1alpha1_ResourceReadiness(ref),
 		v1alpha1.ScopeRequirement{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_ScopeRequirement(ref),
 		v1alpha1.ScopeSelector{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_ScopeSelector(ref),
+		v1alpha1.SourceMode{}.OpenAPIModelName():                     schema_pkg_apis_tenancy_v1alpha1_SourceMode(ref),
 		v1alpha1.Subnamespace{}.OpenAPIModelName():                   schema_pkg_apis_tenancy_v1alpha1_Subnamespace(ref),
 		v1alpha1.SubnamespaceList{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_SubnamespaceList(ref),
 		v1alpha1.SubnamespaceSpec{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref),
@@ -1756,12 +1757,30 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 					},
+					"sourceModes": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "sourceModes lists the ancestors, and other namespaces that copies here came from, whose objects of some type have another mode than resources gives. Only an override can cause that.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.SourceMode{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"parent", "ancestors", "children", "resources", "inherited"},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.AllowList{}.OpenAPIModelName(), v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.KeyChange{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1alpha1.WithdrawnCopy{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
+			v1alpha1.AllowList{}.OpenAPIModelName(), v1alpha1.InheritedObject{}.OpenAPIModelName(), v1alpha1.KeyChange{}.OpenAPIModelName(), v1alpha1.ResourceCount{}.OpenAPIModelName(), v1alpha1.SourceMode{}.OpenAPIModelName(), v1alpha1.WithdrawnCopy{}.OpenAPIModelName(), v1.Condition{}.OpenAPIModelName()},
 	}
 }
 
@@ -4734,7 +4753,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ResourceCount(ref common.ReferenceCallback
 					},
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode is what Copse does with the type's objects.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Description: "mode is what Copse does with the type's objects. In an EffectiveHierarchyConfig, it is the mode for that namespace's own objects, after any override.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -4889,6 +4908,53 @@ func schema_pkg_apis_tenancy_v1alpha1_ScopeSelector(ref common.ReferenceCallback
 		},
 		Dependencies: []string{
 			v1alpha1.ScopeRequirement{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_SourceMode(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "SourceMode is the mode for one namespace's objects of one type.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"group": {
+						SchemaProps: spec.SchemaProps{
+							Description: "group is the type's API group; empty for the core group.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"resource": {
+						SchemaProps: spec.SchemaProps{
+							Description: "resource is the type's plural.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"from": {
+						SchemaProps: spec.SchemaProps{
+							Description: "from is the namespace that holds the objects.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"mode": {
+						SchemaProps: spec.SchemaProps{
+							Description: "mode is what Copse does with them.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+							Enum:        []interface{}{"AllowPropagate", "Ignore", "Propagate", "Remove"},
+						},
+					},
+				},
+				Required: []string{"group", "resource", "from", "mode"},
+			},
+		},
 	}
 }
 

@@ -60,5 +60,12 @@ rules:
 - apiGroups: [{{ quote .apiGroup }}]
   resources: {{ toJson .resources }}
   verbs: [get, list, watch{{ if .copy }}, create, update, patch, delete{{ else if .singletonLabel }}, patch{{ end }}]
+{{- if and .copy (not .apiGroup) (has "secrets" .resources) }}
+# For propagate.copse.dev/default-pull-secret.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: [default]
+  verbs: [list, watch, patch]
+{{- end }}
 {{- end }}
 {{- end }}

@@ -171,7 +171,8 @@ type ResourceCount struct {
 	Version string `json:"version,omitempty"`
 	// resource is the type's plural.
 	Resource string `json:"resource"`
-	// mode is what Copse does with the type's objects.
+	// mode is what Copse does with the type's objects. In an EffectiveHierarchyConfig,
+	// it is the mode for that namespace's own objects, after any override.
 	Mode PropagationMode `json:"mode"`
 	// sourceObjects counts the objects that descendants would inherit.
 	SourceObjects int32 `json:"sourceObjects"`
@@ -239,6 +240,23 @@ type EffectiveHierarchyConfigStatus struct {
 	// +optional
 	// +listType=atomic
 	Allowed []AllowList `json:"allowed,omitempty"`
+	// sourceModes lists the ancestors, and other namespaces that copies here came from, whose objects
+	// of some type have another mode than resources gives. Only an override can cause that.
+	// +optional
+	// +listType=atomic
+	SourceModes []SourceMode `json:"sourceModes,omitempty"`
+}
+
+// SourceMode is the mode for one namespace's objects of one type.
+type SourceMode struct {
+	// group is the type's API group; empty for the core group.
+	Group string `json:"group"`
+	// resource is the type's plural.
+	Resource string `json:"resource"`
+	// from is the namespace that holds the objects.
+	From string `json:"from"`
+	// mode is what Copse does with them.
+	Mode PropagationMode `json:"mode"`
 }
 
 // AllowList is one namespace's list of the values that its subtree may use.

@@ -351,6 +351,11 @@ func (in ScopeSelector) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in SourceMode) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.SourceMode"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in Subnamespace) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.Subnamespace"
 }

@@ -48,12 +48,12 @@ func ValidateHierarchyConfig(config *v1alpha1.HierarchyConfig) field.ErrorList {
 			errs = append(errs, validateOneOf(entry.Mode, propagationModes, path.Child("mode"))...)
 			errs = append(errs, validateOneOf(entry.OnConflict, conflictPolicies, path.Child("onConflict"))...)
 			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
-			propagates := entry.Mode == v1alpha1.ModePropagate || entry.Mode == v1alpha1.ModeAllowPropagate
+			errs = append(errs, validateOverrides(entry.Overrides, resource, path.Child("overrides"))...)
 			switch {
-			case propagates && WhyNeverCopied(resource) != "":
+			case propagates(entry.Mode) && WhyNeverCopied(resource) != "":
 				errs = append(errs, field.Invalid(path.Child("resource"), entry.Resource, "this type cannot be copied: "+WhyNeverCopied(resource)))
 			case entry.Group == rbacv1.GroupName && (entry.Resource == "roles" || entry.Resource == "rolebindings"):
-				errs = append(errs, field.Forbidden(path, "Roles and RoleBindings always propagate; remove this entry"))
+				errs = append(errs, field.Forbidden(path, "Roles and RoleBindings always propagate, in every subtree; remove this entry"))
 			case seen.Has(resource):
 				errs = append(errs, field.Duplicate(path, resource.String()))
 			}

@@ -17,7 +17,8 @@ type ResourceCountApplyConfiguration struct {
 	Version *string `json:"version,omitempty"`
 	// resource is the type's plural.
 	Resource *string `json:"resource,omitempty"`
-	// mode is what Copse does with the type's objects.
+	// mode is what Copse does with the type's objects. In an EffectiveHierarchyConfig,
+	// it is the mode for that namespace's own objects, after any override.
 	Mode *tenancyv1alpha1.PropagationMode `json:"mode,omitempty"`
 	// sourceObjects counts the objects that descendants would inherit.
 	SourceObjects *int32 `json:"sourceObjects,omitempty"`
