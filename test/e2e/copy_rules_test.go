@@ -7,11 +7,13 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -54,22 +56,33 @@ func TestAnOverrideHoldsForTheSourcesInItsSubtree(t *testing.T) {
 func TestSubstitutedCopiesFollowMovesAndOutlastARestart(t *testing.T) {
 	resetConfig(t)
 	root := admin.root(t)
-	admin.configure(t, "{resources: [{resource: configmaps}, {resource: secrets}]}")
+	lendCopse(t, "deployments")
+	admin.configure(t, "{resources: [{resource: configmaps}, {resource: secrets}, {group: apps, resource: deployments}]}")
 	tenant := admin.tenant(t, "admin", root)
 	team := tenant.subnamespace(t, root)
 	shop := tenant.subnamespace(t, team)
 	tenant.apply(t, root,
 		object("ConfigMap", "{name: place, annotations: {"+substitutes+", note: $(COPSE_NAMESPACE)}}", `data: {path: "$(COPSE_ROOT)/$(COPSE_PARENT)/$(COPSE_NAMESPACE)"}`)+
-			object("Secret", "{name: place, annotations: {"+substitutes+"}}", "immutable: true\nstringData: {user: $(COPSE_PARENT)}"))
-	// awaitPlace returns the versions of the two copies in shop.
+			object("Secret", "{name: place, annotations: {"+substitutes+"}}", "immutable: true\nstringData: {user: $(COPSE_PARENT)}")+`---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: place, annotations: {`+substitutes+`}}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: place}}
+  template: {metadata: {labels: {app: place}}, spec: {containers: [{name: app, image: app, args: [$(COPSE_PARENT)]}]}}`)
+	// awaitPlace returns the versions of the copies in shop.
 	awaitPlace := func(parent string) string {
 		t.Helper()
 		configMap := awaitObject(t, tenant.kube.CoreV1().ConfigMaps(shop), "place", func(c *corev1.ConfigMap) error {
 			return errors.Join(equal(c.Data["path"], root+"/"+parent+"/"+shop), equal(c.Annotations["note"], shop))
 		})
 		secret := awaitObject(t, tenant.kube.CoreV1().Secrets(shop), "place", func(s *corev1.Secret) error { return equal(string(s.Data["user"]), parent) })
+		deployment := awaitObject(t, tenant.kube.AppsV1().Deployments(shop), "place", func(d *appsv1.Deployment) error {
+			return errors.Join(equal(d.Spec.Template.Spec.Containers[0].Args, []string{parent}), equal(d.Status.ObservedGeneration, d.Generation))
+		})
 		awaitVerdict(t, tenant.copse.EffectiveHierarchyConfigs(shop), shop, "Ready", "Propagated")
-		return configMap.ResourceVersion + " " + secret.ResourceVersion
+		return fmt.Sprintln(configMap.ResourceVersion, secret.ResourceVersion, deployment.UID, deployment.Annotations[copies.StampAnnotation])
 	}
 	awaitPlace(team)
 	succeeds(tenant.requestMove(t, shop, root, create))(t)

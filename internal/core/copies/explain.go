@@ -72,7 +72,7 @@ func (h PathObjects) whyNotOffered(source *Object) string {
 	case h.Offers(source):
 		return ""
 	case !h.Propagates():
-		return fmt.Sprintf("the HierarchyConfig does not propagate %s", h.Resource)
+		return fmt.Sprintf("the HierarchyConfig does not propagate %s from its namespace", h.Resource)
 	case source.From != "":
 		return "it is a copy itself, from " + source.From
 	case source.Terminating:

@@ -40,6 +40,9 @@ func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig,
 	todo := copies.PlanFor(position, byType)
 	account, accountWatch := e.accountIn(key.Name)
 	todo.AddAccount(byType, account, accountWatch)
+	if todo.Account.IsPending() && accountWatch.Loading() {
+		return nil, nil, view.ErrNotYet // or every restart would take these namespaces out of Ready for a moment
+	}
 	status := v1alpha1.EffectiveHierarchyConfigStatus{
 		Overridden: position.Overridden(),
 		Progress:   copies.VerdictFor(todo, byType, failure, isPaced).At(position.Namespace.Generation),
