@@ -397,6 +397,20 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 							},
 						},
 					},
+					"available": {
+						SchemaProps: spec.SchemaProps{
+							Description: "available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 					"scopes": {
 						VendorExtensible: spec.VendorExtensible{
 							Extensions: spec.Extensions{
@@ -3560,6 +3574,20 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					"usedHere": {
 						SchemaProps: spec.SchemaProps{
 							Description: "usedHere is what the objects in this namespace take, without its descendants.",
+							Type:        []string{"object"},
+							AdditionalProperties: &spec.SchemaOrBool{
+								Allows: true,
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(resource.Quantity{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
+					"available": {
+						SchemaProps: spec.SchemaProps{
+							Description: "available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,

@@ -224,6 +224,9 @@ type AppliedQuotaStatus struct {
 	UnusedGuarantees corev1.ResourceList `json:"unusedGuarantees,omitempty"`
 	// usedHere is what the objects in this namespace take, without its descendants.
 	UsedHere corev1.ResourceList `json:"usedHere"`
+	// available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.
+	// +optional
+	Available corev1.ResourceList `json:"available,omitempty"`
 	// scopes are the quota's.
 	// +optional
 	// +listType=atomic

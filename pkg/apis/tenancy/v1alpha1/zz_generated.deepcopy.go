@@ -138,6 +138,13 @@ func (in *AppliedQuotaStatus) DeepCopyInto(out *AppliedQuotaStatus) {
 			(*out)[key] = val.DeepCopy()
 		}
 	}
+	if in.Available != nil {
+		in, out := &in.Available, &out.Available
+		*out = make(v1.ResourceList, len(*in))
+		for key, val := range *in {
+			(*out)[key] = val.DeepCopy()
+		}
+	}
 	if in.Scopes != nil {
 		in, out := &in.Scopes, &out.Scopes
 		*out = make([]v1.ResourceQuotaScope, len(*in))
