@@ -108,7 +108,7 @@ func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.
 	computing, treeBytes := &work.Shares{}, o.selectionMemory.Value()
 	e.readiness = readiness.New(readiness.Config{
 		Forest: h.forest, Watches: h.watches, Checks: kinds.checks, Client: client, Views: e.views.Readiness, Published: e.reportPublished,
-		Computing: computing, TreeBytes: treeBytes,
+		Quotas: e.quota, Computing: computing, TreeBytes: treeBytes,
 	})
 	e.binding = binding.New(binding.Config{
 		Forest: h.forest, Watches: h.watches, Policies: kinds.policies, ClusterPolicies: kinds.clusterPolicies,

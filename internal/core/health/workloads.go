@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
@@ -110,6 +111,12 @@ func ofDeployment(deployment *unstructured.Unstructured) Health {
 		health.Message = fmt.Sprintf("%d of its %d pods are not ready, and %d have the new template; %s", unready, count("replicas"), count("updatedReplicas"), health.Message)
 	}
 	return health
+}
+
+// WithoutReplicaFailure returns a workload's message less the refusal that it quotes, which may be out of date.
+func WithoutReplicaFailure(message string) string {
+	rest, _, _ := strings.Cut(message, "; ReplicaFailure is ")
+	return rest
 }
 
 // ofReplicas judges a workload by kstatus and by its ready pods, which kstatus ignores for a ReplicationController or an OnDelete StatefulSet.

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -37,7 +38,8 @@ func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.Ap
 			if err != nil {
 				return nil, view.NotSynced()
 			}
-			applied = append(applied, appliedTo(name, usage.DeepCopy(), quota.TreeQuotaSpec))
+			shared := appliedTo(name, usage, quota.TreeQuotaSpec)
+			applied = append(applied, *shared.DeepCopy())
 		}
 	}
 	return applied, nil
@@ -58,6 +60,7 @@ func appliedTo(namespace string, usage *v1alpha1.QuotaUsage, spec v1alpha1.TreeQ
 		Status: v1alpha1.AppliedQuotaStatus{
 			Enforcement: spec.Enforcement, Hard: usage.Status.Hard, Used: usage.Status.Used, Reserved: usage.Status.Reserved,
 			UsedHere: underEachLimit(here, usage.Status.Hard), Scopes: spec.Scopes, ScopeSelector: spec.ScopeSelector, Measures: spec.Measures,
+			Available: underEachLimit(quotamath.SubtractWithNonNegativeResult(usage.Status.Hard, quotamath.Add(usage.Status.Used, usage.Status.Reserved)), usage.Status.Hard),
 		},
 	}
 }

@@ -31,6 +31,8 @@ type Config struct {
 	Checks  watches.Stored[*v1alpha1.ReadinessCheck]
 	Client  tenancyclient.ReadinessChecksGetter
 	Views   *view.Store[*v1alpha1.ReadinessStatus]
+	// Quotas explains why a workload is short of pods. It may be nil.
+	Quotas Quotas
 	// Published is called after a ReadinessStatus has been computed.
 	Published func(objects.Key)
 	// Computing gives each tenant its turns to judge objects. Other engines may draw on the same shares. If it is nil, the engine has its own.
@@ -53,6 +55,7 @@ type Engine struct {
 	turns work.Locks[objects.Key]
 	// These have a lock for each namespace, so that its checks make one consistent read at a time, and one read of fields.
 	catchingUp, filling work.Locks[string]
+	limitRanges         limitRanges
 
 	mu      sync.Mutex // guards running
 	running map[objects.Key]*run

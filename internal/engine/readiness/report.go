@@ -36,6 +36,8 @@ type finding struct {
 	v1alpha1.Blocker
 	rank   rank
 	reason string
+	// shortage is set for a workload that is short of pods.
+	shortage *shortage
 }
 
 func (f finding) compare(other finding) int {
@@ -127,7 +129,13 @@ func (t *tally) counts(now time.Time) (counts v1alpha1.ReadinessCounts, worst fi
 	for id, s := range sums.unready {
 		add(objectFinding(id, s))
 	}
-	for _, f := range findings {
+	t.lacksPods = false
+	for i := range findings {
+		f := &findings[i]
+		if f.shortage != nil {
+			t.lacksPods = true
+			f.Message = explainShortage(f.Blocker, f.shortage, t.surroundings, now)
+		}
 		counts.Blockers = append(counts.Blockers, f.Blocker)
 	}
 	if len(findings) > 0 {
@@ -137,8 +145,11 @@ func (t *tally) counts(now time.Time) (counts v1alpha1.ReadinessCounts, worst fi
 }
 
 func objectFinding(id index.ID, s *subject) finding {
-	f := finding{blocker(id.Resource, v1alpha1.BlockerState(s.State), s.Message, s.Since), pendingObject, "ObjectNotReady"}
+	f := finding{Blocker: blocker(id.Resource, v1alpha1.BlockerState(s.State), s.Message, s.Since), rank: pendingObject, reason: "ObjectNotReady"}
 	f.Namespace, f.Name = id.Namespace, id.Name
+	if !s.isTerminating && !s.isDeleted && !s.isGone {
+		f.shortage = s.shortage
+	}
 	switch {
 	case s.hasFailed():
 		f.State, f.rank, f.reason = v1alpha1.BlockerFailed, failedObject, "ObjectFailed"
@@ -166,7 +177,7 @@ func (t *tally) shortfalls(now time.Time) (findings []finding) {
 		if of.Problem == nil {
 			continue
 		}
-		f := finding{blocker(of.Resource, v1alpha1.BlockerUnknown, of.Problem.Message, since(of.Resource, of.Problem.Reason)), unusableType, of.Problem.Reason}
+		f := finding{Blocker: blocker(of.Resource, v1alpha1.BlockerUnknown, of.Problem.Message, since(of.Resource, of.Problem.Reason)), rank: unusableType, reason: of.Problem.Reason}
 		// A CRD often comes with the rollout that is being waited for, and an outage passes.
 		switch of.Problem.Reason {
 		case objects.ReasonTypeNotFound:
@@ -179,7 +190,7 @@ func (t *tally) shortfalls(now time.Time) (findings []finding) {
 	sums := t.summed()
 	add := func(target int, name string, state v1alpha1.BlockerState, rank rank, reason, message string) {
 		resource := selector.Resources(t.check.Spec.Targets[target].ObjectSelector)[0]
-		f := finding{blocker(resource, state, message, since(target, name, reason)), rank, reason}
+		f := finding{Blocker: blocker(resource, state, message, since(target, name, reason)), rank: rank, reason: reason}
 		f.Name = name
 		findings = append(findings, f)
 	}

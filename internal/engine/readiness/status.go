@@ -42,6 +42,9 @@ func (e *Engine) status(ctx context.Context, key objects.Key) (status *v1alpha1.
 		if next := t.nextChangeAt(); !next.IsZero() {
 			e.publisher.EnqueueAfter(key, time.Until(next))
 		}
+		if t.lacksPods {
+			e.publisher.EnqueueAfter(key, shortageInterval)
+		}
 	}
 	err = e.withCurrent(judging, key, time.Time{}, report)
 	// An object may have failed while a long backlog was judged. Another turn takes what has changed since.

@@ -22,6 +22,8 @@ type facts struct {
 	// builtIn is the object's health before a target's rules apply. It includes the rules of its CustomResourceDefinition.
 	builtIn health.Health
 	pod     podFacts
+	// shortage is nil unless the object is a workload that is short of pods.
+	shortage *shortage
 	// isTerminating marks an object that is being deleted. The other fields describe it as if it were not.
 	isTerminating bool
 }
@@ -30,7 +32,7 @@ func project(object *unstructured.Unstructured, typeRules health.TypeRules, hasS
 	object, isTerminating := beforeDeletion(object)
 	f := facts{
 		uid: object.GetUID(), created: object.GetCreationTimestamp().Time,
-		builtIn: typeRules.Judge(object, hasStatus), pod: podFactsOf(object), isTerminating: isTerminating,
+		builtIn: typeRules.Judge(object, hasStatus), pod: podFactsOf(object), shortage: shortageOf(object), isTerminating: isTerminating,
 	}
 	f.builtIn.Message = conditions.Clip(f.builtIn.Message)
 	return &index.Object[facts]{ResourceVersion: object.GetResourceVersion(), Labels: object.GetLabels(), Facts: f}
@@ -66,6 +68,7 @@ type subject struct {
 	// revision is this version's resourceVersion. appearedAt is the first version's, or zero if the object was found in a list.
 	revision, appearedAt uint64
 	pod                  podFacts
+	shortage             *shortage
 	// isSevere says that its lastError has outlasted the threshold.
 	isSevere      bool
 	isTerminating bool
@@ -103,6 +106,7 @@ func judge(match index.Match[facts], rules []health.Rules, old *subject, now tim
 	}
 	s := &subject{uid: f.uid, created: f.created, dated: f.builtIn.Since, targets: match.Clauses, isUnread: lacksFields(match, rules)}
 	s.revision, s.pod, s.isTerminating = objects.Revision(match.Object.ResourceVersion), f.pod, f.isTerminating
+	s.shortage = f.shortage
 	for i, target := range match.Clauses {
 		judged := health.Health{State: health.Unknown, Message: "Copse has not read the fields that its rules need", Since: f.builtIn.Since}
 		if match.Content != nil || len(rules[target].Fields) == 0 {

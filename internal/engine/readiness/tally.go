@@ -32,6 +32,10 @@ type tally struct {
 	// noticed has the time at which each of the shortfalls was first seen.
 	noticed map[string]time.Time
 
+	// surroundings is set for each turn. lacksPods says that some blocker of the latest report was short of pods.
+	surroundings surroundingsOf
+	lacksPods    bool
+
 	// gate is the stored gate, or nil until a check in the mode Once has started. failures and records index it.
 	gate      *v1alpha1.ReadinessGate
 	failures  map[types.UID]v1alpha1.ObjectFailures

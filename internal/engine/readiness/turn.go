@@ -96,7 +96,9 @@ func (e *Engine) takeTurn(ctx context.Context, key objects.Key, since time.Time,
 	if r.drainedAt.Before(since) {
 		return changed, index.ErrUnfinished
 	}
+	r.surroundings = e.surroundings(ctx)
 	use(check, r.tally)
+	r.surroundings = nil
 	return changed, nil
 }
 

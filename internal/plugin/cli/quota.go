@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -37,6 +39,12 @@ type limitReport struct {
 	Hard     resource.Quantity   `json:"hard"`
 	Used     resource.Quantity   `json:"used"`
 	Reserved resource.Quantity   `json:"reserved"`
+	// Guaranteed is what the quotas above set aside for this quota's subtree.
+	Guaranteed *resource.Quantity `json:"guaranteed,omitempty"`
+	// UnusedGuarantees is set aside below this quota, and not in use.
+	UnusedGuarantees *resource.Quantity `json:"unusedGuarantees,omitempty"`
+	// Available is how much more the namespace in question can take.
+	Available *resource.Quantity `json:"available,omitempty"`
 	// Percent is the share of the limit that is used or reserved. It is 100 or more only if nothing is left.
 	Percent int `json:"percent"`
 	// Users lists the namespaces that use the limit, the largest first.
@@ -50,32 +58,67 @@ type quotaUser struct {
 	Used      resource.Quantity `json:"used"`
 }
 
+type quotaOptions struct {
+	output                 outputFormat
+	takesAll, takesSubtree bool
+}
+
 func newQuota(s *session) *cobra.Command {
-	var output outputFormat
+	var o quotaOptions
 	command := &cobra.Command{
 		Use:   "quota",
 		Short: "Show each quota that binds a namespace, the tightest first, and who uses it",
+		Long: `Show each quota that binds a namespace, the tightest first, and who uses it.
+
+In a bar, █ is used, ▒ is reserved for writes in flight, ░ is set aside for guarantees
+below the quota, and ▪ is the unused part of the quota's own guarantee.
+
+--subtree and -A list each namespace's use under each quota. In CSV, amounts are plain
+numbers, such as cores and bytes.`,
 		Example: `  kubectl copse quota -n shop
-  kubectl copse quota -n shop -o json`,
+  kubectl copse quota -n team-a --subtree
+  kubectl copse quota -A -o csv > usage.csv`,
 		Args:              arguments(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error {
-			quotas, err := c.quotasBinding(ctx, c.namespace)
-			if err != nil {
-				return err
+		PreRunE: func(command *cobra.Command, _ []string) error {
+			if !slices.Contains([]outputFormat{forPeople, asJSON, asYAML, asCSV}, o.output) {
+				return withCure(fmt.Errorf("--output cannot be %q", o.output), "Use json, yaml or csv.")
 			}
-			if output != forPeople {
-				return output.print(s.out, map[string][]quotaReport{"quotas": quotas})
+			if o.takesAll && o.takesSubtree {
+				return usageError(command, errors.New("give -A or --subtree, not both"))
 			}
-			if len(quotas) == 0 {
-				s.errOut.line("No TreeQuota binds namespace %s.", c.namespace)
-			}
-			drawQuotas(s.out, quotas)
 			return nil
-		}),
+		},
+		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error { return o.run(ctx, s, c) }),
 	}
-	output.addFlag(command)
+	flags := command.Flags()
+	flags.BoolVarP(&o.takesAll, "all-namespaces", "A", false, "List the use of every namespace that you may see")
+	flags.BoolVar(&o.takesSubtree, "subtree", false, "List the use of the namespace and all below it")
+	flags.StringVarP((*string)(&o.output), "output", "o", "", "Print json, yaml or csv")
+	completeFlag(command, "output", string(asJSON), string(asYAML), string(asCSV))
 	return command
+}
+
+func (o *quotaOptions) run(ctx context.Context, s *session, c *cluster) error {
+	read, draw, top, where := c.quotasBinding, drawQuotas, c.namespace, "namespace "+c.namespace
+	if o.takesAll {
+		read, draw, top, where = c.quotasBelow, listUsers, "", "a namespace that you may see"
+	} else if o.takesSubtree {
+		read, draw, where = c.quotasBelow, listUsers, where+" or one below it"
+	}
+	quotas, err := read(ctx, top)
+	switch {
+	case err != nil:
+		return err
+	case o.output == asCSV:
+		return writeCSV(s.out, quotas)
+	case o.output != forPeople:
+		return o.output.print(s.out, map[string][]quotaReport{"quotas": quotas})
+	case len(quotas) == 0:
+		s.errOut.line("No TreeQuota binds %s.", where)
+	}
+	draw(s.out, quotas)
+	return nil
 }
 
 func (c *cluster) quotasBinding(ctx context.Context, namespace string) ([]quotaReport, error) {
@@ -130,6 +173,9 @@ func reportOn(applied v1alpha1.AppliedQuota) quotaReport {
 	report.Namespace, report.Name, _ = strings.Cut(applied.Name, ".")
 	for name, hard := range applied.Status.Hard {
 		limit := limitReport{Name: name, Hard: hard, Used: applied.Status.Used[name], Reserved: applied.Status.Reserved[name]}
+		limit.Guaranteed = amountOf(applied.Status.Guaranteed, name)
+		limit.UnusedGuarantees = amountOf(applied.Status.UnusedGuarantees, name)
+		limit.Available = amountOf(applied.Status.Available, name)
 		limit.Percent = share(limit.taken(), hard, 100)
 		report.Limits = append(report.Limits, limit)
 	}
@@ -137,6 +183,21 @@ func reportOn(applied v1alpha1.AppliedQuota) quotaReport {
 		return cmp.Or(cmp.Compare(b.Percent, a.Percent), cmp.Compare(a.Name, b.Name))
 	})
 	return report
+}
+
+// amountOf returns one of the amounts, or nil.
+func amountOf(amounts corev1.ResourceList, name corev1.ResourceName) *resource.Quantity {
+	if amount, found := amounts[name]; found {
+		return &amount
+	}
+	return nil
+}
+
+func (q *quotaReport) title() string {
+	if q.Enforcement == v1alpha1.EnforcementStrict {
+		return q.Namespace + "/" + q.Name
+	}
+	return fmt.Sprintf("%s/%s (%s)", q.Namespace, q.Name, q.Enforcement)
 }
 
 func tightestFirst(a, b quotaReport) int {
@@ -187,7 +248,7 @@ func (l *limitReport) fraction() string {
 
 func (l *limitReport) colour(value any) styled {
 	switch {
-	case l.Percent >= 100:
+	case l.Percent >= 100, l.Available != nil && l.Available.IsZero():
 		return red(value)
 	case l.Percent >= 80:
 		return yellow(value)
@@ -195,9 +256,23 @@ func (l *limitReport) colour(value any) styled {
 	return green(value)
 }
 
+// bar draws what is used, reserved, set aside below, and left of the quota's own guarantee, in that order.
 func (l *limitReport) bar() string {
-	used, taken := min(share(l.Used, l.Hard, barWidth), barWidth), min(share(l.taken(), l.Hard, barWidth), barWidth)
-	return strings.Repeat("█", used) + strings.Repeat("▒", max(taken-used, 0)) + strings.Repeat("·", barWidth-max(used, taken))
+	claimed := l.taken()
+	claimed.Add(ptr.Deref(l.UnusedGuarantees, resource.Quantity{}))
+	var bar strings.Builder
+	var drawn int
+	drawUpTo := func(end int, mark string) {
+		end = min(max(end, drawn), barWidth)
+		bar.WriteString(strings.Repeat(mark, end-drawn))
+		drawn = end
+	}
+	drawUpTo(share(l.Used, l.Hard, barWidth), "█")
+	drawUpTo(share(l.taken(), l.Hard, barWidth), "▒")
+	drawUpTo(share(claimed, l.Hard, barWidth), "░")
+	drawUpTo(share(ptr.Deref(l.Guaranteed, resource.Quantity{}), l.Hard, barWidth), "▪")
+	drawUpTo(barWidth, "·")
+	return bar.String()
 }
 
 func (l *limitReport) usedBy() string {
@@ -214,16 +289,19 @@ func (l *limitReport) usedBy() string {
 	if !l.Reserved.IsZero() {
 		parts = append(parts, "reserved "+l.Reserved.String())
 	}
+	if l.UnusedGuarantees != nil && !l.UnusedGuarantees.IsZero() {
+		parts = append(parts, "set aside "+l.UnusedGuarantees.String())
+	}
+	if l.Guaranteed != nil {
+		parts = append(parts, "guaranteed "+l.Guaranteed.String())
+	}
 	return strings.Join(parts, ", ")
 }
 
 func drawQuotas(out *terminal, quotas []quotaReport) {
 	rows := [][]styled{heading("QUOTA", "LIMIT", "USE", "", "TAKEN", "BY")}
 	for _, quota := range quotas {
-		name := quota.Namespace + "/" + quota.Name
-		if quota.Enforcement != v1alpha1.EnforcementStrict {
-			name += " (" + string(quota.Enforcement) + ")"
-		}
+		name := quota.title()
 		for _, limit := range quota.Limits {
 			rows = append(rows, []styled{
 				plain(name), plain(limit.Name), limit.colour(limit.bar()), plain(fmt.Sprintf("%3d%%", limit.Percent)), plain(limit.fraction()), plain(limit.usedBy()),

@@ -48,7 +48,7 @@ func newRoot(s *session) *cobra.Command {
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", s.completeNamespaceFlag))
 
-	addGroup(root, "See and explain", newTree(s), newQuota(s), newWhy(s), newGet(s), newWait(s))
+	addGroup(root, "See and explain", newTree(s), newQuota(s), newFit(s), newWhy(s), newGet(s), newWait(s))
 	addGroup(root, "Change trees", newCreate(s), newDelete(s), newSetParent(s), newSetRoot(s))
 	addGroup(root, "Reconcile, save and transfer", newExt(s), newSnapshot(s), newRestore(s), newTransfer(s))
 	addGroup(root, "Run Copse",

@@ -25,9 +25,11 @@ type explanation struct {
 	// InheritedFrom is the namespace of a copy's source.
 	InheritedFrom string `json:"inheritedFrom,omitempty"`
 	// Reasons are for people, and their wording may change.
-	Reasons    []string    `json:"reasons"`
-	Charges    []charge    `json:"charges"`
-	SelectedBy []selection `json:"selectedBy"`
+	Reasons []string `json:"reasons"`
+	// ShortOfPods names the quotas that refuse a workload's next pod. It is for people too.
+	ShortOfPods string      `json:"shortOfPods,omitempty"`
+	Charges     []charge    `json:"charges"`
+	SelectedBy  []selection `json:"selectedBy"`
 	// NotChecked lists what the caller may not read, and where the answer may therefore have gaps.
 	NotChecked []string `json:"notChecked"`
 }
@@ -59,6 +61,9 @@ func newWhy(s *session) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "why TYPE/NAME -n NAMESPACE",
 		Short: "Explain where an object comes from or why it is absent, what it costs and what selects it",
+		Long: `Explain where an object comes from or why it is absent, what it costs and what selects it.
+
+For a workload that is short of pods, it names each TreeQuota that refuses the next one.`,
 		Example: `  kubectl copse why networkpolicy/only-from-acme -n shop
   kubectl copse why secret/pull -n shop
   kubectl copse why deploy/web -n shop -o yaml`,
@@ -77,7 +82,7 @@ func newWhy(s *session) *cobra.Command {
 				Group: resource.Group, Resource: resource.Resource, Namespace: c.namespace, Name: name,
 				Reasons: []string{}, Charges: []charge{}, SelectedBy: []selection{}, NotChecked: []string{},
 			}}
-			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.findSelections} {
+			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.explainShortage, q.findSelections} {
 				if err := step(ctx); err != nil {
 					return err
 				}
@@ -151,6 +156,10 @@ func (e *explanation) show(out *terminal) {
 	out.line("%s in %s %s.", bold(objectName(e.Group, e.Resource, e.Name)), e.Namespace, verdict)
 	for _, reason := range e.Reasons {
 		out.line("  %s", reason)
+	}
+	if e.ShortOfPods != "" {
+		out.line("")
+		out.line("%s %s", red("Short of pods:"), e.ShortOfPods)
 	}
 	section := func(title string, rows [][]styled) {
 		out.line("")

@@ -73,12 +73,10 @@ func (b *budget) cost(object listed) corev1.ResourceList {
 
 // costIn is the cost of an object, or of its copy, in a namespace.
 func (b *budget) costIn(namespace string, object listed) corev1.ResourceList {
-	types, expressions := accounting.Types(b.spec)
-	if !b.binds.Has(namespace) || !slices.Contains(types, object.resource) {
+	if !b.binds.Has(namespace) {
 		return nil
 	}
-	facts, _ := accounting.Read(object.resource, object.Object, expressions[object.resource])
-	cost, _ := facts.UsageUnder(&b.spec)
+	cost, _ := accounting.Cost(object.resource, object.Object, &b.spec)
 	return cost
 }
 
@@ -145,12 +143,7 @@ func (c *Cluster) nativeBudgets(ctx context.Context, namespace string) (budgets 
 		return nil, err
 	}
 	for _, item := range native.Items {
-		spec := v1alpha1.TreeQuotaSpec{Hard: item.Spec.Hard, Scopes: item.Spec.Scopes, ScopeSelector: &v1alpha1.ScopeSelector{}}
-		if item.Spec.ScopeSelector != nil {
-			for _, requirement := range item.Spec.ScopeSelector.MatchExpressions {
-				spec.ScopeSelector.MatchExpressions = append(spec.ScopeSelector.MatchExpressions, v1alpha1.ScopeRequirement(requirement))
-			}
-		}
+		spec := accounting.SpecOfNative(&item)
 		budgets = append(budgets, &budget{key: snapshot.Key{Namespace: namespace, Kind: "ResourceQuota", Name: item.Name}, spec: spec, taken: item.Status.Used})
 	}
 	return budgets, nil
