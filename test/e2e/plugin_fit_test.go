@@ -94,6 +94,9 @@ func TestAWorkloadThatIsShortOfPodsNamesItsQuota(t *testing.T) {
 	admin.apply(t, shop, `{apiVersion: v1, kind: LimitRange, metadata: {name: defaults}, spec: {limits: [{type: Container, defaultRequest: {cpu: 400m}}]}}`)
 	workload := func(version, kind, name, spec string) string {
 		template := fmt.Sprintf("template: {metadata: {labels: {app: %s}}, spec: {containers: [{name: app, image: app}]}}", name)
+		if strings.Contains(spec, "volumeClaimTemplates") {
+			template = strings.Replace(template, "image: app", "image: app, volumeMounts: [{name: data, mountPath: /data}]", 1)
+		}
 		if kind == "Job" {
 			template = strings.Replace(template, "spec: {", "spec: {restartPolicy: Never, ", 1)
 		} else {
@@ -104,9 +107,10 @@ func TestAWorkloadThatIsShortOfPodsNamesItsQuota(t *testing.T) {
 	manifests := workload("apps/v1", "Deployment", "web", "") + workload("apps/v1", "StatefulSet", "cache", "") + workload("batch/v1", "Job", "migrate", "") +
 		workload("apps/v1", "StatefulSet", "db", "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}}}]")
 	eventually(t, admin.uses(t, root, "requests.cpu", "700m"))
-	_, foreseen, _ := tenant.tryPlugin(t, manifests, "fit", "-f", "-", "-n", shop)
+	table, foreseen, _ := tenant.tryPlugin(t, manifests, "fit", "-f", "-", "-n", shop)
+	expect(t, equal(strings.Contains(table, "Not known"), false))
 	expect(t, contains(foreseen, "passed by 1300m: the release needs 1600m, and 300m of 1 is free", "passed by 1Gi"))
-	tenant.apply(t, shop, manifests+"---\n"+own("ReadinessCheck", "launch", "{targets: [{resources: [deployments, statefulsets, jobs]}]}"))
+	tenant.apply(t, shop, manifests+"---\n"+own("ReadinessCheck", "launch", "{targets: [{resources: [deployments, statefulsets]}, {resources: [jobs]}]}"))
 
 	noCPU := "TreeQuota " + root + "/budget has no room for its next pod, requested: requests.cpu=400m, free: requests.cpu=300m, limited: requests.cpu=1"
 	noStorage := "volume claims of its next pod, requested: requests.storage=2Gi, free: requests.storage=1Gi"

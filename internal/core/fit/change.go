@@ -17,7 +17,7 @@ import (
 type Object struct {
 	Resource schema.GroupResource
 	Fields   map[string]any
-	// Refusal, if set, came from a dry run. It shows the least that the object costs under that quota.
+	// Refusal, if set, came from a dry run. It shows the least that the object costs.
 	Refusal *Refusal
 }
 
@@ -28,9 +28,7 @@ type Unit []Object
 func (u Unit) cost(b *Budget) (total corev1.ResourceList, err error) {
 	for _, object := range u {
 		cost, failure := accounting.Cost(object.Resource, object.Fields, &b.Spec)
-		if object.Refusal != nil && object.Refusal.Quota == b.String() {
-			cost = quota.Max(cost, object.Refusal.Requested)
-		}
+		cost = quota.Max(cost, object.Refusal.leastCost(b, cost))
 		total, err = quota.Add(total, cost), errors.Join(err, failure)
 	}
 	return total, err

@@ -119,3 +119,15 @@ func TestGuaranteesThatMayLieWithinOneAnotherAreNotTakenForSure(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedDryRunShowsASidecarToEveryQuota(t *testing.T) {
+	pod := podOf(1)
+	pod[0].Refusal = ParseRefusal("exceeded quota: acme/budget, requested: requests.cpu=3, used: requests.cpu=0, limited: requests.cpu=2")
+	var budgets Budgets
+	status := v1alpha1.AppliedQuotaStatus{Hard: cpu(2)}
+	budgets.AddApplied("shop", []v1alpha1.AppliedQuota{applied("acme.budget", status), applied("shop.share", status)})
+	limits := Judge([]Change{{Namespace: "shop", New: pod, Count: 1}}, budgets).Limits
+	if len(limits) != 2 || limits[0].Over.Value() != 1 || limits[1].Over.Value() != 1 {
+		t.Errorf("got %+v, want both over by 1", limits)
+	}
+}

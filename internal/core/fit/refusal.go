@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"copse.dev/copse/internal/core/accounting"
 )
 
 // Refusal is what the message of a quota's refusal says.
@@ -40,4 +42,21 @@ func ParseRefusal(message string) *Refusal {
 		}
 	}
 	return refusal
+}
+
+// leastCost returns what a refusal, which may be nil, shows of an object's cost under a quota. Another
+// quota's refusal holds for the built-in limits that the object is known to count towards.
+func (r *Refusal) leastCost(b *Budget, known corev1.ResourceList) corev1.ResourceList {
+	if r == nil {
+		return nil
+	}
+	least := corev1.ResourceList{}
+	for name, amount := range r.Requested {
+		_, counts := known[name]
+		_, _, isBuiltIn := accounting.NativeType(name)
+		if r.Quota == b.String() || counts && isBuiltIn {
+			least[name] = amount
+		}
+	}
+	return least
 }

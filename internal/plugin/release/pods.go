@@ -57,10 +57,16 @@ func (p *planner) planPods(ctx context.Context, m *manifest, r rollout) error {
 			return err
 		}
 	}
+	wasRefused := slices.ContainsFunc(change.New, func(object fit.Object) bool { return object.Refusal != nil })
+	if wasRefused && slices.ContainsFunc(existing, func(pod *corev1.Pod) bool { return containersIn(&pod.Spec) > containersIn(&r.template.Spec) }) {
+		p.doubt("%s has pods with more containers than its template, and the quota is too full for a dry run to show whether a webhook adds those", m)
+	}
 	p.add(m, change)
 	p.add(m, fit.Change{Old: terminating})
 	return nil
 }
+
+func containersIn(spec *corev1.PodSpec) int { return len(spec.Containers) + len(spec.InitContainers) }
 
 func hasEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed

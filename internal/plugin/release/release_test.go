@@ -115,6 +115,8 @@ func TestWhatAReleaseTakes(t *testing.T) {
 		{"recreate", pods, web, "Deployment web spec: {strategy: {type: Recreate}, NEW}", "", "pods 0/0"},
 		{"rollback", "hard: {count/replicasets.apps: 9}", web + "\nReplicaSet web-0<web spec: {NEW}", "Deployment web spec: {NEW}", "", ""},
 		{"terminating", pods, web + "\nPod c<web-1 metadata: {deletionTimestamp: '2020-01-01T00:00:00Z'}, POD", "Deployment web spec: {NEW}", "", "pods 0/-1"},
+		{"a sidecar", pods, web + "\nPod c<web-1 spec: {containers: [{name: app}, {name: proxy}]}", "Deployment web spec: {replicas: 3, strategy: {type: Recreate}, NEW}", "",
+			"pods 0/0; more containers than its template"},
 		{"twice", pods, "", "Deployment web spec: {NEW}\nDeployment web spec: {replicas: 2, NEW}", "", "pods 2/2"},
 		{"defaults", cpu, defaults, "Deployment web spec: {replicas: 2, BARE}", "", "requests.cpu 4/4"},
 		{"defaults in the release", cpu, "", defaults + "\nDeployment web spec: {BARE}", "", "requests.cpu 2/2"},

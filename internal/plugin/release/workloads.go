@@ -5,25 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
-	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/fit"
 )
 
@@ -118,125 +109,4 @@ func (p *planner) planReplicaSet(ctx context.Context, m *manifest, _ []fit.Stage
 		return err
 	}
 	return p.planPods(ctx, m, rollout{template: &wanted.Spec.Template, replicas: replicas, owners: ownerOf(m.live), isCurrent: everyPod})
-}
-
-func (p *planner) planStatefulSet(ctx context.Context, m *manifest, _ []fit.Stage) error {
-	wanted, live, err := decodeBoth[appsv1.StatefulSet](m)
-	if err != nil {
-		return err
-	}
-	r := rollout{template: wanted.Spec.Template.DeepCopy(), owners: ownerOf(m.live)}
-	if r.replicas, err = replicasOf(m, wanted.Spec.Replicas); err != nil {
-		return err
-	}
-	isSame := live != nil && fit.SameTemplate(r.template, &live.Spec.Template)
-	if !isSame {
-		p.addCounted(m, controllerRevisions, 1)
-	}
-	first := int64(ptr.Deref(wanted.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
-	// ordinalIn returns the number that follows a prefix in a name, and whether the StatefulSet is to have a pod with that number.
-	ordinalIn := func(name, prefix string) (ordinal int64, isWanted bool) {
-		text, hasPrefix := strings.CutPrefix(name, prefix)
-		ordinal, err := strconv.ParseInt(text, 10, 64)
-		return ordinal, hasPrefix && err == nil && ordinal >= first && ordinal < first+r.replicas
-	}
-	strategy := wanted.Spec.UpdateStrategy
-	partition := int64(ptr.Deref(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{}).Partition, 0))
-	r.isCurrent = func(pod *corev1.Pod) bool {
-		ordinal, isWanted := ordinalIn(pod.Name, wanted.Name+"-")
-		isUpdated := isSame && pod.Labels[appsv1.StatefulSetRevisionLabel] == live.Status.UpdateRevision
-		return isWanted && (isUpdated || strategy.Type == appsv1.OnDeleteStatefulSetStrategyType || ordinal < first+partition)
-	}
-
-	for _, template := range wanted.Spec.VolumeClaimTemplates {
-		// The controller gives each pod these volumes, and a dry run of one without them would fail on its mounts.
-		volumes := slices.DeleteFunc(r.template.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == template.Name })
-		source := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: fit.ClaimName(template.Name, wanted.Name, first)}
-		volumes = append(volumes, corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: source}})
-		r.template.Spec.Volumes = volumes
-
-		err := p.planClaims(ctx, m, &template, r.replicas, func(name string) bool {
-			_, isWanted := ordinalIn(name, template.Name+"-"+wanted.Name+"-")
-			return isWanted
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return p.planPods(ctx, m, r)
-}
-
-// planClaims counts a StatefulSet's claims from one template, less those that exist. They outlive their pods, and even the StatefulSet.
-func (p *planner) planClaims(ctx context.Context, m *manifest, template *corev1.PersistentVolumeClaim, count int64, isWanted func(name string) bool) error {
-	if !p.isLimited(m.GetNamespace(), accounting.VolumeClaims) {
-		return nil
-	}
-	existing, err := p.listIfAllowed(ctx, volumeClaims, m.GetNamespace())
-	for _, claim := range existing {
-		if isWanted(claim.GetName()) {
-			count--
-		}
-	}
-	if err != nil || count <= 0 {
-		return err
-	}
-	claim, err := p.admitClaim(ctx, m, template)
-	p.add(m, fit.Change{New: fit.Unit{claim}, Count: count})
-	return err
-}
-
-func (p *planner) planDaemonSet(ctx context.Context, m *manifest, _ []fit.Stage) error {
-	wanted, live, err := decodeBoth[appsv1.DaemonSet](m)
-	if err != nil {
-		return err
-	}
-	r := rollout{template: &wanted.Spec.Template, owners: ownerOf(m.live)}
-	isSame := live != nil && fit.SameTemplate(r.template, &live.Spec.Template)
-	if !isSame {
-		p.addCounted(m, controllerRevisions, 1)
-	}
-	if !p.isLimited(m.GetNamespace(), accounting.Pods, accounting.VolumeClaims) {
-		return nil
-	}
-	if live != nil && hasSameNodes(&r.template.Spec, &live.Spec.Template.Spec) {
-		r.replicas = int64(live.Status.DesiredNumberScheduled)
-	} else if r.replicas, err = p.countNodes(ctx, &r.template.Spec); apierrors.IsForbidden(err) {
-		p.doubt("%s runs a pod on each node, and you may not list nodes, so its pods are not counted", m)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	strategy := wanted.Spec.UpdateStrategy
-	r.isCurrent = func(*corev1.Pod) bool { return isSame || strategy.Type == appsv1.OnDeleteDaemonSetStrategyType }
-	if maxSurge := ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{}).MaxSurge; maxSurge != nil {
-		if r.rolling, err = surgeOf("spec.updateStrategy", maxSurge, r.replicas); err != nil {
-			return err
-		}
-	}
-	return p.planPods(ctx, m, r)
-}
-
-func hasSameNodes(a, b *corev1.PodSpec) bool {
-	placement := func(spec *corev1.PodSpec) corev1.PodSpec {
-		return corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations}
-	}
-	return equality.Semantic.DeepEqual(placement(a), placement(b))
-}
-
-// countNodes counts the nodes on which a DaemonSet runs a pod.
-func (p *planner) countNodes(ctx context.Context, spec *corev1.PodSpec) (count int64, err error) {
-	all, err := decodeAll[corev1.Node](p.list(ctx, nodes, ""))
-	affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *spec})
-	// The controller adds tolerations for the taints that report a node's state. A node that is not ready soon will be.
-	keepsAway := func(taint *corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
-	}
-	for i, node := range all {
-		matches, _ := affinity.Match(&all[i]) // a term that cannot be parsed matches no node
-		_, isTainted := schedulinghelper.FindMatchingUntoleratedTaint(klog.FromContext(ctx), node.Spec.Taints, spec.Tolerations, keepsAway, true)
-		if matches && !isTainted && (spec.NodeName == "" || spec.NodeName == node.Name) {
-			count++
-		}
-	}
-	return count, err
 }
