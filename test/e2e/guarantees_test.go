@@ -89,6 +89,17 @@ func TestGuaranteesNestAndAreBorrowedBeyond(t *testing.T) {
 	check(t, equal(contains(refusal.Error(), team) == nil, false))
 	applied := succeeds(neighbour.copse.AppliedQuotas(other).Get(t.Context(), root+".budget", get))(t)
 	check(t, equal(applied.Status.UnusedGuarantees.Cpu().String(), "6"))
+	available := func(who *actor, namespace string) string {
+		return succeeds(who.copse.AppliedQuotas(namespace).Get(t.Context(), root+".budget", get))(t).Status.Available.Cpu().String()
+	}
+	eventually(t, func() error { return equal([]string{available(neighbour, other), available(lead, prod)}, []string{"0", "6"}) })
+	checkFit := func(who *actor, namespace string) error {
+		const manifest = "{apiVersion: v1, kind: Pod, metadata: {name: fit}, spec: {containers: [{name: app, image: app, resources: {requests: {cpu: 1}}}]}}"
+		_, _, err := who.tryPlugin(t, manifest, "fit", "-n", namespace, "-f", "-")
+		return err
+	}
+	check(t, contains(fmt.Sprint(checkFit(neighbour, other)), root+"/budget"))
+	check(t, checkFit(lead, prod))
 
 	// A tenant can set aside only what it could have used, even for a namespace that it has yet to make.
 	check(t, failsWith(neighbour.guarantee(t, other, other+"-later", "cpu", "1"), apierrors.IsForbidden, "spec.guaranteed does not fit", "free: cpu=0"))

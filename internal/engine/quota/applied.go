@@ -11,6 +11,8 @@ import (
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/accounting"
+	"copse.dev/copse/internal/engine/quota/ledger"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -29,6 +31,7 @@ func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.Ap
 	applied := []v1alpha1.AppliedQuota{}
 	for _, name := range namespaces {
 		position := r.Forest.Position(name)
+		var binding []viewed
 		for _, record := range r.Ledger.RecordsOn(position.Path()).Records {
 			quota := record.Quota
 			if twin, found := r.Quotas.Get(keyOf(quota)); !position.InTree || !found || twin.UID != quota.UID {
@@ -38,11 +41,50 @@ func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.Ap
 			if err != nil {
 				return nil, view.NotSynced()
 			}
-			shared := appliedTo(name, usage, quota.TreeQuotaSpec)
+			binding = append(binding, viewed{quota, usage})
+		}
+		for _, each := range binding {
+			shared := appliedTo(name, each.usage, each.TreeQuotaSpec)
+			shared.Status.Available = each.availableAt(position.Path(), binding)
 			applied = append(applied, *shared.DeepCopy())
 		}
 	}
 	return applied, nil
+}
+
+// viewed is a quota with its view.
+type viewed struct {
+	ledger.Quota
+	usage *v1alpha1.QuotaUsage
+}
+
+// left returns what remains of some amounts beside all that the quota's subtree is charged.
+func (v viewed) left(of corev1.ResourceList) corev1.ResourceList {
+	status := v.usage.Status
+	return quotamath.SubtractWithNonNegativeResult(of, quotamath.Add(quotamath.Add(status.Used, status.Reserved), status.UnusedGuarantees))
+}
+
+// availableAt returns how much more the last namespace of a path can take under the quota: what is free,
+// and what is spare in the guarantees between the two. binding has all the quotas on that path.
+func (v viewed) availableAt(path []string, binding []viewed) corev1.ResourceList {
+	status := v.usage.Status
+	available := underEachLimit(v.left(status.Hard), status.Hard)
+	if len(status.UnusedGuarantees) == 0 {
+		return available
+	}
+	for _, top := range path[slices.Index(path, v.Top())+1:] {
+		var spare corev1.ResourceList
+		for _, below := range binding {
+			if below.Top() == top {
+				spare = quotamath.Max(spare, accounting.WithSynonyms(below.left(below.Guaranteed)))
+			}
+		}
+		available = quotamath.Add(available, spare)
+	}
+	// A limit that is too low for its guarantees holds all the same.
+	withinLimit := quotamath.SubtractWithNonNegativeResult(status.Hard, quotamath.Add(status.Used, status.Reserved))
+	beyondLimit := quotamath.SubtractWithNonNegativeResult(available, withinLimit)
+	return underEachLimit(quotamath.Subtract(available, beyondLimit), status.Hard)
 }
 
 func appliedTo(namespace string, usage *v1alpha1.QuotaUsage, spec v1alpha1.TreeQuotaSpec) v1alpha1.AppliedQuota {
@@ -60,7 +102,7 @@ func appliedTo(namespace string, usage *v1alpha1.QuotaUsage, spec v1alpha1.TreeQ
 		Status: v1alpha1.AppliedQuotaStatus{
 			Enforcement: spec.Enforcement, Hard: usage.Status.Hard, Used: usage.Status.Used, Reserved: usage.Status.Reserved,
 			UsedHere: underEachLimit(here, usage.Status.Hard), Scopes: spec.Scopes, ScopeSelector: spec.ScopeSelector, Measures: spec.Measures,
-			Available: underEachLimit(quotamath.SubtractWithNonNegativeResult(usage.Status.Hard, quotamath.Add(usage.Status.Used, usage.Status.Reserved)), usage.Status.Hard),
+			Guaranteed: usage.Status.Guaranteed, UnusedGuarantees: usage.Status.UnusedGuarantees,
 		},
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	quota "k8s.io/apiserver/pkg/quota/v1"
 
@@ -94,11 +95,14 @@ func (b *budget) misfits(needed corev1.ResourceList) (errs []error) {
 // budgets reads the quotas that the target has, those that were restored from the snapshot included.
 func (c *Cluster) budgets(ctx context.Context, p *plan) ([]*budget, error) {
 	all, byScope := map[snapshot.Key]*budget{}, map[string][]*budget{}
+	restored, err := p.restoredGuarantees()
+	if err != nil {
+		return nil, err
+	}
 	for _, at := range p.places {
 		binding, isKnown := byScope[at.scope()]
 		if !isKnown && at.scope() != "" && at.parent != nil {
-			var err error
-			if binding, err = c.treeBudgets(ctx, at.scope()); err != nil {
+			if binding, err = c.treeBudgets(ctx, at.scope(), restored); err != nil {
 				return nil, err
 			}
 			byScope[at.scope()] = binding
@@ -120,7 +124,17 @@ func (c *Cluster) budgets(ctx context.Context, p *plan) ([]*budget, error) {
 	return slices.Collect(maps.Values(all)), nil
 }
 
-func (c *Cluster) treeBudgets(ctx context.Context, namespace string) (budgets []*budget, err error) {
+// restoredGuarantees adds up the snapshot's own guarantees that an earlier run may have written. The subtree can use that room.
+func (p *plan) restoredGuarantees() (total corev1.ResourceList, err error) {
+	budgets, err := p.savedBudgets(func(manifest *unstructured.Unstructured) bool { return p.byName[manifest.GetNamespace()].live != nil })
+	for _, b := range budgets {
+		total = quota.Add(total, accounting.WithSynonyms(b.spec.Guaranteed))
+	}
+	return total, err
+}
+
+// treeBudgets reads the quotas that bind a namespace. What is guaranteed to others counts as taken.
+func (c *Cluster) treeBudgets(ctx context.Context, namespace string, ownGuarantees corev1.ResourceList) (budgets []*budget, err error) {
 	applied, err := c.copse.AppliedQuotas(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
@@ -130,8 +144,12 @@ func (c *Cluster) treeBudgets(ctx context.Context, namespace string) (budgets []
 			continue
 		}
 		home, name, _ := strings.Cut(item.Name, ".")
+		taken := quota.Add(item.Status.Used, item.Status.Reserved)
+		if len(item.Status.UnusedGuarantees) > 0 {
+			taken = quota.Max(taken, quota.SubtractWithNonNegativeResult(item.Status.Hard, quota.Add(item.Status.Available, ownGuarantees)))
+		}
 		budgets = append(budgets, &budget{
-			key: snapshot.Key{Namespace: home, Group: v1alpha1.GroupName, Kind: "TreeQuota", Name: name}, spec: item.Status.QuotaSpec(), taken: quota.Add(item.Status.Used, item.Status.Reserved),
+			key: snapshot.Key{Namespace: home, Group: v1alpha1.GroupName, Kind: "TreeQuota", Name: name}, spec: item.Status.QuotaSpec(), taken: taken,
 		})
 	}
 	return budgets, nil
