@@ -92,7 +92,9 @@ func TestGuaranteesNestAndAreBorrowedBeyond(t *testing.T) {
 	available := func(who *actor, namespace string) string {
 		return succeeds(who.copse.AppliedQuotas(namespace).Get(t.Context(), root+".budget", get))(t).Status.Available.Cpu().String()
 	}
-	eventually(t, func() error { return equal([]string{available(neighbour, other), available(lead, prod)}, []string{"0", "6"}) })
+	eventually(t, func() error {
+		return equal([]string{available(neighbour, other), available(lead, prod)}, []string{"0", "6"})
+	})
 	checkFit := func(who *actor, namespace string) error {
 		const manifest = "{apiVersion: v1, kind: Pod, metadata: {name: fit}, spec: {containers: [{name: app, image: app, resources: {requests: {cpu: 1}}}]}}"
 		_, _, err := who.tryPlugin(t, manifest, "fit", "-n", namespace, "-f", "-")

@@ -8,11 +8,9 @@ package guarantees
 import (
 	"cmp"
 	"iter"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 )
 
@@ -145,47 +143,20 @@ func (l *Layout) nearest(places []Place) int {
 	return none
 }
 
-// Unused returns what is set aside and not in use, with an entry for each name that some part is guaranteed. used has what each
-// part holds in all, and may be nil. more yields further amounts by their namespace, such as those of writes in flight.
-func (l *Layout) Unused(used []corev1.ResourceList, more iter.Seq2[string, corev1.ResourceList]) corev1.ResourceList {
-	unused := corev1.ResourceList{}
-	for _, part := range l.Parts {
-		maps.Copy(unused, part.Amounts)
-	}
-	moreIn := make([][]corev1.ResourceList, len(l.Parts))
-	for namespace, amounts := range more {
-		if i := l.nearest(placesOn(l.PathOf(namespace))); i != none {
-			moreIn[i] = append(moreIn[i], amounts)
+// covering yields the index of each part that covers a namespace, innermost first.
+func (l *Layout) covering(namespace string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		i := l.nearest(placesOn(l.PathOf(namespace)))
+		for i != none && yield(i) {
+			i = l.Parts[i].chargedTo
 		}
 	}
-	for name := range unused {
-		unused[name] = l.unusedOf(name, used, moreIn)
-	}
-	return unused
 }
 
-func (l *Layout) unusedOf(name corev1.ResourceName, used []corev1.ResourceList, moreIn [][]corev1.ResourceList) (unused resource.Quantity) {
-	// taken starts as what each part holds outside the parts within it.
-	taken := make([]resource.Quantity, len(l.Parts))
-	for i, amounts := range used {
-		taken[i].Add(amounts[name])
-		if outer := l.Parts[i].liesIn; outer != none {
-			taken[outer].Sub(amounts[name])
-		}
+// GuaranteedTo returns the most that guarantees can cover of what a namespace takes.
+func (l *Layout) GuaranteedTo(namespace string) (most corev1.ResourceList) {
+	for i := range l.covering(namespace) {
+		most = quotamath.Max(most, l.Parts[i].Amounts)
 	}
-	for i, part := range l.Parts {
-		for _, amounts := range moreIn[i] {
-			taken[i].Add(amounts[name])
-		}
-		charge := taken[i]
-		if guaranteed := part.Amounts[name]; guaranteed.Cmp(charge) > 0 {
-			unused.Add(guaranteed)
-			unused.Sub(charge)
-			charge = guaranteed
-		}
-		if part.chargedTo != none {
-			taken[part.chargedTo].Add(charge)
-		}
-	}
-	return unused
+	return most
 }

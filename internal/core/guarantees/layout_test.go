@@ -92,7 +92,7 @@ func unusedBothWays(t *rapid.T, m model, layout *Layout) int64 {
 	for name, amount := range m.held {
 		byNamespace[name] = pods(amount)
 	}
-	one, other := layout.Unused(used, maps.All(map[string]corev1.ResourceList{})), layout.Unused(nil, maps.All(byNamespace))
+	one, other := layout.Unused(used, maps.All(map[string]corev1.ResourceList{})).Total(), layout.Unused(nil, maps.All(byNamespace)).Total()
 	if !one.Pods().Equal(*other.Pods()) {
 		t.Fatalf("the parts' totals give %s, and the namespaces' amounts %s", one.Pods(), other.Pods())
 	}
@@ -124,6 +124,24 @@ func TestAMoveLeavesRoomOnEitherSide(t *testing.T) {
 			if charged != during.taken("n0") || charged < max(before.taken("n0"), after.taken("n0")) {
 				t.Fatalf("%d are charged; the model has %d before, %d during and %d after", charged, before.taken("n0"), during.taken("n0"), after.taken("n0"))
 			}
+		}
+	})
+}
+
+func TestANamespaceCanTakeExactlyWhatIsUnusedForIt(t *testing.T) {
+	proptest.Check(t, func(t *rapid.T) {
+		m, names := drawModel(t)
+		byNamespace := map[string]corev1.ResourceList{}
+		for name, amount := range m.held {
+			byNamespace[name] = pods(amount)
+		}
+		writer, before := proptest.OneOf(t, "writer", names...), m.taken("n0")
+		spare := Arrange("n0", m.guarantees, nil, m.path).Unused(nil, maps.All(byNamespace)).For(writer)
+		m.held[writer] += spare.Pods().Value()
+		within := m.taken("n0")
+		m.held[writer]++
+		if within != before || m.taken("n0") != before+1 {
+			t.Fatalf("%s pods in %s take the charge from %d to %d, and one more to %d", spare.Pods(), writer, before, within, m.taken("n0"))
 		}
 	})
 }

@@ -34,7 +34,7 @@ type Ledger interface {
 	RecordsOn(paths ...[]string) *ledger.Snapshot
 	RecordsNamed(name string) *ledger.Snapshot
 	Quotas() []ledger.Quota
-	counter.Specs
+	Guarantors() (*ledger.Guarantors, int64)
 	Loaded() bool
 	AwaitSpecs(context.Context) error
 	Commit(context.Context, *ledger.Snapshot, []*ledger.Record) error
@@ -93,7 +93,7 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{Config: &config, busy: newBusyTrees(), standings: standings{byUID: map[types.UID]standing{}}}
 	writer, native := &writer{Config: e.Config}, &nativeQuotas{Config: e.Config}
-	e.counters = counter.NewSet(config.Forest, config.Watches, config.Reader, config.Ledger, e.objectsChanged)
+	e.counters = counter.NewSet(config.Forest, config.Watches, config.Reader, e.guarantors, e.objectsChanged)
 	e.demand = newDemand(e.Config, func() { e.types.job.Trigger() }, func(c *claim) { e.proofs.subtreeChanged(c) })
 	e.proofs = newProofs(e.Config, e.demand, func(key objects.Key) { e.publisher.Enqueue(key) })
 	e.types = newLimitedTypes(e.Config, e.demand, e.counters, native, e.proofs.labeller)
@@ -103,6 +103,8 @@ func New(config Config) *Engine {
 	e.reporter = newReporter(e.Config, e.counters, e.proofs.verdict)
 	return e
 }
+
+func (c *Config) guarantors() (*ledger.Guarantors, int64) { return c.Ledger.Guarantors() }
 
 // Run works until ctx ends. Start it once namespaces, quotas and the ledger have been read.
 func (e *Engine) Run(ctx context.Context) {

@@ -91,7 +91,7 @@ func newAcme(quotas ...ledger.Quota) acme {
 	place(a.forest, "acme", "", 1)
 	place(a.forest, "shop", "acme", 2)
 	place(a.forest, "blog", "acme", 3)
-	a.counters = counter.NewSet(a.forest, a, nil, ledger.NewEtcd(nil, "", nil), func(counter.Change) {})
+	a.counters = counter.NewSet(a.forest, a, nil, ledger.NewEtcd(nil, "", nil).Guarantors, func(counter.Change) {})
 	follow(a.counters, append(quotas, budget("acme", pods(1)))...)
 	a.list(accounting.Pods)
 	return a

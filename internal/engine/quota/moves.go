@@ -102,7 +102,7 @@ func (m *moves) unusedIfMoved(record *ledger.Record, to tree.Position, moved map
 		}
 		byNamespace[namespace] = quotamath.Add(byNamespace[namespace], usage)
 	}
-	return record.Quota.Limited(guarantees.Arrange(record.Quota.Top(), all, nil, pathOnceMoved).Unused(nil, maps.All(byNamespace)))
+	return record.Quota.Limited(guarantees.Arrange(record.Quota.Top(), all, nil, pathOnceMoved).Unused(nil, maps.All(byNamespace)).Total())
 }
 
 // Leaving lists, root first, the quotas that a move takes a subtree out of. unbound are the quotas that then bind

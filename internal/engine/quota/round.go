@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -58,7 +57,7 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 		if !w.expressions.HasAll(accounting.Expressions(record.Quota.TreeQuotaSpec, w.resource)...) {
 			return outcome{delay: errNewMeasure}
 		}
-		err := r.check(w, record, path, reserves)
+		err := r.check(w, record, reserves)
 		switch verdictFor(causeOf(err), record.Quota.Enforcement) {
 		case admitWithWarning:
 			result.warnings = append(result.warnings, err.Error())
@@ -85,15 +84,12 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 }
 
 // check tests a request against one record. If the request grows the usage and fits, it adds the function that reserves it to reserves.
-func (r *round) check(w *waiter, record *ledger.Record, path []string, reserves map[*ledger.Draft]func()) error {
+func (r *round) check(w *waiter, record *ledger.Record, reserves map[*ledger.Draft]func()) error {
 	request, grows, err := w.requestUnder(record.Quota)
 	if err != nil || !grows {
 		return err
 	}
 	draft := r.draftOf(record, w.resource)
-	if draft.Record.SetAside != nil {
-		request.Cover = draft.CoverFor(path, r.guaranteesOver(w, path, request.Attempt.Usage))
-	}
 	reserve, err := draft.Check(request, r.pathOf)
 	if err == nil && accounting.HasExtended(request.Attempt.Usage) {
 		err = draft.PartnerUncounted()
@@ -111,24 +107,6 @@ func (r *round) exempt(w *waiter, record *ledger.Record, reserves map[*ledger.Dr
 		draft := r.draftOf(record, w.resource)
 		reserves[draft] = draft.Exempt(request)
 	}
-}
-
-// guaranteesOver returns the drafts of the quotas on a path that guarantee some of a write's usage, and that will be charged for it.
-func (r *round) guaranteesOver(w *waiter, path []string, usage corev1.ResourceList) (drafts []*ledger.Draft) {
-	for _, record := range r.records {
-		quota := record.Quota
-		if len(quota.Guaranteed) == 0 || !quota.Binds(path) || w.leavesOutExempt && w.isExemptFrom(quota, path) {
-			continue
-		}
-		for name := range usage {
-			_, isGuaranteed := quota.Guaranteed[name]
-			if _, isSynonym := quota.Guaranteed[accounting.Synonym(name)]; isGuaranteed || isSynonym {
-				drafts = append(drafts, r.draftOf(record, w.resource))
-				break
-			}
-		}
-	}
-	return drafts
 }
 
 // draftOf returns the round's draft of a record, and opens it on first use.

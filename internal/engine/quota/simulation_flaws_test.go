@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/engine/quota/counter"
@@ -38,8 +40,8 @@ type flaw struct {
 	forgetsSetAside bool
 	// skipsPledges and skipsPledgesOfMoves admit a guarantee, or a move, without asking the quotas above.
 	skipsPledges, skipsPledgesOfMoves bool
-	// coversNothing hides each quota's own guarantee from the batches.
-	coversNothing bool
+	// missesItsTarget reads each guarantee with a target that does not exist, so that its room is set aside and nobody can use it.
+	missesItsTarget bool
 	// read stands in for the consistent read of an overdue attempt.
 	read func(*replica, objects.Key) *pod
 }
@@ -50,14 +52,7 @@ type flawedLedger struct {
 }
 
 func (l flawedLedger) RecordsOn(paths ...[]string) *ledger.Snapshot {
-	snapshot := l.misread(l.Ledger.RecordsOn(paths...))
-	for i, record := range snapshot.Records {
-		if l.s.flaw.coversNothing {
-			bare := *record
-			bare.Quota.Guaranteed, snapshot.Records[i] = nil, &bare
-		}
-	}
-	return snapshot
+	return l.misread(l.Ledger.RecordsOn(paths...))
 }
 
 func (l flawedLedger) RecordsNamed(name string) *ledger.Snapshot {
@@ -78,6 +73,19 @@ func (l flawedLedger) misread(snapshot *ledger.Snapshot) *ledger.Snapshot {
 		}
 	}
 	return snapshot
+}
+
+func (l flawedLedger) Guarantors() (*ledger.Guarantors, int64) {
+	guarantors, topology := l.Ledger.Guarantors()
+	if !l.s.flaw.missesItsTarget {
+		return guarantors, topology
+	}
+	misread := &ledger.Guarantors{ByUID: map[types.UID]ledger.Quota{}}
+	for uid, quota := range guarantors.ByUID {
+		quota.Target = "nowhere"
+		misread.ByUID[uid] = quota
+	}
+	return misread, topology
 }
 
 func (l flawedLedger) Commit(ctx context.Context, read *ledger.Snapshot, records []*ledger.Record) error {

@@ -219,12 +219,12 @@ func (s *simulation) checkThePromise(w *write, result outcome) {
 	}
 	for _, record := range s.records {
 		top := record.Quota.Top()
-		if top == "acme" || !s.isUnder(w.key.Namespace, top) || podAccount(record).Generation != record.Quota.Generation {
+		if top == "acme" || !s.isUnder(w.key.Namespace, top) {
 			continue
 		}
 		inner := maps.Clone(s.shares.most)
 		delete(inner, top)
-		taken := charge(top, s.parents, heldBy(s.podsSince(podAccount(record).Revision)), inner).plus(w.next.load())
+		taken := charge(top, s.parents, heldBy(s.podsSince(podAccount(s.records[s.quotas["acme"].UID]).Revision)), inner).plus(w.next.load())
 		isWithin := true
 		for i, amount := range loadOf(record.Quota.Guaranteed) {
 			isWithin = isWithin && taken[i] <= amount
@@ -305,7 +305,7 @@ func TestSimulationCatchesEachRuleOfSharesTakenOut(t *testing.T) {
 		"a pledge holds until it is counted": {forget(func(s *ledger.SetAside) { s.Pledges = nil }), []guarantee{roomIsKept}},
 		"a guarantee must fit":               {flaw{skipsPledges: true}, []guarantee{roomIsKept}},
 		"a move must fit":                    {flaw{skipsPledgesOfMoves: true}, []guarantee{roomIsKept}},
-		"a subtree may use its guarantee":    {flaw{coversNothing: true}, []guarantee{promiseHolds, sharesFill}},
+		"a subtree may use its guarantee":    {flaw{missesItsTarget: true}, []guarantee{promiseHolds}},
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()

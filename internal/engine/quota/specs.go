@@ -107,7 +107,7 @@ func (a *admitter) warnOfGuaranteesBelow(spec ledger.Quota) (warnings []string) 
 	if layout == nil || spec.Enforcement == v1alpha1.EnforcementWarn {
 		return nil
 	}
-	guaranteed := layout.Unused(nil, maps.All(map[string]corev1.ResourceList{}))
+	guaranteed := layout.Unused(nil, maps.All(map[string]corev1.ResourceList{})).Total()
 	needed := guaranteed
 	for _, record := range a.Ledger.RecordsNamed(spec.String()).Records {
 		charged := quotamath.Add(record.Used(), record.Unused())

@@ -19,9 +19,7 @@ import (
 const cachedLayouts = 1024
 
 // Specs gives the quotas that have a guarantee, and the ledger's topology revision at which that holds.
-type Specs interface {
-	Guarantors() (*ledger.Guarantors, int64)
-}
+type Specs func() (*ledger.Guarantors, int64)
 
 // layouts says how the guarantees lie below each quota.
 type layouts struct {
@@ -42,7 +40,7 @@ type arranged struct {
 
 func (l layouts) below(of ledger.Quota) ledger.Below {
 	below := ledger.Below{Forest: l.forest}
-	below.Guarantors, below.Specs = l.specs.Guarantors()
+	below.Guarantors, below.Specs = l.specs()
 	if len(below.Guarantors.ByUID) == 0 || !of.KeepsGuarantees() {
 		return below
 	}

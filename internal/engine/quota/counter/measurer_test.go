@@ -45,7 +45,7 @@ func newSized() *sized {
 	s := &sized{pods: newAcmeCounter(), revision: 10, sizes: map[objects.Key]int64{}, history: map[uint64]map[objects.Key]int64{}}
 	s.pods.watch.Type.GroupVersionResource = accounting.Pods.WithVersion("v1")
 	s.pods.measure = func(measurerKey) {}
-	s.Set = NewSet(s.pods.forest, nil, s, ledger.NewEtcd(nil, "", nil), func(Change) {})
+	s.Set = NewSet(s.pods.forest, nil, s, ledger.NewEtcd(nil, "", nil).Guarantors, func(Change) {})
 	s.counters[accounting.Pods] = s.pods
 	place(s.forest, "guest", "", 4)
 	return s

@@ -25,8 +25,6 @@ type Request struct {
 	Attempt Attempt
 	// Before is the object's usage before the write. It is nil for a create.
 	Before corev1.ResourceList
-	// Cover matters only to a record with guarantees below it.
-	Cover Cover
 }
 
 // Check says whether a request fits. If so, it returns the function that
@@ -39,10 +37,22 @@ func (d *Draft) Check(request Request, pathOf func(namespace string) []string) (
 	if len(asked) == 0 {
 		return reserve, nil
 	}
-	if err := d.fits(asked, growth, request.Cover); err != nil {
-		return nil, err
+	check := func(covered cover) error {
+		if err := d.fits(asked, growth, covered); err != nil {
+			return err
+		}
+		return d.checkShares(request.Key, excessOver(growth, covered.now), pathOf, len(covered.now) > 0)
 	}
-	if err := d.checkShares(request.Key, excessOver(growth, request.Cover.Now), pathOf, len(request.Cover.Now) > 0); err != nil {
+	// Most writes would fit even with no guarantee of their own.
+	err = check(cover{})
+	if err != nil && d.Record.SetAside != nil {
+		covered := d.coverFor(namespaceOf(request.Key))
+		err = check(covered)
+		if covered.isUnknown && errors.Is(err, ErrReserved) {
+			err = d.errUncounted()
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	return reserve, nil
@@ -95,6 +105,7 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 	return asked, growth, func() {
 		d.put(request.Key, next)
 		AddTo(d.reserved, growth)
+		d.takeFromGuarantees(namespaceOf(request.Key), growth)
 	}
 }
 
@@ -103,10 +114,10 @@ func (d *Draft) plan(request Request) (asked, growth corev1.ResourceList, reserv
 // that covers it may be for an object that is gone, and whose room another has taken.
 //
 // What the request's own guarantees do not cover must also fit beside all that is set aside.
-func (d *Draft) fits(asked, growth corev1.ResourceList, cover Cover) error {
+func (d *Draft) fits(asked, growth corev1.ResourceList, covered cover) error {
 	var exceeded, exceededAnyway, tipped []corev1.ResourceName
 	used, unused, hard, requested := d.Record.Used(), d.Record.Unused(), d.Record.Quota.Hard, quota.Max(asked, growth)
-	borrowed, borrowedAnyway := excessOver(requested, cover.Now), excessOver(requested, cover.Soon)
+	borrowed, borrowedAnyway := excessOver(requested, covered.now), excessOver(requested, covered.soon)
 	for name := range requested {
 		isPastLimit := isAbove(hard[name], used[name], growth[name], d.reserved[name])
 		more, borrows := borrowed[name]
@@ -164,5 +175,5 @@ func (r *Record) Fits(usage, unused corev1.ResourceList) error {
 	// The subtree may bring guarantees along, and may come under some.
 	unused, before := r.Quota.Limited(unused), r.Quota.Limited(r.Unused())
 	covered, requested := excessOver(before, unused), sumOf(limited, excessOver(unused, before))
-	return d.fits(requested, requested, Cover{Now: covered, Soon: covered})
+	return d.fits(requested, requested, cover{now: covered, soon: covered})
 }

@@ -65,6 +65,8 @@ type Draft struct {
 	reserved corev1.ResourceList
 	// partner is the draft of the other type, if the draft is one of a pair.
 	partner *Draft
+	// unused is set if there are guarantees below, and some type was counted. unusedAtRest, which leaves out all that is in flight, is set on first use.
+	unused, unusedAtRest *guarantees.Unused
 }
 
 // Open returns a draft of a record. Unless the record has a newer count, it writes this count into the draft,
@@ -88,7 +90,7 @@ func OpenPair(record *Record, resource string, count Count, partnerResource stri
 	// What a guarantee leaves unused depends on both types. So neither is counted alone while the other holds some.
 	holdsUnseen := func(each *Draft) bool { return !each.IsCurrent && accounting.HasExtended(each.account.Used) }
 	if count.meetsGuaranteesIn(record) && (holdsUnseen(d) || holdsUnseen(d.partner)) {
-		count, partnerCount = Count{Members: count.Members}, Count{Members: partnerCount.Members}
+		count, partnerCount = Count{Members: count.Members, Below: count.Below}, Count{Members: partnerCount.Members}
 		d = openBoth()
 	}
 	d.setAside()
@@ -117,7 +119,7 @@ func open(record *Record, resource string, count Count) *Draft {
 	d.IsCurrent = (count.Revision > 0 || count.TypeIsAbsent) && (count.Revision >= d.account.Revision || hasSameContents) &&
 		(sameMembers || count.Members.Epoch > d.account.Members.Epoch) && !count.isBehindOthersIn(record) && count.knowsGuaranteesIn(record)
 	if !d.IsCurrent && !isCounted {
-		d.Uncounted = fmt.Errorf("status unknown for quota: %s, type: %s: %w", record.Quota, resource, ErrUncounted)
+		d.Uncounted = d.errUncounted()
 		d.reserved = d.Record.Reserved()
 		return d
 	}
@@ -133,6 +135,10 @@ func open(record *Record, resource string, count Count) *Draft {
 	}
 	d.reserved = d.Record.Reserved()
 	return d
+}
+
+func (d *Draft) errUncounted() error {
+	return fmt.Errorf("status unknown for quota: %s, type: %s: %w", d.Record.Quota, d.resource, ErrUncounted)
 }
 
 func (c Count) isBehindOthersIn(record *Record) bool {

@@ -144,14 +144,15 @@ func (d *Draft) setAside() {
 	}
 	next := *held
 	next.Digest = count.Below.Digest
-	d.endLandedPledges(&next, count)
+	next.endLandedPledges(count)
 	if next.Digest == "" && len(next.Pledges) == 0 {
-		d.Record.SetAside, d.Changed = nil, true
+		d.Record.SetAside, d.unused, d.Changed = nil, nil, true
 		return
 	}
-	next.Unused, next.Pledged = d.unusedWith(next.Pledges, true), corev1.ResourceList{}
+	d.unused = new(d.unusedWith(next.Pledges, true))
+	next.Unused, next.Pledged = d.totalOf(*d.unused), corev1.ResourceList{}
 	if len(next.Pledges) > 0 {
-		maps.Copy(next.Pledged, excessOver(next.Unused, d.unusedWith(nil, true)))
+		maps.Copy(next.Pledged, excessOver(next.Unused, d.totalOf(d.unusedWith(nil, true))))
 	}
 	d.keepUncounted(next.Unused, held.Unused)
 	d.keepUncounted(next.Pledged, held.Pledged)
@@ -177,8 +178,8 @@ func (r *Record) unusedForCertain() corev1.ResourceList {
 	return excessOver(r.SetAside.Unused, r.SetAside.Pledged)
 }
 
-// unusedWith returns what is unused of the limits that were counted, if some pledges land.
-func (d *Draft) unusedWith(pledges []Pledge, withReservations bool) corev1.ResourceList {
+// unusedWith returns what is unused if some pledges land. It holds only for the limits that were counted.
+func (d *Draft) unusedWith(pledges []Pledge, withReservations bool) guarantees.Unused {
 	counted := d.counted()
 	layout := counted[0].count.Below.with(d.Record.Quota.Top(), pledges)
 	used := counted[0].count.UsedIn(layout.Parts)
@@ -187,7 +188,7 @@ func (d *Draft) unusedWith(pledges []Pledge, withReservations bool) corev1.Resou
 			used[i] = sumOf(used[i], more)
 		}
 	}
-	unused := layout.Unused(used, func(yield func(string, corev1.ResourceList) bool) {
+	return layout.Unused(used, func(yield func(string, corev1.ResourceList) bool) {
 		for _, account := range d.Record.Accounts {
 			for key, reservation := range account.Reservations {
 				if !withReservations || !yield(namespaceOf(key), reservation.charge()) {
@@ -196,6 +197,11 @@ func (d *Draft) unusedWith(pledges []Pledge, withReservations bool) corev1.Resou
 			}
 		}
 	})
+}
+
+// totalOf adds up what is unused of the limits that were counted.
+func (d *Draft) totalOf(byPart guarantees.Unused) corev1.ResourceList {
+	unused := byPart.Total()
 	maps.DeleteFunc(unused, func(name corev1.ResourceName, _ resource.Quantity) bool {
 		return !d.Record.Quota.limits(name) || !d.isCounted(name)
 	})
@@ -219,43 +225,46 @@ func (b Below) with(top string, pledges []Pledge) *guarantees.Layout {
 	return guarantees.Arrange(top, all, movesIn(pledges), b.Forest.Path)
 }
 
-// Cover is how much of a write the guarantees between it and a quota have room for. That part takes nothing from others.
-type Cover struct {
-	// Now is free for certain. Soon may be free once the writes in flight have ended, and everything is counted.
-	Now, Soon corev1.ResourceList
+// cover is how much of a write the guarantees between it and a quota have room for. That part takes nothing from others.
+type cover struct {
+	// now is free for certain. soon may be free once the writes in flight have ended.
+	now, soon corev1.ResourceList
+	// isUnknown says that the write lies under a guarantee, and that this replica cannot tell how much of that is unused.
+	isUnknown bool
 }
 
-// Spare returns what is left of the quota's own guarantee.
-func (d *Draft) Spare() Cover {
-	guaranteed := d.Record.Quota.Guaranteed
-	if d.Uncounted != nil || d.PartnerUncounted() != nil && accounting.HasExtended(guaranteed) {
-		return Cover{Soon: accounting.WithSynonyms(guaranteed)}
-	}
-	soon := excessOver(guaranteed, sumOf(d.Record.Used(), d.Record.unusedForCertain()))
-	now := excessOver(guaranteed, sumOf(sumOf(d.Record.Used(), d.Record.Unused()), d.reserved))
-	return Cover{Now: accounting.WithSynonyms(now), Soon: accounting.WithSynonyms(soon)}
-}
-
-// CoverFor adds up the spare room of the guarantees that lie between the quota and the last namespace of a path.
-// below has the drafts of the quotas with a guarantee on that path, from the same snapshot.
-func (d *Draft) CoverFor(path []string, below []*Draft) Cover {
-	during := guarantees.During(movesIn(d.Record.SetAside.Pledges), path)
-	between := path[slices.Index(path, d.Record.Quota.Top())+1:]
-	var total Cover
-	for _, top := range between {
-		// Of several guarantees on one subtree, the largest counts.
-		var largest Cover
-		for _, each := range below {
-			if each.Record.Quota.Top() != top {
-				continue
-			}
-			spare := each.Spare()
-			largest.Soon = largerOf(largest.Soon, spare.Soon)
-			if each.Record.Quota.Binds(during) && d.count.Members.Epoch >= d.Record.SetAside.MovedAt {
-				largest.Now = largerOf(largest.Now, spare.Now)
-			}
+// coverFor says what the guarantees over a namespace have room for. Only this replica's own count can tell:
+// the record of a guarantee's own quota lacks the writes that were admitted before that quota existed.
+func (d *Draft) coverFor(namespace string) cover {
+	if d.unused == nil || !d.IsCurrent {
+		if layout := d.count.Below.Layout; layout != nil {
+			most := layout.GuaranteedTo(namespace)
+			return cover{soon: most, isUnknown: len(most) > 0}
 		}
-		total = Cover{Now: sumOf(total.Now, largest.Now), Soon: sumOf(total.Soon, largest.Soon)}
+		return cover{}
 	}
-	return total
+	if d.unusedAtRest == nil {
+		d.unusedAtRest = new(d.unusedWith(nil, false))
+	}
+	return cover{now: d.unused.For(namespace), soon: d.unusedAtRest.For(namespace)}
+}
+
+// takeFromGuarantees moves what a new reservation takes of its guarantees out of what is unused.
+func (d *Draft) takeFromGuarantees(namespace string, growth corev1.ResourceList) {
+	if d.unused == nil || !d.IsCurrent {
+		return
+	}
+	covered := excessOver(growth, excessOver(growth, d.unused.For(namespace)))
+	if len(covered) == 0 {
+		return
+	}
+	d.unused.Take(namespace, growth)
+	next := *d.Record.SetAside
+	next.Unused = maps.Clone(next.Unused)
+	for name, amount := range covered {
+		left := next.Unused[name].DeepCopy()
+		left.Sub(amount)
+		next.Unused[name] = left
+	}
+	d.Record.SetAside = &next
 }

@@ -119,13 +119,13 @@ func digestOf(pledges []Pledge) (digest uint64) {
 // CheckPledge says whether one of the record's pledges fits in the limits on the draft's type. That takes this replica's own count.
 func (d *Draft) CheckPledge(pledge Pledge) error {
 	if !d.IsCurrent {
-		return fmt.Errorf("status unknown for quota: %s, type: %s: %w", d.Record.Quota, d.resource, ErrUncounted)
+		return d.errUncounted()
 	}
 	used, hard := d.Record.Used(), d.Record.Quota.Hard
 	pledges := d.Record.Pledges()
-	withAll, withOthers := d.unusedWith(pledges, true), d.unusedWith(without(pledges, pledge.ID), true)
+	withAll, withOthers := d.totalOf(d.unusedWith(pledges, true)), d.totalOf(d.unusedWith(without(pledges, pledge.ID), true))
 	// These two leave out all that is in flight.
-	withThis, withNone := d.unusedWith([]Pledge{pledge}, false), d.unusedWith(nil, false)
+	withThis, withNone := d.totalOf(d.unusedWith([]Pledge{pledge}, false)), d.totalOf(d.unusedWith(nil, false))
 
 	var exceeded, exceededAnyway []corev1.ResourceName
 	needed, neededAnyway := excessOver(withAll, withOthers), excessOver(withThis, withNone)
@@ -156,34 +156,21 @@ func (d *Draft) describeNeed(needed, unused corev1.ResourceList, names []corev1.
 }
 
 // endLandedPledges drops the pledges whose effect a count's guarantees include.
-func (d *Draft) endLandedPledges(next *SetAside, count Count) {
+func (s *SetAside) endLandedPledges(count Count) {
 	var kept []Pledge
-	for _, pledge := range next.Pledges {
+	for _, pledge := range s.Pledges {
 		if pledge.Guarantor != nil {
 			if count.Below.Guarantors.ByUID[pledge.Guarantor.UID].Generation < pledge.Guarantor.Generation {
 				kept = append(kept, pledge)
 			}
 			continue
 		}
-		// The records of the guarantees at the new place know nothing of the writes that were admitted at the old one.
 		position := count.Below.Forest.Position(pledge.Move.Namespace)
-		if !pledge.Move.HasLanded(position) || tree.RevisionOf(position.Namespace) > count.Members.Epoch || d.reservesIn(pledge.Move.Namespace, count) {
+		if !pledge.Move.HasLanded(position) || tree.RevisionOf(position.Namespace) > count.Members.Epoch {
 			kept = append(kept, pledge)
 			continue
 		}
-		next.MovedAt = max(next.MovedAt, tree.RevisionOf(position.Namespace))
+		s.MovedAt = max(s.MovedAt, tree.RevisionOf(position.Namespace))
 	}
-	next.Pledges = kept
-}
-
-// reservesIn reports whether any write in a subtree is in flight.
-func (d *Draft) reservesIn(top string, count Count) bool {
-	for _, account := range d.Record.Accounts {
-		for key := range account.Reservations {
-			if slices.Contains(count.Below.Forest.Path(namespaceOf(key)), top) {
-				return true
-			}
-		}
-	}
-	return false
+	s.Pledges = kept
 }
