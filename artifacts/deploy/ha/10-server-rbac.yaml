@@ -47,13 +47,22 @@ rules:
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]
-# Copse's webhooks, and its guard on copies. Some clusters ask for delete to change an owner reference.
+# Copse's webhooks, and its policies for copies and allow-lists. Some clusters ask for delete to change an owner reference.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
   verbs: [create]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [copse-copies, copse-copies-warning]
+  resourceNames:
+  - copse-copies
+  - copse-copies-warning
+  - copse-allow-bindings
+  - copse-allow-claims
+  - copse-allow-ingresses
+  - copse-allow-pods
+  - copse-allow-routes
+  - copse-allow-services
+  - copse-allow-workloads
   verbs: [create, patch, delete]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -41,9 +42,9 @@ func allChanges(held, next *Namespace) []v1alpha1.KeyChange {
 	return list
 }
 
-// KeyChanges lists the labels and then the annotations that differ, sorted, less those that Copse computes.
+// KeyChanges lists the labels and then the annotations that differ, sorted. Of those that Copse computes, it lists only each namespace's allow-lists.
 func KeyChanges(held, next *Namespace) []v1alpha1.KeyChange {
-	return slices.DeleteFunc(allChanges(held, next), func(c v1alpha1.KeyChange) bool { return IsDerived(c.Key) })
+	return slices.DeleteFunc(allChanges(held, next), func(c v1alpha1.KeyChange) bool { return IsDerived(c.Key) && !allow.IsInheritedKey(c.Key) })
 }
 
 // DescribeChange puts a change into words, as in: changes the label tier from "own" to "gold". Long values are cut short.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -57,7 +58,7 @@ func (p Position) inherited() Keys {
 	return passed
 }
 
-// Desired returns a copy of the namespace with the depth labels and inherited keys that it should have.
+// Desired returns a copy of the namespace with the depth labels, inherited keys and allow-lists that it should have.
 func (p Position) Desired() *Namespace {
 	inherited := p.inherited()
 	return p.withDerivedKeys(withoutInherited(p.Namespace, inherited), inherited)
@@ -72,21 +73,28 @@ func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
 		maps.DeleteFunc(values, func(key, _ string) bool { return !p.rules.TenantMaySet(part, key) })
 	}
 	p.applyLayer(own, tenantKeysAnnotation, keys)
+	if p.Fault == nil {
+		delete(own.Labels, allow.Label) // it now has its Subnamespace's lists, so it no longer waits for them
+	}
 	desired := p.withDerivedKeys(own, inherited)
 	desired.Annotations[v1alpha1.SubnamespaceOfAnnotation] = sub.Namespace
 	return desired
 }
 
-// withDerivedKeys adds the depth labels and inherited keys that a namespace's position gives it. Every write of its keys is worked out here.
+// withDerivedKeys adds the depth labels, inherited keys and allow-lists that a namespace's position gives it. Every write of its keys is worked out here.
 func (p Position) withDerivedKeys(desired *Namespace, inherited Keys) *Namespace {
 	if p.Fault != nil {
 		// What the ancestors above the break would give is unknown, so no key is removed or changed.
 		p.applyLayer(desired, inheritedKeysAnnotation, inherited)
+		if !HasAllowLists(desired) {
+			p.setAllowLists(desired)
+		}
 		if slices.ContainsFunc(allChanges(p.Namespace, desired), func(c v1alpha1.KeyChange) bool { return c.From != nil }) {
 			return withOwnMaps(p.Namespace)
 		}
 		return desired
 	}
+	p.setAllowLists(desired)
 	writesHNC := p.InTree && p.rules.spec.HNCLabels
 	maps.DeleteFunc(desired.Labels, func(key, _ string) bool {
 		return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || writesHNC && strings.HasSuffix(key, hncDepthSuffix)

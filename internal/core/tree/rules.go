@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -19,7 +20,7 @@ const (
 
 var (
 	copseKeys = []string{"copse.dev/*", "*.copse.dev/*"}
-	// reserved matches the keys that are never inherited or set by a Subnamespace, whatever the config's globs say.
+	// reserved matches the keys that the config's globs can neither make inherited nor let a Subnamespace set.
 	reserved = CompileGlobs(append([]string{corev1.LabelMetadataName, "hnc.x-k8s.io/*", "*.hnc.x-k8s.io/*"}, copseKeys...))
 )
 
@@ -116,9 +117,9 @@ func (r *Rules) Inherits(part Part, key string) bool {
 	return r.inherited[part].MatchString(key) && !reserved.MatchString(key) && !objects.IsOwnership(key)
 }
 
-// TenantMaySet reports whether a Subnamespace may set a key.
+// TenantMaySet reports whether a Subnamespace may set a key. It may always set an allow-list, which can only narrow those above.
 func (r *Rules) TenantMaySet(part Part, key string) bool {
-	return r.tenant[part].MatchString(key) && !reserved.MatchString(key)
+	return part == Annotations && allow.IsOwnKey(key) || r.tenant[part].MatchString(key) && !reserved.MatchString(key)
 }
 
 // GuardedKeys returns globs for the keys that mean something to Copse on any namespace.
@@ -149,6 +150,6 @@ func (r *Rules) InheritedKeys(part Part) []string {
 
 // IsDerived reports whether a guarded key is one that Copse computes, not one that people set.
 func IsDerived(key string) bool {
-	return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || strings.HasSuffix(key, hncDepthSuffix) || isQuotaLabel(key) ||
+	return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || strings.HasSuffix(key, hncDepthSuffix) || isQuotaLabel(key) || allow.IsDerivedKey(key) ||
 		slices.Contains([]string{inheritedKeysAnnotation, tenantKeysAnnotation, v1alpha1.SubnamespaceOfAnnotation, MovingToLabel, DeletedAncestorsAnnotation}, key)
 }

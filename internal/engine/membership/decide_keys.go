@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -29,7 +30,7 @@ func (d decider) decideWrite(old, next *tree.Namespace) (decision, error) {
 		corrections := tree.Changes(part, next, desired)
 		for _, key := range slices.Sorted(maps.Keys(tree.Changes(part, old, next))) {
 			_, isCorrected := corrections[key]
-			warnings, err := d.decideKey(result.to, part, key, isCorrected)
+			warnings, err := d.decideKey(old, result.to, part, key, isCorrected)
 			if err != nil {
 				return decision{}, err
 			}
@@ -43,10 +44,12 @@ func (d decider) decideWrite(old, next *tree.Namespace) (decision, error) {
 }
 
 // decideKey decides on the change of one label or annotation. isCorrected says that Copse would undo it.
-func (d decider) decideKey(position tree.Position, part tree.Part, key string, isCorrected bool) (warnings []string, err error) {
+func (d decider) decideKey(old *tree.Namespace, position tree.Position, part tree.Part, key string, isCorrected bool) (warnings []string, err error) {
 	isGuarded, flowsDown := d.rules.Guards(key), position.InTree && d.rules.Inherits(part, key)
 	switch {
 	case part == tree.Labels && key == v1alpha1.ParentLabel:
+	case allow.IsOwnKey(key):
+		warnings, err = d.decideList(old, position, part, key)
 	case isGuarded && tree.IsDerived(key):
 		err = d.unlessClusterAdmin(fmt.Errorf("only Copse sets %s; leave it as it is, or out of a new namespace", key))
 	case isCorrected:
@@ -79,14 +82,20 @@ func checkValue(namespace *tree.Namespace, key string) error {
 			if len(content.IsLabelKey(kept)) > 0 {
 				return fmt.Errorf("the annotation %s must list whole keys with commas between them, such as tier,example.com/owner; %.64q is not a key", key, kept)
 			}
+			if allow.IsOwnKey(kept) || allow.IsDerivedKey(kept) {
+				return fmt.Errorf("the annotation %s cannot exempt a namespace from an allow-list; take %s out of it, and widen that list or move the namespace", key, kept)
+			}
 		}
 	}
 	return nil
 }
 
 // checkTenantKeys refuses the labels and annotations in a Subnamespace's spec that its tenant may not set. It lets a
-// cluster admin through, because a restore may bring the config last. The status then names the keys.
+// cluster admin through, because a restore may bring the config last. The status then names the keys. A malformed allow-list is refused to all.
 func (d decider) checkTenantKeys(sub, old *v1alpha1.Subnamespace, position tree.Position) error {
+	if errs := malformedLists(sub, old, position); len(errs) > 0 {
+		return invalid(sub, errs...)
+	}
 	errs := refusedKeys(d.rules, sub, old, position)
 	if key := position.OlderPin(old.Spec.Labels, sub.Spec.Labels); key != "" && len(errs) == 0 {
 		errs = append(errs, field.Forbidden(field.NewPath("spec", "labels").Key(key), olderPinRefusal))
@@ -109,6 +118,10 @@ func refusedKeys(rules *tree.Rules, sub, old *v1alpha1.Subnamespace, position tr
 			inForce, isOverridden := overriding[part][key]
 			switch {
 			case isOld && before == asked[part][key]:
+			case part == tree.Labels && allow.IsOwnKey(key):
+				errs = append(errs, field.Forbidden(path, "an allow-list is an annotation; move it to spec.annotations"))
+			case allow.IsDerivedKey(key):
+				errs = append(errs, field.Forbidden(path, "only Copse sets this key; to narrow a list, set "+v1alpha1.AllowAnnotationPrefix+"NAME"))
 			case !rules.TenantMaySet(part, key):
 				errs = append(errs, field.Forbidden(path, fmt.Sprintf("remove this key, or ask a cluster admin to allow it in the HierarchyConfig's tenant%s%s",
 					strings.ToUpper(string(part[:1])), part[1:])))

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 
@@ -76,6 +77,8 @@ type Config struct {
 	Budgets       Budgets
 	// StoreLoss returns an error while Copse's store is lost. Nothing is copied to a namespace then.
 	StoreLoss func() error
+	// RevisionSeen returns the revision of a namespace that kube-apiserver's admission reads. Without it, nothing waits for that cache.
+	RevisionSeen func(ctx context.Context, namespace string) (uint64, error)
 }
 
 // Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
@@ -145,6 +148,22 @@ func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) 
 	}
 	if verdict := conditions.VerdictOf(effective.Status.Progress); verdict.Condition != v1alpha1.ConditionReady {
 		return fmt.Sprintf("in namespace %s: %s", name, verdict.Message)
+	}
+	return ""
+}
+
+// awaitListsSeen waits until kube-apiserver judges a namespace's writes by the allow-lists that are now written on it, and otherwise says so.
+func (e *Engine) awaitListsSeen(ctx context.Context, name string) (missing string) {
+	namespace := e.Forest.Namespace(name)
+	if e.RevisionSeen == nil || !tree.HasAllowLists(namespace) || namespace.DeletionTimestamp != nil {
+		return ""
+	}
+	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		seen, err := e.RevisionSeen(ctx, name)
+		return seen >= tree.RevisionOf(namespace), err
+	})
+	if err != nil {
+		return fmt.Sprintf("kube-apiserver may not have seen the allow-lists of namespace %s yet: %v", name, err)
 	}
 	return ""
 }

@@ -36,7 +36,8 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 			return err
 		}
 		// Its quota labels change with its parent, so the quotas of its new place bind it at once.
-		desired, err := e.withQuotaLabels(ctx, t.to, t.to.Desired())
+		fitted, _ := tree.Fit(t.to.Namespace, t.to.Desired()) // full annotations do not stop a move; the wait below reports them
+		desired, err := e.withQuotaLabels(ctx, t.to, fitted)
 		if err != nil {
 			return err
 		}
@@ -51,7 +52,11 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 	defer cancel()
 	var missing []string
 	for _, position := range positions {
-		if what := e.awaitInForce(waiting, position.Namespace.Name, tree.RevisionOf(written)); what != "" {
+		what := e.awaitInForce(waiting, position.Namespace.Name, tree.RevisionOf(written))
+		if what == "" {
+			what = e.awaitListsSeen(waiting, position.Namespace.Name)
+		}
+		if what != "" {
 			missing = append(missing, what)
 		}
 	}

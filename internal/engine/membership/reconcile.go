@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/cluster/view"
@@ -31,7 +32,7 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 	if owns(rules, sub, position.Namespace) && position.Namespace.DeletionTimestamp == nil {
 		updated.Status.NamespaceUID = position.Namespace.UID
 		if position.Fault == nil {
-			_, writeErr = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), position.Namespace, position.DesiredAs(sub), nil)
+			writeErr = e.writeKeys(ctx, sub, position)
 		}
 		if apierrors.IsConflict(writeErr) || apierrors.IsNotFound(writeErr) {
 			return nil // the watch event of the other change enqueues the key again
@@ -50,6 +51,34 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 
 	updated.Status.Progress = verdict.At(sub.Generation)
 	return cmp.Or(view.WriteStatus(ctx, e.statusPace.Wrap(e.Own.Subnamespaces(key.Namespace)), sub, updated), writeErr)
+}
+
+// writeKeys writes as much of a Subnamespace's labels and annotations as there is room for.
+func (e *Engine) writeKeys(ctx context.Context, sub *v1alpha1.Subnamespace, position tree.Position) error {
+	held, desired := position.Namespace, position.DesiredAs(sub)
+	fitted, tooLong := tree.Fit(held, desired)
+	_, err := client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), held, fitted, nil)
+	if apierrors.IsConflict(err) && tree.ChangesOwnLists(held, desired) {
+		err = cmp.Or(e.insistOnLists(ctx, sub, position), err)
+	}
+	return cmp.Or(err, tooLong)
+}
+
+// insistOnLists writes a Subnamespace's keys with no precondition, or a tenant could keep a list out by editing its namespace without pause.
+func (e *Engine) insistOnLists(ctx context.Context, sub *v1alpha1.Subnamespace, position tree.Position) error {
+	namespaces := e.Host.CoreV1().Namespaces()
+	live, err := namespaces.Get(ctx, sub.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	position.Namespace = tree.NamespaceOf(live)
+	if !owns(e.Forest.Rules(), sub, position.Namespace) {
+		return nil
+	}
+	position.Namespace.ResourceVersion = ""
+	desired, _ := tree.Fit(position.Namespace, position.DesiredAs(sub)) // the next reconcile reports a lack of room
+	_, err = client.WriteNamespaceKeys(ctx, namespaces, position.Namespace, desired, nil)
+	return err
 }
 
 func (e *Engine) ownedVerdict(rules *tree.Rules, sub *v1alpha1.Subnamespace, position tree.Position, writeErr error) (verdict conditions.Verdict, known bool) {

@@ -25,20 +25,24 @@ func (e *Engine) CheckCreate(ctx context.Context, sub *v1alpha1.Subnamespace, is
 	if isDryRun {
 		w.kind = byCopse
 	}
-	_, err := e.provide(ctx, sub, w)
+	_, _, err := e.provide(ctx, sub, w)
 	return err
 }
 
 // Provide makes or claims the namespace of a Subnamespace that was just stored, and
 // returns when the user in ctx can use it. After an error there is no new namespace.
 func (e *Engine) Provide(ctx context.Context, sub *v1alpha1.Subnamespace) error {
-	written, err := e.provide(ctx, sub, write{sub.Name, byCopse, false})
+	written, isClaim, err := e.provide(ctx, sub, write{sub.Name, byCopse, false})
 	if err != nil {
 		return err
 	}
 	waiting, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	missing := e.awaitInForce(waiting, sub.Name, objects.Revision(written.GetResourceVersion()))
+	// A new namespace is born with its allow-lists, so kube-apiserver never sees it without them.
+	if missing == "" && isClaim {
+		missing = e.awaitListsSeen(waiting, sub.Name)
+	}
 	if missing == "" {
 		missing = e.awaitUsable(waiting, sub.Name)
 	}
@@ -48,10 +52,10 @@ func (e *Engine) Provide(ctx context.Context, sub *v1alpha1.Subnamespace) error 
 	return nil
 }
 
-func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w write) (written metav1.Object, err error) {
+func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w write) (written metav1.Object, isClaim bool, err error) {
 	r, err := e.newReader(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	var dryRun []string
 	if w.isDryRun {
@@ -70,7 +74,9 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 		if err != nil {
 			return err
 		}
-		if old := t.reader.read[sub.Name]; old == nil {
+		old := t.reader.read[sub.Name]
+		isClaim = old != nil
+		if !isClaim {
 			written, err = e.Host.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: *desired}, metav1.CreateOptions{DryRun: dryRun})
 		} else {
 			written, err = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), old, desired, dryRun)
@@ -78,7 +84,7 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 		lostRace = apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err)
 		return err
 	})
-	return written, err
+	return written, isClaim, err
 }
 
 // CheckUpdate decides on an update of a Subnamespace. The caller calls done once that has landed or failed.

@@ -46,6 +46,7 @@ func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig,
 		Children:   e.Forest.Children(key.Name),
 		Inherited:  copies.SortedCopies(copies.HeldCopies(byType)),
 	}
+	e.describeAllowLists(&status, position.Namespace)
 	if !isLeading && len(todo.Steps) > 0 && !isFrozen(position) {
 		e.publisher.EnqueueAfter(key, pacedCheckDelay)
 	}

@@ -22,6 +22,7 @@ import (
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/cluster/watches"
 	"copse.dev/copse/internal/cluster/work"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/selector"
@@ -54,6 +55,8 @@ type Config struct {
 	Published func(objects.Key)
 	// Allowance is how many bytes of copies a tenant may have written at once. Zero means DefaultAllowance.
 	Allowance int64
+	// ListsVerdict says whether the policies that enforce allow-lists are in place. Without it, views do not wait for them.
+	ListsVerdict func() conditions.Verdict
 }
 
 // Engine computes views on every replica, and writes on the leader.

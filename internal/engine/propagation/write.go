@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 
 	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/core/copies"
@@ -124,21 +123,19 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 	}
 }
 
-// writeKeys writes a namespace's labels and annotations. If the annotations would be too large it still writes the
-// labels, so that filling up the annotations cannot keep a Pod Security level out.
+// writeKeys writes a namespace's labels and annotations, or as much of them as there is room for.
 func (e *Engine) writeKeys(ctx context.Context, t *turn, position tree.Position) (*tree.Namespace, error) {
 	desired := position.Desired()
 	if !tree.SameKeys(position.Namespace, desired) {
 		t.spend(writeCost)
 		t.giveWay()
 	}
-	tooLong := apivalidation.ValidateAnnotationsSize(desired.Annotations)
-	if tooLong == nil {
-		return client.WriteNamespaceKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
+	fitted, tooLong := tree.Fit(position.Namespace, desired)
+	written, err := client.WriteNamespaceKeys(ctx, e.Namespaces, position.Namespace, fitted, nil)
+	if apierrors.IsConflict(err) {
+		err = cmp.Or(e.insistOnAllowLists(ctx, position, fitted), err)
 	}
-	desired.Annotations = position.Namespace.Annotations
-	_, err := client.WriteNamespaceKeys(ctx, e.Namespaces, position.Namespace, desired, nil)
-	return nil, cmp.Or(err, fmt.Errorf("%w; remove some of the namespace's annotations", tooLong))
+	return written, cmp.Or(err, tooLong)
 }
 
 // record adds a step's error to the outcome, and a Warning if the step deserves an Event.

@@ -19,8 +19,8 @@ func newSetParent(s *session) *cobra.Command {
 		Short: "Adopt a namespace, or move it with all that is below it",
 		Long: `Adopt a namespace, or move it with all that is below it.
 
-It lists the copies gained and lost and the quotas entered, warns of each label and
-annotation that changes and each quota that is left, and returns when the move is in force.
+It lists the copies gained and lost and the quotas entered, warns of each label, annotation
+and allow-list that changes and each quota that is left, and returns when the move is in force.
 If a Subnamespace owns the namespace, that moves to the new parent too.`,
 		Example: `  kubectl copse set-parent shop team-b --dry-run
   kubectl copse set-parent shop team-b`,

@@ -28,6 +28,8 @@ type explanation struct {
 	Reasons    []string    `json:"reasons"`
 	Charges    []charge    `json:"charges"`
 	SelectedBy []selection `json:"selectedBy"`
+	// Allowed has the allow-lists that judge this type in the namespace.
+	Allowed []v1alpha1.AllowList `json:"allowed,omitempty"`
 	// NotChecked lists what the caller may not read, and where the answer may therefore have gaps.
 	NotChecked []string `json:"notChecked"`
 }
@@ -77,7 +79,7 @@ func newWhy(s *session) *cobra.Command {
 				Group: resource.Group, Resource: resource.Resource, Namespace: c.namespace, Name: name,
 				Reasons: []string{}, Charges: []charge{}, SelectedBy: []selection{}, NotChecked: []string{},
 			}}
-			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.findSelections} {
+			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.findSelections, q.findAllowLists} {
 				if err := step(ctx); err != nil {
 					return err
 				}
@@ -175,6 +177,7 @@ func (e *explanation) show(out *terminal) {
 		section("Charged to", charges)
 		section("Selected by", selections)
 	}
+	e.showAllowLists(out)
 	if len(gaps) > 0 {
 		section("Not checked, for lack of rights", gaps)
 	}

@@ -39,6 +39,8 @@ type RegistrarConfig struct {
 	ConfirmQuotas func(context.Context) error
 	// VerdictChanged is called with the types for which Verdict may give other answers.
 	VerdictChanged func(sets.Set[schema.GroupResource])
+	// ListsVerdictChanged, if set, is called when ListsVerdict has another answer.
+	ListsVerdictChanged func()
 }
 
 // Registrar keeps the webhook configuration as narrow as the quotas allow, and
@@ -52,6 +54,9 @@ type Registrar struct {
 	probing    *work.Single
 	probePause time.Duration // only the probing job uses it
 	contests   contests
+
+	checkingLists *work.Single
+	lists         listsState
 
 	mu      sync.Mutex           // guards the rest
 	wanted  sets.Set[quota.Need] // nil until Cover
@@ -67,15 +72,19 @@ func NewRegistrar(config RegistrarConfig) *Registrar {
 	r := &Registrar{RegistrarConfig: config}
 	r.writing = work.NewSingle("webhook_configuration", 0, r.write)
 	r.probing = work.NewSingle("webhook_probe", 0, r.probe)
-	r.guarding = work.NewSingle("admission_policies", 0, r.guardCopies)
+	r.guarding = work.NewSingle("admission_policies", 0, r.writePolicies)
+	r.checkingLists = work.NewSingle("allow_list_policies", 0, r.checkLists)
+	r.lists.verdict = policiesPending
+	policiesChanged := func() {
+		r.guarding.Trigger()
+		r.checkingLists.Trigger()
+	}
 	r.apiService = certs.Watch(r.Watches, func() {
 		r.trigger()
-		r.guarding.Trigger()
+		policiesChanged()
 	})
 	for _, resource := range []string{"validatingadmissionpolicies", "validatingadmissionpolicybindings"} {
-		for _, name := range []string{copyGuardName, copyWarningName} {
-			watches.Notify(r.Watches, watches.Target{GroupResource: registrationv1.Resource(resource), Name: name}, r.guarding.Trigger)
-		}
+		watches.Notify(r.Watches, watches.Target{GroupResource: registrationv1.Resource(resource)}, policiesChanged)
 	}
 	r.stored = watches.NewCache(func(objects.Key, *configuration, *configuration) { r.trigger() }, r.trigger)
 	target := watches.Target{GroupResource: registrationv1.Resource("validatingwebhookconfigurations"), Name: configurationName}
@@ -89,10 +98,10 @@ func NewRegistrar(config RegistrarConfig) *Registrar {
 	return r
 }
 
-// Run checks which needs kube-apiserver covers, by sending probes, until ctx ends.
-func (r *Registrar) Run(ctx context.Context) { r.probing.Run(ctx) }
+// Run checks which needs kube-apiserver covers, by sending probes, and whether allow-lists are enforced, until ctx ends.
+func (r *Registrar) Run(ctx context.Context) { work.Together(ctx, r.probing.Run, r.checkingLists.Run) }
 
-// Lead writes the configuration and the guard on copies until ctx ends.
+// Lead writes the configuration and the admission policies until ctx ends.
 func (r *Registrar) Lead(ctx context.Context) {
 	work.Together(ctx, r.writing.Run, r.guarding.Run)
 	r.setFailure(nil)

@@ -36,11 +36,13 @@ type Registration struct{ Kind, Name string }
 func (r Registration) String() string { return r.Kind + " " + r.Name }
 
 // Registrations lists them all.
-var Registrations = []Registration{
-	{configurationKind, configurationName},
-	{policyKind, copyGuardName}, {bindingKind, copyGuardName},
-	{policyKind, copyWarningName}, {bindingKind, copyWarningName},
-}
+var Registrations = func() []Registration {
+	all := []Registration{{configurationKind, configurationName}}
+	for _, own := range ownPolicies("") {
+		all = append(all, Registration{policyKind, own.name}, Registration{bindingKind, own.name})
+	}
+	return all
+}()
 
 // comparison is how a stored registration compares with what Copse would write.
 type comparison struct {

@@ -1,0 +1,69 @@
+package propagation
+
+import (
+	"context"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/allow"
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// ListsVerdictChanged enqueues the views of the namespaces that are under allow-lists.
+func (e *Engine) ListsVerdictChanged() {
+	names := slices.DeleteFunc(e.Forest.TreeNames(), func(name string) bool { return !tree.HasAllowLists(e.Forest.Namespace(name)) })
+	e.publisher.Enqueue(viewKeys(names)...)
+}
+
+// describeAllowLists adds to a view the lists that are written on its namespace. The view stays Ready only if they are enforced as they were meant.
+func (e *Engine) describeAllowLists(status *v1alpha1.EffectiveHierarchyConfigStatus, namespace *tree.Namespace) {
+	if !tree.HasAllowLists(namespace) {
+		return
+	}
+	status.Allowed = allow.Held(namespace.Annotations)
+	if conditions.VerdictOf(status.Progress).Condition != v1alpha1.ConditionReady {
+		return
+	}
+	if verdict := e.allowListsVerdict(namespace); verdict.Condition != v1alpha1.ConditionReady {
+		status.Progress = verdict.At(namespace.Generation)
+	}
+}
+
+func (e *Engine) allowListsVerdict(namespace *tree.Namespace) conditions.Verdict {
+	if namespace.Labels[allow.Label] != allow.InForce {
+		return conditions.Stalled("NoRoomForAllowLists",
+			"the annotations of this namespace or an ancestor leave no room for the lists that its Subnamespace sets, so every list counts as empty; remove some annotations there")
+	}
+	if err := allow.CheckAll(namespace.Annotations); err != nil {
+		return conditions.Stalled("AllowListInvalid", "an allow-list allows only what can be read of it: "+err.Error())
+	}
+	if e.ListsVerdict == nil {
+		return conditions.Ready("Written", "the lists are written")
+	}
+	return e.ListsVerdict()
+}
+
+// insistOnAllowLists writes only the allow-lists, after a write of all keys has met a conflict. It sets no precondition,
+// or a tenant could keep a list out by editing its namespace without pause. If this overwrites a newer list, the next turn mends that.
+func (e *Engine) insistOnAllowLists(ctx context.Context, position tree.Position, desired *tree.Namespace) error {
+	held := position.Namespace
+	if !tree.HasAllowLists(desired) || tree.SameKeys(held, tree.WithAllowListsOf(held, desired)) {
+		return nil
+	}
+	live, err := e.Namespaces.Get(ctx, held.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	position.Namespace = tree.NamespaceOf(live)
+	if parent, inTree := e.Forest.Rules().ParentOf(position.Namespace); !inTree || parent != position.Parent {
+		return nil
+	}
+	position.Namespace.ResourceVersion = ""
+	fitted, _ := tree.Fit(position.Namespace, position.Desired()) // the next turn reports a lack of room
+	_, err = client.WriteNamespaceKeys(ctx, e.Namespaces, position.Namespace, tree.WithAllowListsOf(position.Namespace, fitted), nil)
+	return err
+}
