@@ -30,7 +30,9 @@ func TestSubnamespaceIsUsableInTheVeryNextRequest(t *testing.T) {
 	resetConfig(t)
 	admin.configure(t, `{inheritLabels: ["pod-security.kubernetes.io/*"]}`)
 	root := admin.namespace(t, unique("root"), map[string]string{v1alpha1.ParentLabel: "", podSecurity: "baseline"})
+	check(t, admin.annotate(t, root, allowing("registries", "docker.io/library/app")))
 	tenant := admin.tenant(t, "admin", root)
+	tenant.awaitImageRefused(t, root, "nginx", root)
 	options := metav1.ListOptions{LabelSelector: v1alpha1.ParentLabel + "=" + root}
 	options.ResourceVersion = succeeds(admin.kube.CoreV1().Namespaces().List(t.Context(), options))(t).ResourceVersion
 	options.TimeoutSeconds = new(int64(10 * patience.Seconds()))
@@ -39,6 +41,7 @@ func TestSubnamespaceIsUsableInTheVeryNextRequest(t *testing.T) {
 
 	for range 100 {
 		name := tenant.subnamespace(t, root)
+		check(t, isRefusedBy(tenant.tryImage(t, name, "nginx"), "registries", root))
 		check(t, tenant.createPod(t, name, "first"))
 
 		birth := <-births.ResultChan()

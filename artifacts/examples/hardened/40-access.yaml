@@ -1,0 +1,6 @@
+# Access comes last. In production, apply this file once the tenant's namespace and budget are Ready; see docs/hardening.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: admins, namespace: blue}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: admin}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: blue-admins}]
