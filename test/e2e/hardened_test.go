@@ -141,7 +141,7 @@ func TestHardenedExampleMeetsTheMultiTenancyChecks(t *testing.T) {
 		// This check is not met, as the table says.
 		"require_always_pull_image": equal(mayReuseImages.Spec.Containers[0].ImagePullPolicy, corev1.PullNever),
 	}
-	table := string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "hardening.md")))(t))
+	_, table, _ := strings.Cut(string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "hardening.md")))(t)), "| Check |")
 	expect(t, equal(strings.Count(table, "\n| `"), len(checks)))
 	for name, err := range checks {
 		if err := errors.Join(err, contains(table, "\n| `"+name+"` |")); err != nil {

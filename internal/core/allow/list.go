@@ -51,6 +51,14 @@ const (
 // Key returns the annotation with which a namespace sets the list.
 func (n Name) Key() string { return v1alpha1.AllowAnnotationPrefix + string(n) }
 
+// SetsAny reports whether a namespace with these annotations sets a list.
+func SetsAny(annotations map[string]string) bool {
+	return slices.ContainsFunc(Names, func(name Name) bool {
+		_, isSet := annotations[name.Key()]
+		return isSet
+	})
+}
+
 // IsOwnKey reports whether a key has the form with which a namespace sets a list. The list's name may be unknown.
 func IsOwnKey(key string) bool { return strings.HasPrefix(key, v1alpha1.AllowAnnotationPrefix) }
 

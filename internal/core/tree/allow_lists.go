@@ -21,17 +21,20 @@ func (p Position) setAllowLists(desired *Namespace) {
 	if !p.InTree {
 		return
 	}
-	var lists []v1alpha1.AllowList
-	for _, namespace := range append(slices.Clip(p.Above), desired) {
-		lists = append(lists, allow.SetBy(namespace.Name, namespace.Annotations)...)
+	path := append(slices.Clip(p.Above), desired)
+	if !p.skipsListAnnotations {
+		var lists []v1alpha1.AllowList
+		for _, namespace := range path {
+			lists = append(lists, allow.SetBy(namespace.Name, namespace.Annotations)...)
+		}
+		maps.Copy(desired.Annotations, allow.Annotations(lists))
 	}
-	maps.Copy(desired.Annotations, allow.Annotations(lists))
 	switch {
 	case awaitsOwn:
 		desired.Labels[allow.Label] = allow.NoRoomForOwn
 	case slices.ContainsFunc(p.Above, p.awaitsOwnLists):
 		desired.Labels[allow.Label] = allow.NoRoom
-	case len(lists) > 0:
+	case slices.ContainsFunc(path, func(namespace *Namespace) bool { return allow.SetsAny(namespace.Annotations) }):
 		desired.Labels[allow.Label] = allow.InForce
 	}
 }

@@ -36,6 +36,10 @@ func TestNoGlobExemptionOrSpecDropsAList(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
+	if position := positionUnder(spec, rootWithList(""), child); !cmp.Equal(position.DesiredLabels(), position.Desired().Labels) {
+		t.Errorf("the quick way gives the labels %v", position.DesiredLabels())
+	}
+
 	// A snapshot keeps only what was set, so that a restore takes the lists of its new place.
 	own, asked := Own(desired)
 	delete(own.Annotations, v1alpha1.KeepOwnKeysAnnotation)

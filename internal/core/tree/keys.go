@@ -64,6 +64,12 @@ func (p Position) Desired() *Namespace {
 	return p.withDerivedKeys(withoutInherited(p.Namespace, inherited), inherited)
 }
 
+// DesiredLabels returns the labels of Desired. It is quicker, because it does not read the allow-lists.
+func (p Position) DesiredLabels() map[string]string {
+	p.skipsListAnnotations = true
+	return p.Desired().Labels
+}
+
 // DesiredAs is Desired for a namespace that a Subnamespace owns. Keys that the rules do not allow are left out.
 func (p Position) DesiredAs(sub *v1alpha1.Subnamespace) *Namespace {
 	inherited := p.inherited()

@@ -53,6 +53,8 @@ type Position struct {
 	// Above holds the ancestors' metadata, in the order of Ancestors.
 	Above []*Namespace
 	rules *Rules
+	// skipsListAnnotations is set by DesiredLabels.
+	skipsListAnnotations bool
 }
 
 // Path returns the names of the ancestors, root first, and then the namespace's own. It is nil if the namespace does not exist.

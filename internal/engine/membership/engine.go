@@ -152,18 +152,25 @@ func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) 
 	return ""
 }
 
-// awaitListsSeen waits until kube-apiserver judges a namespace's writes by the allow-lists that are now written on it, and otherwise says so.
-func (e *Engine) awaitListsSeen(ctx context.Context, name string) (missing string) {
-	namespace := e.Forest.Namespace(name)
-	if e.RevisionSeen == nil || !tree.HasAllowLists(namespace) || namespace.DeletionTimestamp != nil {
+// awaitListsSeen waits until kube-apiserver judges the writes in some namespaces by the allow-lists that are now written on them,
+// and otherwise says so. Its cache gets the changes in order, so only the namespace that changed last needs asking about.
+func (e *Engine) awaitListsSeen(ctx context.Context, names ...string) (missing string) {
+	var last *tree.Namespace
+	for _, name := range names {
+		namespace := e.Forest.Namespace(name)
+		if tree.HasAllowLists(namespace) && namespace.DeletionTimestamp == nil && tree.RevisionOf(namespace) > tree.RevisionOf(last) {
+			last = namespace
+		}
+	}
+	if last == nil || e.RevisionSeen == nil {
 		return ""
 	}
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		seen, err := e.RevisionSeen(ctx, name)
-		return seen >= tree.RevisionOf(namespace), err
+		seen, err := e.RevisionSeen(ctx, last.Name)
+		return seen >= tree.RevisionOf(last), err
 	})
 	if err != nil {
-		return fmt.Sprintf("kube-apiserver may not have seen the allow-lists of namespace %s yet: %v", name, err)
+		return fmt.Sprintf("kube-apiserver may not have seen the allow-lists of namespace %s yet: %v", last.Name, err)
 	}
 	return ""
 }

@@ -51,14 +51,15 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 	waiting, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	var missing []string
+	var names []string
 	for _, position := range positions {
-		what := e.awaitInForce(waiting, position.Namespace.Name, tree.RevisionOf(written))
-		if what == "" {
-			what = e.awaitListsSeen(waiting, position.Namespace.Name)
-		}
-		if what != "" {
+		names = append(names, position.Namespace.Name)
+		if what := e.awaitInForce(waiting, position.Namespace.Name, tree.RevisionOf(written)); what != "" {
 			missing = append(missing, what)
 		}
+	}
+	if what := e.awaitListsSeen(waiting, names...); what != "" {
+		missing = append(missing, what)
 	}
 	if len(missing) > 0 {
 		warning.AddWarning(ctx, "", "the move is made, but "+conditions.FirstOf(missing[0], len(missing)))

@@ -13,6 +13,18 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// bytesOfListsInAUnit is how much text of allow-lists counts as one unit of work, as one object of a plan does.
+const bytesOfListsInAUnit = 8
+
+// costOfAllowLists returns the units of work that reading the lists on a path takes, so that a tenant with long lists pays for them itself.
+func costOfAllowLists(position tree.Position) int64 {
+	size := allow.Size(position.Namespace.Annotations)
+	for _, ancestor := range position.Above {
+		size += allow.Size(ancestor.Annotations)
+	}
+	return int64(size / bytesOfListsInAUnit)
+}
+
 // ListsVerdictChanged enqueues the views of the namespaces that are under allow-lists.
 func (e *Engine) ListsVerdictChanged() {
 	names := slices.DeleteFunc(e.Forest.TreeNames(), func(name string) bool { return !tree.HasAllowLists(e.Forest.Namespace(name)) })

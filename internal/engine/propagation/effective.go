@@ -29,7 +29,7 @@ func (e *Engine) effective(key objects.Key) (*v1alpha1.EffectiveHierarchyConfig,
 	failure := e.failures[key.Name]
 	e.mu.RUnlock()
 
-	e.viewing.spend(position.Path(), costOfPlan(byType))
+	e.viewing.spend(position.Path(), costOfPlan(byType)+costOfAllowLists(position))
 	isLeading := e.isLeading.Load()
 	isPaced := func(charge copies.Charge, size int64) bool {
 		if isLeading {

@@ -125,6 +125,7 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 
 // writeKeys writes a namespace's labels and annotations, or as much of them as there is room for.
 func (e *Engine) writeKeys(ctx context.Context, t *turn, position tree.Position) (*tree.Namespace, error) {
+	t.spend(costOfAllowLists(position))
 	desired := position.Desired()
 	if !tree.SameKeys(position.Namespace, desired) {
 		t.spend(writeCost)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -29,6 +30,21 @@ func (c *Cluster) restoreKeys(ctx context.Context, at *place) error {
 		return fmt.Errorf("namespace %s: %w", at.saved.Name, err)
 	}
 	return retryTransient(ctx, add)
+}
+
+// awaitAllowLists waits until the allow-lists that were just restored have reached the namespaces below, so that no access arrives before them.
+func (c *Cluster) awaitAllowLists(ctx context.Context, p *plan) error {
+	if !slices.ContainsFunc(p.places, func(at *place) bool { return at.isChanged && allow.SetsAny(at.saved.Annotations) }) {
+		return nil
+	}
+	var found problems
+	forEach(&found, parallelRequests, p.places, func(at *place) error {
+		if err := retryTransient(ctx, func() error { return c.readUsable(ctx, at) }); err != nil {
+			return fmt.Errorf("namespace %s: %w", at.saved.Name, err)
+		}
+		return nil
+	})
+	return found.err("waiting for the allow-lists of the namespaces")
 }
 
 // addKeys adds the saved labels and annotations that a namespace lacks. It never changes a value that is the namespace's own.

@@ -209,7 +209,10 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 	forEach(&found, parallelRequests, p.places, func(at *place) error {
 		return c.restoreKeys(ctx, at)
 	})
-	return found.err("setting the labels and annotations of the namespaces")
+	if err := found.err("setting the labels and annotations of the namespaces"); err != nil {
+		return err
+	}
+	return c.awaitAllowLists(ctx, p)
 }
 
 func (c *Cluster) readUsable(ctx context.Context, at *place) (err error) {

@@ -15,6 +15,8 @@ type listCheck struct {
 	list allow.Name
 	// values gives the strings in OBJECT that the list judges.
 	values string
+	// mayRefuse, if set, is a quick test that is false for most objects, which then cost nothing more.
+	mayRefuse string
 	// entries turns TEXT, which is a list as Copse writes it, into the entries that allows needs.
 	entries string
 	// allows says whether the value v is allowed by entries.
@@ -30,9 +32,6 @@ func namesCheck(list allow.Name, values, what, absent string) listCheck {
 		describes: fmt.Sprintf("v == '' ? '%s' : 'the %s ' + quoted", absent, what),
 	}
 }
-
-// optionalField is CEL for a list of the value of an optional field: empty, or with one item.
-func optionalField(field string) string { return fmt.Sprintf("(has(%[1]s) ? [%[1]s] : [])", field) }
 
 // mapEach is CEL that maps every item x of an optional list.
 func mapEach(list, mapping string) string {
@@ -50,11 +49,17 @@ func orAbsent(values string) string {
 }
 
 func podChecks(spec string) []listCheck {
+	class := func(list allow.Name, field, what string) listCheck {
+		check := namesCheck(list, fmt.Sprintf("has(%[1]s) ? [%[1]s] : []", field), what, "an empty "+what)
+		check.mayRefuse = "has(" + field + ")"
+		return check
+	}
+	tolerations := tolerationsCheck(fmt.Sprintf("%s + (has(%s.nodeName) ? ['%s' + %[2]s.nodeName] : [])", mapEach(spec+".tolerations", "x.?key.orValue('')"), spec, nodeNameMark))
+	tolerations.mayRefuse = fmt.Sprintf("has(%[1]s.nodeName) || has(%[1]s.tolerations) && !%[1]s.tolerations.all(x, has(x.key) && x.key in %[2]s)", spec, automaticTolerations)
 	return []listCheck{
-		registriesCheck(spec),
-		tolerationsCheck(fmt.Sprintf("%s + (has(%s.nodeName) ? ['%s' + %[2]s.nodeName] : [])", mapEach(spec+".tolerations", "x.?key.orValue('')"), spec, nodeNameMark)),
-		namesCheck(allow.PriorityClasses, optionalField(spec+".priorityClassName"), "priority class", "an empty priority class"),
-		namesCheck(allow.RuntimeClasses, optionalField(spec+".runtimeClassName"), "runtime class", "an empty runtime class"),
+		registriesCheck(spec), tolerations,
+		class(allow.PriorityClasses, spec+".priorityClassName", "priority class"),
+		class(allow.RuntimeClasses, spec+".runtimeClassName", "runtime class"),
 	}
 }
 
@@ -96,15 +101,15 @@ func registriesCheck(spec string) listCheck {
 // nodeNameMark starts the value for a pod that names its node, and so passes the scheduler and its taints by. No taint's key has this form.
 const nodeNameMark = "nodeName="
 
-// automaticTolerations are those that Kubernetes adds to every pod, or to every pod of a DaemonSet.
-var automaticTolerations = []string{
+// automaticTolerations is CEL for the keys of those that Kubernetes adds to every pod, or to every pod of a DaemonSet.
+var automaticTolerations = "['" + strings.Join([]string{
 	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure,
 	corev1.TaintNodePIDPressure, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable,
-}
+}, "', '") + "']"
 
 func tolerationsCheck(values string) listCheck {
 	check := namesCheck(allow.Tolerations, values, "toleration of", "a toleration with no key, which tolerates every taint,")
-	check.allows = fmt.Sprintf("v in ['%s'] || %s", strings.Join(automaticTolerations, "', '"), check.allows)
+	check.allows = fmt.Sprintf("v in %s || %s", automaticTolerations, check.allows)
 	check.describes = fmt.Sprintf("v.startsWith('%s') ? 'naming a node (' + quoted + '), which gets round its taints,' : %s", nodeNameMark, check.describes)
 	return check
 }

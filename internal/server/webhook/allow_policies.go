@@ -15,6 +15,8 @@ import (
 // allowPolicyPrefix starts the name of each policy that enforces allow-lists. The chart's role for Copse must name them all.
 const allowPolicyPrefix = "copse-allow-"
 
+const noRoomRefusal = "'the annotations of this namespace or an ancestor leave no room for its allow-lists, so every list counts as empty; remove some of them'"
+
 // allowPolicies returns the policies that enforce allow-lists. They are the same in every cluster, and read the lists from the namespace.
 func allowPolicies() []policy {
 	// A write of an object's status can also change its annotations, where the old forms of the classes are.
@@ -55,25 +57,28 @@ func allowPolicy(name string, checks []listCheck, rules ...*apply.NamedRuleWithO
 		spec.WithVariables(apply.Variable().WithName(name).WithExpression(expression))
 	}
 
-	var emptyLists, passes []string
+	var emptyLists, refusals []string
 	for _, check := range checks {
 		emptyLists = append(emptyLists, fmt.Sprintf("'%s': ''", check.list.EffectiveKey()))
 	}
 	// The label can be gone by now, if the last list was removed after the binding matched.
 	isInForce := fmt.Sprintf("namespaceObject.metadata.labels[?'%s'].orValue('%s') == '%[2]s'", allow.Label, allow.InForce)
 	addVariable("lists", fmt.Sprintf("%s ? namespaceObject.metadata.?annotations.orValue({}) : {%s}", isInForce, strings.Join(emptyLists, ", ")))
-	var refusal string
+	var message string
 	for _, check := range checks {
 		addVariable(check.variable("held"), "oldObject == null ? [] : "+check.valuesOf("oldObject"))
 		addVariable(check.variable("refused"), check.refused())
 		refused := "variables." + check.variable("refused")
-		passes = append(passes, refused+".size() == 0")
-		refusal += fmt.Sprintf("%s.size() > 0 ? %s : ", refused, check.refusal(refused+"[0]"))
+		refuses := refused + ".size() > 0"
+		if check.mayRefuse != "" {
+			refuses = fmt.Sprintf("(%s) && %s", strings.ReplaceAll(check.mayRefuse, "OBJECT", "object"), refuses)
+		}
+		refusals = append(refusals, refuses)
+		message += fmt.Sprintf("%s ? (%s ? %s : %s) : ", refuses, isInForce, check.refusal(refused+"[0]"), noRoomRefusal)
 	}
-	const noRoom = "'the annotations of this namespace or an ancestor leave no room for its allow-lists, so every list counts as empty; remove some of them'"
 	spec.WithValidations(apply.Validation().WithReason(metav1.StatusReasonForbidden).
-		WithExpression(strings.Join(passes, " && ")).
-		WithMessageExpression(fmt.Sprintf("!(%s) ? %s : %s''", isInForce, noRoom, refusal)).
+		WithExpression("!(" + strings.Join(refusals, " || ") + ")").
+		WithMessageExpression(message + "''").
 		WithMessage("an allow-list does not allow this; kubectl get ehc -o yaml shows the lists of this namespace"))
 
 	// In the binding, the selector is tried only for the policy's own types. In the policy it would be tried for every write in the cluster.

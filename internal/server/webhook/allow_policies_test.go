@@ -226,9 +226,10 @@ func TestALargePodInTheDeepestTreeStaysWithinCELsCostLimit(t *testing.T) {
 }
 
 func TestAPodCostsTheSameUnderThreeLevelsAsUnderOne(t *testing.T) {
-	level := lists{allow.Registries: "a.io/team"}
+	level := lists{allow.Registries: "a.io/team", allow.PriorityClasses: "low", allow.RuntimeClasses: "", allow.Tolerations: ""}
 	one, oneErr := judge(t.Context(), namespaceUnder(level), "pods", podWithImages("a.io/team/app:1"), nil)
 	three, threeErr := judge(t.Context(), namespaceUnder(level, level, level), "pods", podWithImages("a.io/team/app:1"), nil)
+	t.Logf("a pod costs %d", one.cost)
 	if oneErr != nil || threeErr != nil || one.cost == 0 || one != three {
 		t.Errorf("got %v and %v under one, %v and %v under three", one, oneErr, three, threeErr)
 	}
