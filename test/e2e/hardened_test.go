@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -158,4 +159,8 @@ func TestHardenedExampleMeetsTheMultiTenancyChecks(t *testing.T) {
 	for _, name := range []string{h.top, h.neighbour} {
 		check(t, admin.copse.TreeQuotas(name).Delete(t.Context(), "budget", remove))
 	}
+	// The webhooks go a little later, which must not happen during a test that counts Copse's writes.
+	awaitObject(t, admin.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations(), "copse", func(stored *registrationv1.ValidatingWebhookConfiguration) error {
+		return equal(strings.Contains(stored.String(), "replicationcontrollers"), false)
+	})
 }
