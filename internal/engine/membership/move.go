@@ -36,7 +36,8 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 			return err
 		}
 		// Its quota labels change with its parent, so the quotas of its new place bind it at once.
-		desired, err := e.withQuotaLabels(ctx, t.to, t.to.Desired())
+		fitted, _ := tree.Fit(t.to.Namespace, t.to.Desired()) // full annotations do not stop a move; the wait below reports them
+		desired, err := e.withQuotaLabels(ctx, t.to, fitted)
 		if err != nil {
 			return err
 		}
@@ -50,10 +51,15 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 	waiting, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	var missing []string
+	var names []string
 	for _, position := range positions {
+		names = append(names, position.Namespace.Name)
 		if what := e.awaitInForce(waiting, position.Namespace.Name, tree.RevisionOf(written)); what != "" {
 			missing = append(missing, what)
 		}
+	}
+	if what := e.awaitListsSeen(waiting, names...); what != "" {
+		missing = append(missing, what)
 	}
 	if len(missing) > 0 {
 		warning.AddWarning(ctx, "", "the move is made, but "+conditions.FirstOf(missing[0], len(missing)))

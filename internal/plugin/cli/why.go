@@ -30,6 +30,8 @@ type explanation struct {
 	ShortOfPods string      `json:"shortOfPods,omitempty"`
 	Charges     []charge    `json:"charges"`
 	SelectedBy  []selection `json:"selectedBy"`
+	// Allowed has the allow-lists that judge this type in the namespace.
+	Allowed []v1alpha1.AllowList `json:"allowed,omitempty"`
 	// NotChecked lists what the caller may not read, and where the answer may therefore have gaps.
 	NotChecked []string `json:"notChecked"`
 }
@@ -82,7 +84,7 @@ For a workload that is short of pods, it names each TreeQuota that refuses the n
 				Group: resource.Group, Resource: resource.Resource, Namespace: c.namespace, Name: name,
 				Reasons: []string{}, Charges: []charge{}, SelectedBy: []selection{}, NotChecked: []string{},
 			}}
-			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.explainShortage, q.findSelections} {
+			for _, step := range []func(context.Context) error{q.locate, q.traceOrigin, q.findCharges, q.explainShortage, q.findSelections, q.findAllowLists} {
 				if err := step(ctx); err != nil {
 					return err
 				}
@@ -184,6 +186,7 @@ func (e *explanation) show(out *terminal) {
 		section("Charged to", charges)
 		section("Selected by", selections)
 	}
+	e.showAllowLists(out)
 	if len(gaps) > 0 {
 		section("Not checked, for lack of rights", gaps)
 	}
