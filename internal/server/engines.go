@@ -90,11 +90,12 @@ func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.
 
 	e.webhooks = webhook.NewRegistrar(webhook.RegistrarConfig{
 		Host: h.typed, Watches: h.watches, Forest: h.forest, Configs: kinds.configs, Namespace: o.namespace, User: h.user, VerdictChanged: e.interceptionChanged,
-		ConfirmQuotas: func(ctx context.Context) error { return e.quota.ConfirmQuotas(ctx) },
+		ConfirmQuotas: func(ctx context.Context) error { return e.quota.ConfirmQuotas(ctx) }, ListsVerdictChanged: e.listsVerdictChanged,
 	})
 	e.propagation = propagation.New(propagation.Config{
 		Forest: h.forest, Watches: h.watches, Configs: kinds.configs, Views: e.views.Hierarchy, Published: e.effectiveConfigPublished,
 		ConfigClient: client.HierarchyConfigs(), Host: h.dynamic, Namespaces: h.typed.CoreV1().Namespaces(), Events: h.events, Allowance: o.copyAllowance.Value(),
+		ListsVerdict: e.webhooks.ListsVerdict,
 	})
 	e.quota = quota.New(quota.Config{
 		Forest: h.forest, Watches: counter.ClusterWatches{Manager: h.watches}, Quotas: kinds.quotas, Views: e.views.Quota, Published: e.usagePublished,
@@ -104,6 +105,7 @@ func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.
 	e.membership = membership.New(membership.Config{
 		Forest: h.forest, Watches: h.watches, Subnamespaces: kinds.subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
 		Host: h.typed, Own: client, Rights: h.rights, Intents: store.Intents, Copies: e.propagation, Budgets: e.quota, StoreLoss: store.Guard.Loss,
+		RevisionSeen: e.webhooks.RevisionSeen,
 	})
 	computing, treeBytes := &work.Shares{}, o.selectionMemory.Value()
 	e.readiness = readiness.New(readiness.Config{

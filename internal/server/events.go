@@ -17,6 +17,7 @@ import (
 //	stored kinds, forest, ledger ─▶ every engine that they concern ─▶ status of the stored kinds
 //	propagation's views ─▶ membership
 //	quota's demand and counters ─▶ webhooks ─▶ quota's views
+//	the policies for allow-lists ─▶ propagation's views
 //
 // A handler notes what is out of date and enqueues it, and makes no request. What a worker writes comes back through a watch.
 
@@ -48,6 +49,8 @@ func (e *engines) recordChanged(quota ledger.Quota)         { e.quota.RecordChan
 func (e *engines) effectiveConfigPublished(key objects.Key) { e.membership.EffectiveConfigChanged(key) }
 func (e *engines) usagePublished(key objects.Key)           { e.quotaStatus.Add(key) }
 func (e *engines) reportPublished(key objects.Key)          { e.checkStatus.Add(key) }
+
+func (e *engines) listsVerdictChanged() { e.propagation.ListsVerdictChanged() }
 
 func (e *engines) interceptionChanged(resources sets.Set[schema.GroupResource]) {
 	e.quota.InterceptionChanged(resources)

@@ -26,6 +26,7 @@ var suites = []suite{
 	{"pods", onCluster(1, comparePodCreates)},
 	{"replicas", onCluster(3, comparePodCreates)},
 	{"guarantees", onCluster(1, compareGuarantees)},
+	{"lists", onCluster(1, compareAllowLists)},
 	{"copies", onCluster(1, compareCopies)},
 	{"subnamespace", onCluster(1, compareSubnamespaces)},
 	{"views", onCluster(1, compareViews)},

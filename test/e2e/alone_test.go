@@ -25,6 +25,11 @@ func TestOpposingMovesMakeNoCycle(t *testing.T) {
 	opposeMoves(t, admin)
 }
 
+func TestSubnamespaceIsUsableInTheVeryNextRequest(t *testing.T) {
+	alone(t)
+	useSubnamespacesAtOnce(t)
+}
+
 func TestThreeReplicasAgreeUnderLoad(t *testing.T) {
 	alone(t)
 	loadThreeReplicas(t)

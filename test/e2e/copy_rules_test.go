@@ -181,16 +181,3 @@ func TestDefaultPullSecretComesAndGoesAndLeavesTheTenantsEntries(t *testing.T) {
 	restore()
 	tenant.awaitPullSecrets(t, team, "pull", "own", "second")
 }
-
-func TestTheFirstPodOfASubnamespaceHasThePullSecret(t *testing.T) {
-	resetConfig(t)
-	root := admin.root(t)
-	admin.configure(t, "{resources: [{resource: secrets, mode: AllowPropagate}]}")
-	tenant := admin.tenant(t, "admin", root)
-	tenant.apply(t, root, registrySecret("pull"))
-	tenant.awaitPullSecrets(t, root, "pull")
-	for range 100 {
-		first := succeeds(tenant.kube.CoreV1().Pods(tenant.subnamespace(t, root)).Create(t.Context(), pod("first"), create))(t)
-		check(t, equal(pullSecretNames(first.Spec.ImagePullSecrets), []string{"pull"}))
-	}
-}

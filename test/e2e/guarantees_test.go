@@ -188,3 +188,18 @@ func TestNamespacesAndCountedObjectsCanBeGuaranteed(t *testing.T) {
 	tenant.subnamespace(t, team)
 	check(t, createSecret(team))
 }
+
+func TestATargetThatIsMadeLaterMustFitWhereItIsMade(t *testing.T) {
+	t.Parallel()
+	root := admin.root(t)
+	team, later := admin.child(t, root), unique("later")
+	tenant := admin.tenant(t, "admin", root, team)
+	check(t, cmp.Or(admin.createQuota(t, root, "pods", "9"), tenant.createQuota(t, team, "pods", "2")))
+	check(t, tenant.guarantee(t, root, later, "pods", "3"))
+	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Stalled", "TargetNotBelow", "stays set aside")
+	eventually(t, tenant.setsAside(t, root, "pods", "3"))
+	check(t, failsWith(tenant.createSubnamespace(t, team, later), apierrors.IsForbidden, "guarantees it a share, which does not fit", team+"/budget"))
+	check(t, tenant.createSubnamespace(t, root, later))
+	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Ready", "Enforced")
+	check(t, tenant.setsAside(t, root, "pods", "3")())
+}

@@ -26,13 +26,15 @@ func (a *actor) phase(t *testing.T, namespace string) corev1.NamespacePhase {
 	return succeeds(found, err)(t).Status.Phase
 }
 
-func TestSubnamespaceIsUsableInTheVeryNextRequest(t *testing.T) {
+func useSubnamespacesAtOnce(t *testing.T) {
 	resetConfig(t)
-	admin.configure(t, `{inheritLabels: ["pod-security.kubernetes.io/*"]}`)
+	admin.configure(t, `{inheritLabels: ["pod-security.kubernetes.io/*"], resources: [{resource: secrets, mode: AllowPropagate}]}`)
 	root := admin.namespace(t, unique("root"), map[string]string{v1alpha1.ParentLabel: "", podSecurity: "baseline"})
 	check(t, admin.annotate(t, root, allowing("registries", "docker.io/library/app")))
 	tenant := admin.tenant(t, "admin", root)
 	tenant.awaitImageRefused(t, root, "nginx", root)
+	tenant.apply(t, root, registrySecret("pull"))
+	tenant.awaitPullSecrets(t, root, "pull")
 	options := metav1.ListOptions{LabelSelector: v1alpha1.ParentLabel + "=" + root}
 	options.ResourceVersion = succeeds(admin.kube.CoreV1().Namespaces().List(t.Context(), options))(t).ResourceVersion
 	options.TimeoutSeconds = new(int64(10 * patience.Seconds()))
@@ -41,8 +43,14 @@ func TestSubnamespaceIsUsableInTheVeryNextRequest(t *testing.T) {
 
 	for range 100 {
 		name := tenant.subnamespace(t, root)
-		check(t, isRefusedBy(tenant.tryImage(t, name, "nginx"), "registries", root))
-		check(t, tenant.createPod(t, name, "first"))
+		// Both pods are sent at once, so that each is the very next request.
+		var refusal error
+		var beside sync.WaitGroup
+		beside.Go(func() { refusal = tenant.tryImage(t, name, "nginx") })
+		first, err := tenant.kube.CoreV1().Pods(name).Create(t.Context(), pod("first"), create)
+		beside.Wait()
+		check(t, errors.Join(err, isRefusedBy(refusal, "registries", root)))
+		check(t, equal(pullSecretNames(first.Spec.ImagePullSecrets), []string{"pull"}))
 
 		birth := <-births.ResultChan()
 		for birth.Type == watch.Modified {

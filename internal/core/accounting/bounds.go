@@ -24,8 +24,8 @@ func bounded(amount resource.Quantity) resource.Quantity {
 	return amount
 }
 
-// withBoundedAmounts returns a pod whose amounts can be added up quickly. It copies the pod only if some are huge.
-func withBoundedAmounts(pod *corev1.Pod) *corev1.Pod {
+// WithBoundedAmounts returns a pod whose amounts can be added up quickly. It copies the pod only if some are huge.
+func WithBoundedAmounts(pod *corev1.Pod) *corev1.Pod {
 	hasHuge := false
 	visitAmounts(pod, func(amounts corev1.ResourceList) {
 		for _, amount := range amounts {

@@ -68,7 +68,7 @@ func ReadTyped(of schema.GroupResource, object metav1.Object) *Facts {
 	f, usage := &Facts{resource: of}, corev1.ResourceList{}
 	switch typed := object.(type) {
 	case *corev1.Pod:
-		f.addPod(withBoundedAmounts(typed), usage)
+		f.addPod(WithBoundedAmounts(typed), usage)
 		f.podClaim = podClaimOfPod(typed)
 	case *corev1.Service:
 		addService(typed, usage)

@@ -42,7 +42,7 @@ type plan struct {
 
 // PlanFor works out a namespace's plan. It is a pure function.
 func PlanFor(position tree.Position, byType []PathObjects) plan {
-	path, namespaceLabels := position.Path(), position.Desired().Labels
+	path, namespaceLabels := position.Path(), position.DesiredLabels()
 	result := plan{position: position, path: path, sources: map[schema.GroupResource]map[string]source{}, Access: newAccessOrder(path, byType)}
 	roleObjects := OfType(byType, Roles)
 	for _, h := range byType {
@@ -82,7 +82,7 @@ func pairWithRoles(bindings map[string]source, position tree.Position, held Path
 		// what the name meant there, and a Role that skips that namespace was never judged.
 		author, above := position.At(binding.level), held
 		above.Levels = held.Levels[:binding.level+1]
-		meant, isInherited := above.sources(author.Path(), author.Desired().Labels)[name]
+		meant, isInherited := above.sources(author.Path(), author.DesiredLabels())[name]
 		return !isInherited || meant.level != role.level || !meant.mayReplace(above.Own()[name])
 	})
 	return func(binding source, heldBinding *Object) bool {

@@ -94,7 +94,7 @@ func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 		return fmt.Sprintf("its source in %s is copied nowhere: %s", from, home.whyNotOffered(source))
 	case isDue && due.level < level:
 		return "a source of the same name in " + p.path[due.level] + " takes its place"
-	case !source.Reach.covers(p.path, p.position.Desired().Labels):
+	case !source.Reach.covers(p.path, p.position.DesiredLabels()):
 		return "the select or treeSelect annotation of its source in " + from + " leaves this namespace out"
 	case source.Role() != "":
 		return fmt.Sprintf("the Role %q that it grants in %s is not copied here", source.Role(), from)

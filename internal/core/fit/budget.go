@@ -53,7 +53,7 @@ type Budgets []*Budget
 func (all *Budgets) AddApplied(namespace string, applied []v1alpha1.AppliedQuota) {
 	guarantors := map[corev1.ResourceName]string{}
 	for _, item := range applied {
-		for name := range item.Status.Guaranteed {
+		for name := range accounting.WithSynonyms(item.Status.Guaranteed) {
 			guarantors[name] += item.Name + " "
 		}
 	}

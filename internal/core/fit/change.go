@@ -71,6 +71,8 @@ type Change struct {
 
 	// IsUpdate says that the one old unit becomes the new one in a single write, which asks only for the difference.
 	IsUpdate bool
+	// Recreates says that all the old units are gone before the first new one is made.
+	Recreates bool
 	// Rolling is nil if each old unit is gone before a new one takes its place.
 	Rolling *Rolling
 }
@@ -105,7 +107,7 @@ func (c *Change) demand(each resource.Quantity, old []resource.Quantity) demand 
 	if c.IsUpdate {
 		d.asks = final.Sign() > 0
 	}
-	if c.Count == 0 || len(old) == 0 || c.IsUpdate {
+	if c.Count == 0 || len(old) == 0 || c.IsUpdate || c.Recreates {
 		return d
 	}
 	d.peak = minus(c.highest(each, old), freed)

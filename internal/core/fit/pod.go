@@ -3,6 +3,8 @@ package fit
 import (
 	corev1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"copse.dev/copse/internal/core/accounting"
 )
 
 // Admitted returns the pod that kube-apiserver makes of a template, with the requests, limits and QoS class that
@@ -26,7 +28,7 @@ func Admitted(template *corev1.PodTemplateSpec, ranges []corev1.LimitRange) *cor
 	}
 	if whole := pod.Spec.Resources; whole != nil && statesCompute(whole) {
 		pod.Status.QOSClass = corev1.PodQOSBurstable
-		ofContainers := resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{})
+		ofContainers := resourcehelper.AggregateContainerRequests(accounting.WithBoundedAmounts(pod), resourcehelper.PodResourcesOptions{})
 		whole.Requests = withDefaults(whole.Requests, withDefaults(ofContainers, whole.Limits))
 	}
 	return pod

@@ -55,6 +55,7 @@ type admitter struct {
 	*Config
 	counters *counter.Set
 	batcher  *batcher
+	moves    *moves
 	// withdraw frees the room of a request that was not admitted.
 	withdraw func(id string, path []string)
 	native   *nativeQuotas
@@ -64,7 +65,8 @@ type admitter struct {
 
 func newAdmitter(config *Config, counters *counter.Set, writer *writer, native *nativeQuotas, withdraw func(id string, path []string)) *admitter {
 	return &admitter{
-		Config: config, counters: counters, batcher: newBatcher(config, counters, writer), withdraw: withdraw, native: native, heldUpSince: utilcache.NewExpiring(),
+		Config: config, counters: counters, batcher: newBatcher(config, counters, writer), moves: &moves{Config: config, counters: counters},
+		withdraw: withdraw, native: native, heldUpSince: utilcache.NewExpiring(),
 	}
 }
 

@@ -99,7 +99,7 @@ func New(config Config) *Engine {
 	e.types = newLimitedTypes(e.Config, e.demand, e.counters, native, e.proofs.labeller)
 	e.settler = newSettler(e.Config, e.counters, writer, e.busy)
 	e.admitter = newAdmitter(e.Config, e.counters, writer, native, e.settler.withdraw)
-	e.moves = &moves{Config: e.Config, counters: e.counters}
+	e.moves = e.admitter.moves
 	e.reporter = newReporter(e.Config, e.counters, e.proofs.verdict)
 	return e
 }

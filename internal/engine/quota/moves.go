@@ -73,6 +73,26 @@ func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []
 	return quotas, misfit, nil
 }
 
+// checkAwaited returns an error if a guarantee awaits a new namespace, and does not fit in the quotas that lie between
+// the two. Those above the guarantee's own namespace have set it aside already.
+func (m *moves) checkAwaited(position tree.Position) error {
+	guarantors, _ := m.Ledger.Guarantors()
+	isAwaited := false
+	for _, guarantor := range guarantors.ByUID {
+		isAwaited = isAwaited || guarantor.Target == position.Namespace.Name && guarantor.Namespace != position.Parent && guarantor.Binds(position.Path())
+	}
+	if !isAwaited {
+		return nil
+	}
+	for _, record := range m.Ledger.RecordsOn(position.Ancestors).Records {
+		latest := m.withLatestCounts(record)
+		if err := latest.Fits(nil, m.unusedIfMoved(latest, position, nil)); err != nil && record.Quota.Enforcement != v1alpha1.EnforcementWarn {
+			return fmt.Errorf("a quota above guarantees it a share, which does not fit: %w; have that guarantee lowered, or this limit raised", err)
+		}
+	}
+	return nil
+}
+
 // unusedIfMoved gives what the guarantees below a quota leave unused once a subtree has come under it. moved is that subtree's usage by namespace.
 func (m *moves) unusedIfMoved(record *ledger.Record, to tree.Position, moved map[string]corev1.ResourceList) corev1.ResourceList {
 	guarantors, _ := m.Ledger.Guarantors()
@@ -89,6 +109,9 @@ func (m *moves) unusedIfMoved(record *ledger.Record, to tree.Position, moved map
 		}
 	}
 	pathOnceMoved := func(namespace string) []string {
+		if namespace == to.Namespace.Name {
+			return to.Path() // it may be new
+		}
 		path := m.Forest.Path(namespace)
 		if at := slices.Index(path, to.Namespace.Name); at >= 0 {
 			return slices.Concat(to.Ancestors, path[at:])

@@ -20,6 +20,9 @@ func (a *admitter) AdmitNamespace(ctx context.Context, position tree.Position, i
 	if err := a.Forest.Await(ctx, tree.RevisionOf(position.Above[len(position.Above)-1])); err != nil {
 		return undecided(err)
 	}
+	if err := a.moves.checkAwaited(position); err != nil {
+		return apierrors.NewForbidden(accounting.Namespaces, name, err)
+	}
 	isCounted := func(record *ledger.Record) bool {
 		_, isLimited := record.Quota.Hard[accounting.Descendants]
 		return isLimited

@@ -184,7 +184,10 @@ func (a *admitter) pledgeOnce(ctx context.Context, p pledging) (result outcome) 
 func (a *admitter) withPledge(record *ledger.Record, pledge ledger.Pledge) (*ledger.Record, error) {
 	concerned := record.Unused()
 	if pledge.Guarantor != nil {
-		concerned = record.Quota.Limited(pledge.Guarantor.Guarantee().Amounts)
+		// Every write below rewrites the record, so it gets only the names that its quota limits.
+		narrowed := *pledge.Guarantor
+		narrowed.Guaranteed = record.Quota.Limited(narrowed.Guarantee().Amounts)
+		pledge.Guarantor, concerned = &narrowed, narrowed.Guaranteed
 	}
 	// A move is recorded even where there is no guarantee yet, since one may be admitted before the move lands.
 	if len(concerned) == 0 && pledge.Move == nil {

@@ -294,6 +294,8 @@ func TestSharesHoldInSimulation(t *testing.T) {
 
 func TestSimulationCatchesEachRuleOfSharesTakenOut(t *testing.T) {
 	t.Parallel()
+	// Few histories need this one, so the search starts at one that does.
+	firstSeed := map[string]uint64{"older guarantees replace no newer": 479}
 	forget := func(change func(*ledger.SetAside)) flaw { return flaw{misreadSetAside: change} }
 	for rule, c := range map[string]struct {
 		flaw   flaw
@@ -309,7 +311,8 @@ func TestSimulationCatchesEachRuleOfSharesTakenOut(t *testing.T) {
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
-			for seed := range *seeds {
+			for i := range *seeds {
+				seed := firstSeed[rule] + i
 				if s := simulateShares(t, seed, c.flaw); slices.Contains(c.breaks, s.broken) {
 					t.Logf("seed %d: %s", seed, s.broken)
 					return

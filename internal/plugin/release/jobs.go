@@ -44,7 +44,7 @@ func (p *planner) planRun(ctx context.Context, m *manifest, r run, stages []fit.
 		}
 	}
 	ended := endedUnit(running)
-	left := fit.Change{New: ended, Count: r.total}
+	left := fit.Change{New: ended, Count: r.total, Recreates: true}
 	for _, pod := range replaced {
 		unit, err := p.existingUnit(ctx, pod)
 		if err != nil {

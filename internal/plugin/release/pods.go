@@ -17,9 +17,10 @@ import (
 
 // rollout is the pods that a workload is to have.
 type rollout struct {
-	template *corev1.PodTemplateSpec
-	replicas int64
-	rolling  *fit.Rolling
+	template  *corev1.PodTemplateSpec
+	replicas  int64
+	rolling   *fit.Rolling
+	recreates bool
 	// owners control the workload's existing pods, and isCurrent says which of those need no replacing.
 	owners    sets.Set[types.UID]
 	isCurrent func(*corev1.Pod) bool
@@ -36,7 +37,7 @@ func (p *planner) planPods(ctx context.Context, m *manifest, r rollout) error {
 	if err != nil {
 		return err
 	}
-	change := fit.Change{Count: r.replicas, Rolling: r.rolling}
+	change := fit.Change{Count: r.replicas, Rolling: r.rolling, Recreates: r.recreates}
 	var terminating []fit.Unit
 	for _, pod := range existing {
 		unit, err := p.existingUnit(ctx, pod)

@@ -113,6 +113,8 @@ func TestWhatAReleaseTakes(t *testing.T) {
 		{"rollout", "hard: {pods: 9, count/replicasets.apps: 9}", web, "Deployment web spec: {NEW}", "", "count/replicasets.apps 1/1; pods 1/0"},
 		{"surge rounds up", pods, web, "Deployment web spec: {strategy: {rollingUpdate: {maxSurge: 51%}}, NEW}", "", "pods 2/0"},
 		{"recreate", pods, web, "Deployment web spec: {strategy: {type: Recreate}, NEW}", "", "pods 0/0"},
+		{"recreate with more and smaller pods", cpu, web, "Deployment web spec: {replicas: 4, strategy: {type: Recreate}, " +
+			"template: {spec: {containers: [{name: app, image: 'app:2', resources: {requests: {cpu: 250m}}}]}}}", "", "requests.cpu -1/-1"},
 		{"rollback", "hard: {count/replicasets.apps: 9}", web + "\nReplicaSet web-0<web spec: {NEW}", "Deployment web spec: {NEW}", "", ""},
 		{"terminating", pods, web + "\nPod c<web-1 metadata: {deletionTimestamp: '2020-01-01T00:00:00Z'}, POD", "Deployment web spec: {NEW}", "", "pods 0/-1"},
 		{"a sidecar", pods, web + "\nPod c<web-1 spec: {containers: [{name: app}, {name: proxy}]}", "Deployment web spec: {replicas: 3, strategy: {type: Recreate}, NEW}", "",

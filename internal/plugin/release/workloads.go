@@ -83,7 +83,8 @@ func (p *planner) planDeployment(ctx context.Context, m *manifest, _ []fit.Stage
 	}
 
 	strategy := wanted.Spec.Strategy
-	if strategy.Type != appsv1.RecreateDeploymentStrategyType {
+	r.recreates = strategy.Type == appsv1.RecreateDeploymentStrategyType
+	if !r.recreates {
 		maxSurge := cmp.Or(ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateDeployment{}).MaxSurge, new(intstr.FromString("25%")))
 		if r.rolling, err = surgeOf("spec.strategy", maxSurge, r.replicas); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 	"k8s.io/utils/lru"
 
@@ -61,11 +62,17 @@ func (l layouts) below(of ledger.Quota) ledger.Below {
 }
 
 func (l layouts) arrange(into *arranged, top string) {
-	var near []guarantees.Guarantee
-	for _, guarantor := range into.guarantors.ByUID {
+	var uids []types.UID
+	for uid, guarantor := range into.guarantors.ByUID {
 		if into.subtree.Has(guarantor.Namespace) || into.subtree.Has(guarantor.Top()) {
-			near = append(near, guarantor.Guarantee())
+			uids = append(uids, uid)
 		}
+	}
+	// Of two equal amounts, such as 1Ki and 1024, every replica must pick the same one, or their digests differ.
+	slices.Sort(uids)
+	near := make([]guarantees.Guarantee, len(uids))
+	for i, uid := range uids {
+		near[i] = into.guarantors.ByUID[uid].Guarantee()
 	}
 	layout := guarantees.Arrange(top, near, nil, l.forest.Path)
 	if len(layout.Parts) == 0 {
@@ -96,9 +103,6 @@ func (l layouts) addTo(count func(ledger.Quota) ledger.Count) func(ledger.Quota)
 	return func(of ledger.Quota) ledger.Count {
 		result := count(of)
 		result.Below = l.below(of)
-		if result.Below.Layout == nil && result.UsedIn != nil {
-			result.UsedIn(nil) // drops the sums for guarantees that are gone
-		}
 		return result
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +16,9 @@ import (
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota/ledger"
 )
+
+// partLife keeps the sum of a pledged subtree from being built anew for each batch.
+const partLife = 10 * time.Second
 
 // total is a subtree's usage under one generation of a quota's spec, without its measures. Its
 // amounts are shared with counts and views, so they are replaced and never changed.
@@ -27,10 +31,12 @@ type total struct {
 	contents uint64
 	// parts are the totals of the subtrees within it that have a guarantee, or are moving.
 	parts map[guarantees.Place]*total
+	// askedAt is when a part, or a total that has parts, was last asked for.
+	askedAt time.Time
 }
 
 func newTotal(quota ledger.Quota) *total {
-	return &total{quota: quota, subtree: &tree.Subtree{}, byNamespace: map[string]corev1.ResourceList{}}
+	return &total{quota: quota, subtree: &tree.Subtree{}, byNamespace: map[string]corev1.ResourceList{}, parts: map[guarantees.Place]*total{}}
 }
 
 // add adds objects of one namespace to the total or, with the sign -1, subtracts them.
@@ -75,30 +81,36 @@ func (all totals) keep(quota ledger.Quota, subtree *tree.Subtree, objects map[st
 		all.byQuota[quota.UID] = sum
 	}
 	all.follow(sum, subtree, objects)
+	all.dropUnaskedParts(sum)
 	return sum
 }
 
-// keepParts returns what each of some parts of a total holds. It keeps those up to date from then on, and no others.
+// keepParts returns what each of some parts of a total holds. It keeps those up to date until they have not been asked for in partLife.
 func (all totals) keepParts(sum *total, parts []guarantees.Part, members func(guarantees.Part) *tree.Subtree, objects map[string]map[string]*Object) []corev1.ResourceList {
-	if len(parts)+len(sum.parts) == 0 {
-		return nil
-	}
-	used, kept := make([]corev1.ResourceList, len(parts)), make(map[guarantees.Place]*total, len(parts))
+	used, now := make([]corev1.ResourceList, len(parts)), time.Now()
 	for i, part := range parts {
-		held := sum.parts[part.Place]
-		if held == nil {
-			held = newTotal(sum.quota)
+		if sum.parts[part.Place] == nil {
+			sum.parts[part.Place] = newTotal(sum.quota)
 		}
+		held := sum.parts[part.Place]
 		all.follow(held, members(part), objects)
-		used[i], kept[part.Place] = held.used, held
+		used[i], held.askedAt = held.used, now
+	}
+	return used
+}
+
+// dropUnaskedParts goes by the time of the last count, and not by the present, so that an idle quota keeps its parts.
+func (all totals) dropUnaskedParts(sum *total) {
+	if len(sum.parts) == 0 {
+		return
 	}
 	for place, held := range sum.parts {
-		if kept[place] == nil {
+		if sum.askedAt.Sub(held.askedAt) > partLife {
 			all.release(held)
+			delete(sum.parts, place)
 		}
 	}
-	sum.parts = kept
-	return used
+	sum.askedAt = time.Now()
 }
 
 // follow moves a total to another set of members.

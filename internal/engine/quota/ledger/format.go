@@ -46,10 +46,10 @@ func (r *Record) Migrated() *Record {
 
 // Size is about how many bytes the record takes in etcd.
 func (r *Record) Size() int {
-	const perAccount, perAttempt, perAmount = 200, 200, 40
+	const perAccount, perAttempt, perPledge, perAmount = 200, 200, 400, 40
 	size := 0
 	if r.SetAside != nil {
-		size = (perAccount + perAmount*len(r.SetAside.Unused)) * (1 + len(r.SetAside.Pledges))
+		size = perAccount + perAmount*len(r.SetAside.Unused) + (perPledge+perAmount*len(r.SetAside.Unused))*len(r.SetAside.Pledges)
 	}
 	for _, account := range r.Accounts {
 		size += perAccount + perAmount*len(account.Used) + (perAttempt+perAmount*len(account.Used))*len(account.Reservations)

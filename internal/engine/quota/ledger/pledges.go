@@ -13,13 +13,13 @@ import (
 )
 
 // maxPledges is how many pledges each child of a quota's top, with all that is below it, may have in the quota's record.
-const maxPledges = 64
+const maxPledges = 32
 
 // Pledge is an admitted change to the guarantees below a quota, which may yet land. It is to a guarantee what an
 // attempt is to an object: its room is set aside from the commit that admits it. It has either a Guarantor or a Move.
 type Pledge struct {
 	ID string `json:"id"`
-	// Guarantor is the quota that is being written. Of its spec it has only the target and the guarantee.
+	// Guarantor is the quota that is being written. Of its spec it has only the target, and what it guarantees of this record's limits.
 	Guarantor *Quota `json:"guarantor,omitempty"`
 	Move      *Move  `json:"move,omitempty"`
 }

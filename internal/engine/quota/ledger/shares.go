@@ -14,9 +14,6 @@ import (
 // maxAttempts keeps a record far below etcd's request size.
 const maxAttempts = 1024
 
-// maxAttemptsWithGuaranteed leaves places for the writes within a guarantee that no borrower can take.
-const maxAttemptsWithGuaranteed = maxAttempts * 3 / 2
-
 const reservationAdvice = "if something else refused those writes, their room is freed after a minute"
 
 var (
@@ -83,11 +80,15 @@ func (d *Draft) checkShares(key string, growth corev1.ResourceList, pathOf func(
 			own += len(reservation.Attempts)
 		}
 	}
-	if all >= maxAttemptsWithGuaranteed || all >= maxAttempts && !isGuaranteed {
+	places := maxAttempts
+	if isGuaranteed {
+		places += maxAttempts / 2 // so that no borrowers can take every place, in all or in any subtree
+	}
+	if all >= places {
 		return d.busy("its subtree", d.digestOfAll())
 	}
 	used := sumOf(d.Record.Used(), d.Record.Unused())
-	if !d.isPastShare(held{attempts: all, amounts: d.reserved}, len(subtrees), used, growth) {
+	if !d.isPastShare(held{attempts: all, amounts: d.reserved}, len(subtrees), places, used, growth) {
 		return nil // all the reservations together are within the smallest share
 	}
 	for i, subtree := range subtrees {
@@ -96,7 +97,7 @@ func (d *Draft) checkShares(key string, growth corev1.ResourceList, pathOf func(
 		})
 		// A namespace's first write may be of any size, and one write that failed does not hold up the namespaces beside it.
 		isFirst := own == 0 && (subtree == namespace || holding.attempts <= 1)
-		if !isFirst && d.isPastShare(holding, i+1, used, growth) {
+		if !isFirst && d.isPastShare(holding, i+1, places, used, growth) {
 			return d.busy(subtree, holding.digest)
 		}
 	}
@@ -115,7 +116,7 @@ func (d *Draft) heldIn(isInside func(namespace string) bool) held {
 
 // isPastShare reports whether a subtree, some levels below the quota's top, would hold more than 1/(depth+1) of the room
 // that others leave. It gets half as large a part of the places for attempts.
-func (d *Draft) isPastShare(holding held, depth int, used, growth corev1.ResourceList) bool {
+func (d *Draft) isPastShare(holding held, depth, places int, used, growth corev1.ResourceList) bool {
 	for name, more := range growth {
 		var keptFree resource.Quantity
 		keptFree.Add(holding.amounts[name])
@@ -125,7 +126,7 @@ func (d *Draft) isPastShare(holding held, depth int, used, growth corev1.Resourc
 			return true
 		}
 	}
-	return holding.attempts >= maxAttempts/(2*(depth+1))
+	return holding.attempts >= places/(2*(depth+1))
 }
 
 func (d *Draft) busy(where string, digest uint64) error {
