@@ -14,7 +14,7 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-// profile logs what each side costs each process, and then repeats Copse's side while a replica is profiled.
+// profile logs what each side costs each process, and then repeats Copse's side while a replica and kube-apiserver are profiled.
 func (h *host) profile(ctx context.Context, folder string, c comparison) error {
 	for _, s := range []struct {
 		name string
@@ -37,18 +37,26 @@ func (h *host) profile(ctx context.Context, folder string, c comparison) error {
 		}
 		return err
 	})
+	name := filepath.Join(folder, regexp.MustCompile(`\W+`).ReplaceAllString(strings.ToLower(c.work), "-"))
 	group.Go(func() error {
 		defer stop()
-		profile, err := newUser(config).kube.Discovery().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", "8").DoRaw(ctx)
-		if err != nil {
-			return fmt.Errorf("taking a profile: %w", err)
-		}
-		if err := os.MkdirAll(folder, 0o755); err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(folder, regexp.MustCompile(`\W+`).ReplaceAllString(strings.ToLower(c.work), "-")+".pprof"), profile, 0o644)
+		var both errgroup.Group
+		both.Go(func() error { return saveProfile(ctx, newUser(config), name+".pprof") })
+		both.Go(func() error { return saveProfile(ctx, h.admin, name+".kube-apiserver.pprof") })
+		return both.Wait()
 	})
 	return group.Wait()
+}
+
+func saveProfile(ctx context.Context, of user, path string) error {
+	profile, err := of.kube.Discovery().RESTClient().Get().AbsPath("/debug/pprof/profile").Param("seconds", "8").DoRaw(ctx)
+	if err != nil {
+		return fmt.Errorf("taking a profile: %w", err)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, profile, 0o644)
 }
 
 func (h *host) logCPU(ctx context.Context, name string, run side) error {

@@ -61,3 +61,15 @@ func TestOnlyAnUnscopedLimitOnAnExtendedResourceCoversClaims(t *testing.T) {
 		}
 	}
 }
+
+func TestSynonymsGoBothWays(t *testing.T) {
+	for name, want := range map[corev1.ResourceName]corev1.ResourceName{
+		"cpu": "requests.cpu", "memory": "requests.memory", "ephemeral-storage": "requests.ephemeral-storage", "hugepages-2Mi": "requests.hugepages-2Mi",
+		"secrets": "count/secrets", "services": "count/services",
+		"pods": "", "count/pods": "", "limits.cpu": "", "requests.storage": "", "requests.example.com/gpu": "",
+	} {
+		if got := Synonym(name); got != want || want != "" && Synonym(want) != name {
+			t.Errorf("%s: got %q, and back %q; want %q", name, got, Synonym(got), want)
+		}
+	}
+}
