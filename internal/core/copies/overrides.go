@@ -72,9 +72,14 @@ func (h PathObjects) from(path []string, home string) PathObjects {
 	return h.In(home)
 }
 
-// ignores reports whether an object is a copy that stays as it is, because its source's namespace has the mode Ignore.
+// ignores reports whether an object is a copy that stays as it is, because it is from an ancestor that has the mode Ignore.
+// A copy from any other namespace never stays: that one may have been deleted or moved since, so nobody knows which mode made the copy.
 func (h PathObjects) ignores(path []string, held *Object) bool {
-	return held != nil && held.IsCopy && h.from(path, held.From).Policy.Mode == v1alpha1.ModeIgnore
+	if held == nil || !held.IsCopy {
+		return false
+	}
+	level := slices.Index(path[:len(path)-1], held.From)
+	return level >= 0 && h.For(path[:level+1]).Policy.Mode == v1alpha1.ModeIgnore
 }
 
 // hasModeOn reports whether the mode of some namespace on a path passes a test.
@@ -82,21 +87,15 @@ func (h PathObjects) hasModeOn(path []string, test func(v1alpha1.PropagationMode
 	return slices.ContainsFunc(path, func(home string) bool { return test(h.from(path, home).Policy.Mode) })
 }
 
-// FormerAncestors lists the namespaces off the path that the last one holds copies from, of types that
-// have overrides. Whether those copies stay depends on where these namespaces are.
-func FormerAncestors(path []string, byType []PathObjects) sets.Set[string] {
+// formerAncestors lists the namespaces off the path that the last one still holds copies from.
+func (h PathObjects) formerAncestors(path []string) []string {
 	former := sets.New[string]()
-	for _, h := range byType {
-		if len(h.Policy.Overrides) == 0 {
-			continue
-		}
-		for _, held := range h.Own() {
-			if held.IsCopy && !slices.Contains(path, held.From) {
-				former.Insert(held.From)
-			}
+	for _, held := range h.Own() {
+		if held.IsCopy && !slices.Contains(path, held.From) {
+			former.Insert(held.From)
 		}
 	}
-	return former
+	return sets.List(former)
 }
 
 // SourceModes lists the ancestors, present and former, whose mode for a type is not that of the path's last namespace.
@@ -107,7 +106,7 @@ func SourceModes(path []string, byType []PathObjects) []v1alpha1.SourceMode {
 			continue
 		}
 		own := h.For(path).Policy.Mode
-		for _, home := range slices.Concat(path, sets.List(FormerAncestors(path, []PathObjects{h}))) {
+		for _, home := range slices.Concat(path, h.formerAncestors(path)) {
 			if mode := h.from(path, home).Policy.Mode; mode != own {
 				modes = append(modes, v1alpha1.SourceMode{Group: h.Resource.Group, Resource: h.Resource.Resource, From: home, Mode: mode})
 			}

@@ -60,7 +60,7 @@ func TestOverridesAgreeWithAWalkUpFromEachSource(t *testing.T) {
 			isCopy := held != "nothing" && held != "own"
 			want := "copy from " + winner
 			switch {
-			case isCopy && heldMode == v1alpha1.ModeIgnore && (winner == "" || slices.Contains(path[:slices.Index(path, winner)], held)):
+			case isCopy && held != "old" && heldMode == v1alpha1.ModeIgnore && (winner == "" || slices.Contains(path[:slices.Index(path, winner)], held)):
 				want = ""
 			case isCopy && winner == "":
 				want = "withdraw"

@@ -118,6 +118,8 @@ type AccountChange struct {
 	Source *corev1.ObjectReference
 	// waitsFor completes "waiting for" while the account is not as it should be.
 	waitsFor string
+	// missingLevels has the level in the path of each pull secret's source that the account has yet to get.
+	missingLevels []int
 }
 
 // IsPending reports whether a pod that started now could get the wrong pull secrets, and that is about to change.
@@ -165,6 +167,7 @@ func (p *plan) AddAccount(byType []PathObjects, account *Account, watch objects.
 			fmt.Sprintf("the pull secret %q is not added to the ServiceAccount default: %s", names[0], watch.Problem.Message)})
 	case account == nil:
 		p.Account.waitsFor = fmt.Sprintf("the ServiceAccount default, to add the pull secret %q to it", names[0])
+		p.Account.missingLevels = p.levelsMissing(due, nil)
 	case account.isNewer:
 		p.Warnings = append(p.Warnings, Warning{*p.Account.Source, ReasonBadPullSecret, fmt.Sprintf(
 			"the ServiceAccount default in %s is left alone, because a later release of Copse wrote its annotation %s; upgrade Copse, or remove that annotation",
@@ -175,14 +178,33 @@ func (p *plan) AddAccount(byType []PathObjects, account *Account, watch objects.
 			p.Account.Patch = account.patchTo(next)
 			p.Account.Size = account.Size + int64(len(p.Account.Patch))
 			p.Account.waitsFor = "the pull secrets of the ServiceAccount default"
+			p.Account.missingLevels = p.levelsMissing(due, account.entries)
 		}
 	}
 }
 
+// levelsMissing returns the level of each due pull secret that is not among an account's entries.
+func (p *plan) levelsMissing(due map[string]corev1.ObjectReference, entries []string) []int {
+	var levels []int
+	for name := range sets.KeySet(due).Delete(entries...) {
+		levels = append(levels, slices.Index(p.path, due[name].Namespace))
+	}
+	return levels
+}
+
 // HoldWorkloads keeps copied workloads out of a joining namespace for now, and with them the RoleBindings that must follow them.
 // A pod gets its account's pull secrets only when it is created.
-func (p *plan) HoldWorkloads() {
-	if slices.ContainsFunc(p.Steps, func(s Step) bool { return s.phase() == phaseWorkloads && p.Access.MayWait(s) }) {
-		p.Steps = slices.DeleteFunc(p.Steps, p.Access.MayWait)
+//
+// A tenant must not be able to keep an ancestor's copies out this way. So a step waits only for the pull secrets from its own level
+// or above. And nothing waits once the patch has failed in a namespace that has a RoleBinding, whose users may have made it fail.
+func (p *plan) HoldWorkloads(hasPatchFailed bool) {
+	isInUse := p.Access.lowestJoined >= 0
+	if len(p.Account.missingLevels) == 0 || hasPatchFailed && isInUse {
+		return
+	}
+	highest := slices.Min(p.Account.missingLevels)
+	waits := func(s Step) bool { return s.level >= highest && p.Access.MayWait(s) }
+	if slices.ContainsFunc(p.Steps, func(s Step) bool { return s.phase() == phaseWorkloads && waits(s) }) {
+		p.Steps = slices.DeleteFunc(p.Steps, waits)
 	}
 }

@@ -84,11 +84,25 @@ func TestPullSecretsStayWhileSecretsCannotBeRead(t *testing.T) {
 	}
 }
 
+// Secrets are copied only below team-a. The namespace shop has been moved to team-b, and its former parent x was deleted.
+func TestAPullSecretFromAFormerAncestorGoesWhateverTheMode(t *testing.T) {
+	for from, stays := range map[string]bool{"x": false, "team-a": false, "shop": false, "team-b": true} {
+		h := secretsOn(nil, nil, map[string]*Object{"pull": {IsCopy: true, From: from}})
+		h.Policy = v1alpha1.PropagatedResource{Mode: v1alpha1.ModeIgnore, Overrides: []v1alpha1.PropagationOverride{{Subtree: "team-a", Mode: v1alpha1.ModePropagate}}}
+		h.AncestorsOf = func(string) []string { return nil }
+		todo := PlanFor(below("acme", "team-b", "shop"), []PathObjects{h})
+		todo.AddAccount([]PathObjects{h}, &Account{entries: []string{"pull"}, added: []string{"pull"}, isLabelled: true}, objects.WatchState{Listed: true})
+		if (len(todo.Steps) == 0) != stays || (todo.Account.Patch == nil) != stays {
+			t.Errorf("a copy from %s: got the steps %v and the patch %s; it should stay: %t", from, todo.Steps, todo.Account.Patch, stays)
+		}
+	}
+}
+
 func TestCopiedWorkloadsWaitForThePullSecret(t *testing.T) {
 	workloads := secretsOn(map[string]*Object{"setup": {isSource: true}}, nil)
 	workloads.Resource, workloads.State.Type = jobs, typeOf(jobs)
 	todo := planWith(nil, secretsOn(map[string]*Object{"pull": pullSecret()}, nil), workloads)
-	todo.HoldWorkloads()
+	todo.HoldWorkloads(false)
 	if !todo.Account.IsPending() || len(todo.Steps) != 1 || todo.Steps[0].Name != "pull" {
 		t.Errorf("got %+v and the steps %v", todo.Account, todo.Steps)
 	}

@@ -49,7 +49,7 @@ func (e *Engine) ForestChanged(change forest.Change) {
 	e.counts.markChanged(change.Below...)
 	e.enqueueInBothLanes(change.Below...)
 	if change.Moved {
-		e.enqueueInBothLanes(e.cutOff.withCopiesFrom(change.Below...)...)
+		e.enqueueInBothLanes(e.cutOff.withAccessFrom(change.Below...)...)
 		e.publisher.Enqueue(viewKeys(change.Above)...)
 	}
 }
@@ -124,7 +124,7 @@ func (e *Engine) objectChanged(resource schema.GroupResource, cache *watches.Cac
 // spread enqueues the namespaces that the sources in one namespace can reach.
 func (e *Engine) spread(_ context.Context, from job) error {
 	subtree, _ := e.Forest.Subtree(from.namespace)
-	reached := slices.Concat(subtree.Members, e.cutOff.withCopiesFrom(from.namespace))
+	reached := slices.Concat(subtree.Members, e.cutOff.withAccessFrom(from.namespace))
 	if from.lane == everything {
 		e.enqueue(0, reached...)
 		return nil
@@ -132,7 +132,7 @@ func (e *Engine) spread(_ context.Context, from job) error {
 	path := e.Forest.Path(from.namespace)
 	e.withdrawing.spend(path, int64(len(reached)))
 	e.lag.waitsSince(time.Now(), reached...)
-	e.scheduler.addRevoked(len(path)-1, reached)
+	e.scheduler.addRevoked(revoker{from.namespace, len(path) - 1}, reached)
 	e.spreading.AddAfter(job{everything, from.namespace}, max(e.viewing.delay(path), watchDelay))
 	return nil
 }

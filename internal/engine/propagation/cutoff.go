@@ -14,7 +14,6 @@ import (
 
 // cutOff records, on the leader, each namespace that is cut off from its tree, with the namespaces that its Roles and RoleBindings
 // were copied from. The forest cannot say which namespaces a revocation concerns, because the way down to them is broken.
-// It also records the namespaces that hold copies from former ancestors, whose moves can bring those copies under another override.
 type cutOff struct {
 	mu sync.Mutex // guards the rest
 	// sources is by the namespace that holds the copies, and holders is by the one that they came from.
@@ -43,8 +42,8 @@ func (c *cutOff) set(namespace string, sources sets.Set[string]) {
 	}
 }
 
-// withCopiesFrom lists the recorded namespaces that hold such a copy from any of the given namespaces.
-func (c *cutOff) withCopiesFrom(namespaces ...string) []string {
+// withAccessFrom lists the cut-off namespaces that hold a Role or a RoleBinding copied from any of the given namespaces.
+func (c *cutOff) withAccessFrom(namespaces ...string) []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var holders []string

@@ -114,10 +114,10 @@ func (m *model) anywhere(test func(v1alpha1.PropagationMode, v1alpha1.ConflictPo
 // mayStay reports whether a copy from home may be left as it is, in place of a copy of source, which may be nil.
 func (m *model) mayStay(resource schema.GroupResource, namespace, home string, source *unstructured.Unstructured) bool {
 	mode, _ := m.policy(resource, home)
-	if _, _, isWhole := m.path(home); mode != v1alpha1.ModeIgnore && (isWhole || resource != configMaps) {
+	path, _, _ := m.path(namespace)
+	if mode != v1alpha1.ModeIgnore || !slices.Contains(path[:len(path)-1], home) {
 		return false
 	}
-	path, _, _ := m.path(namespace)
 	return source == nil || slices.Contains(path[:slices.Index(path, source.GetNamespace())], home)
 }
 

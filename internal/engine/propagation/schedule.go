@@ -57,6 +57,7 @@ type scheduler struct {
 	running map[string]*turn
 	// passes has the state of each job that has begun and is not finished.
 	passes  map[job]*pass
+	revoked revocations
 	traffic traffic
 }
 
@@ -75,6 +76,9 @@ func newScheduler(trees *forest.Forest, reconcile func(context.Context, *turn) e
 				return nil // the scheduler retries, because the next attempt may belong in another tier
 			}
 			t.queue.Keys = func() []string {
+				if rank == 0 && t.lane == onlyWithdrawals {
+					s.recordRevocations()
+				}
 				if rank == 0 {
 					return trees.Names()
 				}
@@ -103,6 +107,7 @@ func (s *scheduler) run(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(s.passes)
+	s.revoked = revocations{}
 	for _, tiers := range s.tiers {
 		for _, t := range tiers {
 			t.dropParked()
@@ -122,13 +127,18 @@ func (s *scheduler) add(l lane, delay time.Duration, namespaces ...string) {
 	}
 }
 
-// addRevoked asks for the withdrawals from a source at some level. Where a backlog of lower ones has begun, the next turn is cut short before those.
-func (s *scheduler) addRevoked(level int, namespaces []string) {
+// recordRevocations is called once the queue for withdrawals takes keys. From then on, each namespace that is recorded also gets its turn.
+func (s *scheduler) recordRevocations() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revoked = newRevocations()
+}
+
+// addRevoked asks for the withdrawals from one namespace's sources. Until each has had its turn, a backlog of lower ones takes one step at a turn.
+func (s *scheduler) addRevoked(from revoker, namespaces []string) {
 	for _, namespace := range namespaces {
 		s.mu.Lock()
-		if begun := s.passes[job{onlyWithdrawals, namespace}]; begun != nil {
-			begun.revokedAt = min(begun.revokedAt, level)
-		}
+		s.revoked.add(namespace, from)
 		s.mu.Unlock()
 	}
 	s.add(onlyWithdrawals, 0, namespaces...)
@@ -183,10 +193,12 @@ func (s *scheduler) begin(in *tier, namespace string) *turn {
 	in.occupy(tenant)
 	own := job{in.lane, namespace}
 	if s.passes[own] == nil {
-		s.passes[own] = &pass{revokedAt: noLevel, tried: sets.New[triedStep](), paced: map[copies.Charge][]pacedCopy{}}
+		s.passes[own] = &pass{tried: sets.New[triedStep](), paced: map[copies.Charge][]pacedCopy{}}
 	}
-	t := &turn{job: own, scheduler: s, tier: in, tenant: tenant, began: now, pass: s.passes[own]}
-	t.rank, t.pass.revokedAt = t.pass.revokedAt, noLevel
+	t := &turn{job: own, scheduler: s, tier: in, path: path, tenant: tenant, began: now, pass: s.passes[own], rank: noLevel}
+	if in.lane == onlyWithdrawals {
+		s.revoked.remove(namespace)
+	}
 	s.running[namespace] = t
 	return t
 }

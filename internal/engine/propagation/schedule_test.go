@@ -17,6 +17,12 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// Beside an active neighbour a tree writes one step at a time. These are the times for which a step, with its pause, holds up the next.
+const (
+	copyGap       = (1 + pauseAfterCopy) * writeTime
+	withdrawalGap = (1 + pauseAfterWithdrawal) * writeTime
+)
+
 func TestABacklogHoldsUpNoNeighbourAndNoWithdrawal(t *testing.T) {
 	const bindings = 150
 	asRootsAndSiblings(t, 30, func(t *testing.T, w *tenants) {
@@ -48,10 +54,13 @@ func TestABacklogHoldsUpNoNeighbourAndNoWithdrawal(t *testing.T) {
 		}
 		w.quietIsServed()
 
+		// A withdrawal waits for two steps of a turn that holds its namespace, and each of those for a step of the other slow tier.
+		heldUp := 2 * (rightOfWay + 2*copyGap)
 		w.edit(copies.RoleBindings, "noisy", "own", 0, "ann")
-		w.arrives(100*time.Millisecond, copies.RoleBindings, "own", "ann", w.children...)
+		w.arrives(heldUp+time.Duration(len(w.children)/tierLimits[0].slots+2)*writeTime, copies.RoleBindings, "own", "ann", w.children...)
+		// The allowance for everyday changes runs out in the second one. At worst, each withdrawal then takes turns with a copy.
 		w.remove(copies.RoleBindings, "noisy", "own")
-		w.arrives(400*time.Millisecond, copies.RoleBindings, "own", "", w.children...)
+		w.arrives(heldUp+time.Duration(len(w.children))*(withdrawalGap+copyGap), copies.RoleBindings, "own", "", w.children...)
 		if w.holding(copies.RoleBindings, "flood-99", "ann", w.children...) == len(w.children) {
 			t.Fatal("the backlog ended too early to prove anything")
 		}
@@ -186,27 +195,33 @@ func TestOneMoreRootIsAllThatIsCounted(t *testing.T) {
 }
 
 func TestATenantsWithdrawalsHoldOffNoAncestors(t *testing.T) {
-	withTenants(t, "a", 10, func(t *testing.T, w *tenants) {
-		const bindings = 300
+	const children, bindings = 10, 30
+	// While the root's revocation waits, each turn is one step, and the two lanes write in alternation. A round has the turn
+	// that was running, and one for noisy and each child. A namespace that the other lane holds at its turn may need a second round.
+	// That makes 0.5 s. A round of whole turns would take 2 s, and the whole backlog 3 s.
+	const round = (children + 2) * time.Duration(lanes) * withdrawalGap
+	const within = rightOfWay + 2*round
+	withTenants(t, "a", children, func(t *testing.T, w *tenants) {
 		w.edit(copies.RoleBindings, "a", "root", 0, "ann bob cy")
 		for i := range bindings {
 			w.edit(copies.RoleBindings, "noisy", fmt.Sprint("flood-", i), 0, "ann")
 		}
 		time.Sleep(2 * time.Minute)
+		w.overdraw("noisy")
 		for i := range bindings {
 			w.remove(copies.RoleBindings, "noisy", fmt.Sprint("flood-", i))
 		}
-		time.Sleep(time.Second)
+		time.Sleep(2 * watchDelay) // both lanes are then at work
 		for _, words := range []string{"ann bob", "ann"} {
 			w.edit(copies.RoleBindings, "a", "root", 0, words)
-			w.arrives(700*time.Millisecond, copies.RoleBindings, "root", words, w.children...)
+			w.arrives(within, copies.RoleBindings, "root", words, w.children...)
 		}
 		w.remove(copies.RoleBindings, "a", "root")
-		w.arrives(700*time.Millisecond, copies.RoleBindings, "root", "", w.children...)
-		if w.holding(copies.RoleBindings, "flood-99", "ann", w.children...) == 0 {
+		w.arrives(within, copies.RoleBindings, "root", "", w.children...)
+		if w.holding(copies.RoleBindings, "flood-9", "ann", w.children...) == 0 {
 			t.Fatal("the backlog ended too early to prove anything")
 		}
-		w.arrives(time.Minute, copies.RoleBindings, "flood-99", "", w.children...)
+		w.arrives(time.Minute, copies.RoleBindings, "flood-9", "", w.children...)
 	})
 }
 

@@ -17,6 +17,7 @@ import (
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -75,6 +76,12 @@ func (w *tenants) addNamespace(name, parent string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.putNamespace(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.Now(), Labels: map[string]string{v1alpha1.ParentLabel: parent}}})
+}
+
+// overdraw uses up a tenant's allowances of writes, so that all its work for the next copies.MaxDebt is a backlog.
+func (w *tenants) overdraw(namespace string) {
+	spender := turn{job: job{lane: onlyWithdrawals}, scheduler: w.engine.scheduler, tenant: tree.TenantOf(w.forest.Path(namespace))}
+	spender.spend(2 * tierLimits[1].writes * writeCost)
 }
 
 func keyOf(resource schema.GroupResource, namespace, name string) objectKey {

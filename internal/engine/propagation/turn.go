@@ -33,8 +33,6 @@ type pass struct {
 	paced map[copies.Charge][]pacedCopy
 	// isOutdated says that something has changed since the pass began. The scheduler's mutex guards it.
 	isOutdated bool
-	// revokedAt is the highest level at which access was revoked since the last turn began, or noLevel. The scheduler's mutex guards it.
-	revokedAt int
 }
 
 type stepName struct {
@@ -58,11 +56,12 @@ type turn struct {
 	job
 	scheduler *scheduler
 	tier      *tier
+	path      []string
 	tenant    tree.Tenant
 	pass      *pass
 	began     time.Time
 	steps     int
-	// rank is the least of the turn's withdrawals, and of the pass's revokedAt when the turn began.
+	// rank is the least of the turn's withdrawals so far, or noLevel.
 	rank int
 	// isCutShort says that the pass needs another turn.
 	isCutShort bool
@@ -87,8 +86,7 @@ func (t *turn) isOver(next copies.Step) bool {
 	if t.holdsUpWithdrawal() {
 		return true
 	}
-	// The namespaces that wait for the backlog's one slot probably have the higher withdrawal to make too.
-	if t.tier.isLast() && next.WithdrawsAccess() && next.Rank > t.rank {
+	if t.tier.isLast() && next.WithdrawsAccess() && t.mayHoldUpHigher(next.Rank) {
 		return true
 	}
 	now := time.Now()
@@ -96,6 +94,14 @@ func (t *turn) isOver(next copies.Step) bool {
 	defer t.scheduler.mu.Unlock()
 	isLong := t.steps >= turnSteps || now.Sub(t.began) >= turnTime
 	return isLong || !t.tier.hasAllowance(now, t.tenant) || t.tier.isOverfull(t.tenant)
+}
+
+// mayHoldUpHigher reports whether a namespace that waits for the backlog's one slot may have a withdrawal from above some rank to make.
+// That is likely if this turn has made one. It may also be so if the turn has not, because the other lane has made it here already.
+func (t *turn) mayHoldUpHigher(rank int) bool {
+	t.scheduler.mu.Lock()
+	defer t.scheduler.mu.Unlock()
+	return t.rank < rank || t.scheduler.revoked.isAnyFrom(t.path[:min(rank, len(t.path))])
 }
 
 func (t *turn) holdsUpWithdrawal() bool {

@@ -69,6 +69,7 @@ func (e *Engine) reconcile(ctx context.Context, t *turn) error {
 	case t.lane == onlyWithdrawals:
 		e.withdrawAccess(ctx, t, position)
 	default:
+		e.cutOff.set(t.namespace, nil)
 		e.applyPlan(ctx, t, position)
 	}
 	if t.isCutShort {
@@ -98,7 +99,6 @@ func (e *Engine) withdrawAccess(ctx context.Context, t *turn, position tree.Posi
 func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position) {
 	byType, _ := e.objectsIn(position.Path())
 	t.spend(costOfPlan(byType))
-	e.cutOff.set(t.namespace, copies.FormerAncestors(position.Path(), byType)) // before the plan looks where they are, so that no move is missed
 	todo := copies.PlanFor(position, byType)
 	account, accountWatch := e.accountIn(t.namespace)
 	todo.AddAccount(byType, account, accountWatch)
@@ -116,9 +116,8 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 		todo.Steps = slices.DeleteFunc(todo.Steps, todo.Access.MayWait)
 	}
 	accountErr := e.writeAccount(ctx, t, todo.Account)
-	if todo.Account.IsPending() {
-		todo.HoldWorkloads() // until the watch shows the account, so that kube-apiserver's own cache has had it too
-	}
+	// A patch that succeeds holds the workloads too, until the watch shows it, so that kube-apiserver's own cache has had it as well.
+	todo.HoldWorkloads(accountErr != nil && !isBehind(accountErr))
 	e.applySteps(ctx, t, position, todo.Sequence(), live.confirmReach)
 	if t.isCutShort {
 		return // the next turn finds the same warnings, and tries the keys and the account again
