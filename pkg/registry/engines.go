@@ -14,6 +14,7 @@ type memberships interface {
 	CheckCreate(ctx context.Context, sub *v1alpha1.Subnamespace, isDryRun bool) error
 	Provide(ctx context.Context, sub *v1alpha1.Subnamespace) error
 	CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error)
+	AwaitUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespace)
 	Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error)
 	Move(ctx context.Context, name, parent string, dryRun []string) (v1alpha1.NamespaceMoveStatus, error)
 	MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNamespace, error)

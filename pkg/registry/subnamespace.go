@@ -58,23 +58,31 @@ func (s subnamespaces) Update(
 ) (runtime.Object, bool, error) {
 	endTurn := func() {}
 	defer func() { endTurn() }()
+	var replaced *v1alpha1.Subnamespace
 	thenCheckUpdate := func(ctx context.Context, object, old runtime.Object) error {
 		endTurn() // ends the turn of an earlier attempt that met a conflict
 		endTurn = func() {}
 		if err := admitUpdate(ctx, object, old); err != nil {
 			return err
 		}
-		done, err := s.members.CheckUpdate(ctx, object.(*v1alpha1.Subnamespace), old.(*v1alpha1.Subnamespace), dryrun.IsDryRun(options.DryRun))
+		replaced = old.(*v1alpha1.Subnamespace)
+		done, err := s.members.CheckUpdate(ctx, object.(*v1alpha1.Subnamespace), replaced, dryrun.IsDryRun(options.DryRun))
 		if err == nil {
 			endTurn = done
 		}
 		return err
 	}
 	written, created, err := s.stored.Update(ctx, name, updated, s.thenCheckCreate(admitCreate, options.DryRun), thenCheckUpdate, mayCreate, options)
-	if err != nil || !created || dryrun.IsDryRun(options.DryRun) {
+	if err != nil || dryrun.IsDryRun(options.DryRun) {
 		return written, created, err
 	}
-	return written, true, s.provide(ctx, written.(*v1alpha1.Subnamespace))
+	if created {
+		return written, true, s.provide(ctx, written.(*v1alpha1.Subnamespace))
+	}
+	endTurn() // so that no other write waits along with this one
+	endTurn = func() {}
+	s.members.AwaitUpdate(ctx, written.(*v1alpha1.Subnamespace), replaced)
+	return written, false, nil
 }
 
 func (s subnamespaces) thenCheckCreate(admit rest.ValidateObjectFunc, dryRun []string) rest.ValidateObjectFunc {

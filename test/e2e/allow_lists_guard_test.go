@@ -131,7 +131,16 @@ func TestAllowListsAreNotKeptOutByATenant(t *testing.T) {
 	refusesAllUntilEmptied(shop, "NoRoomForAllowLists")
 	tenant.awaitImageRefused(t, shop, "a.io/other", team)
 
-	// Nor by editing its namespaces without pause, so that a write which rests on what was read meets a conflict.
+	// A Subnamespace's update returns when its list holds in the whole subtree.
+	for i := range 10 {
+		narrow(fmt.Sprint("a.io/team/", i))
+		expect(t, errors.Join(tenant.tryImage(t, shop, fmt.Sprint("a.io/team/", i)), isRefusedBy(tenant.tryImage(t, shop, "a.io/team/app"), "registries", team)))
+	}
+	narrow("a.io/team")
+	check(t, admin.annotate(t, root, allowing("registries", "b.io, a.io")))
+	tenant.kubectl(t, "wait", "namespace/"+shop, `--for=jsonpath={.metadata.annotations.`+root+`\.allow\.copse\.dev/registries}=a.io,b.io`)
+
+	// Nor is a list kept out by editing the namespaces without pause, so that a write which rests on what was read meets a conflict.
 	editing, stop := context.WithCancel(t.Context())
 	var editors sync.WaitGroup
 	defer editors.Wait()
@@ -169,12 +178,24 @@ func TestAllowListsOfItsOwnAreRestoredWithASubtree(t *testing.T) {
 	check(t, admin.annotate(t, root, allowing("registries", "a.io")))
 	check(t, admin.createAnnotatedSubnamespace(t, root, team, allowing("registries", "a.io/team")))
 	check(t, admin.annotate(t, team, allowing("service-types", "ClusterIP")))
+	admin.awaitAllowed(t, team, "registries@"+root+"=a.io", "registries@"+team+"=a.io/team", "service-types@"+team+"=ClusterIP")
 	file := t.TempDir() + "/saved"
 	admin.plugin(t, "snapshot", team, "-o", file)
 	check(t, admin.copse.Subnamespaces(root).Delete(t.Context(), team, remove))
 	awaitGone[*corev1.Namespace](t, admin.kube.CoreV1().Namespaces(), team)
 
+	warnings := func(args ...string) string {
+		_, stderr, err := admin.tryPlugin(t, "", append([]string{"restore", "-f", file}, args...)...)
+		check(t, err)
+		return stderr
+	}
+	check(t, admin.annotate(t, root, allowing("registries", "a.io, b.io")))
+	admin.awaitAllowed(t, root, "registries@"+root+"=a.io,b.io")
+	for _, parent := range []string{root, ""} {
+		expect(t, contains(warnings("--dry-run", "--parent="+parent), "the allow-list registries of namespace "+root+" stays behind", registriesKey+`="a.io"`))
+	}
 	check(t, admin.annotate(t, root, allowing("registries", "a.io/team/shop")))
-	admin.plugin(t, "restore", "-f", file)
+	admin.awaitAllowed(t, root, "registries@"+root+"=a.io/team/shop")
+	expect(t, equal(strings.Contains(warnings(), "stays behind"), false))
 	admin.awaitAllowed(t, team, "registries@"+root+"=a.io/team/shop", "registries@"+team+"=a.io/team", "service-types@"+team+"=ClusterIP")
 }

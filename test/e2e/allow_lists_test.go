@@ -173,25 +173,38 @@ func TestAllowListsLeaveOlderObjectsManageable(t *testing.T) {
 	}
 	check(t, patch(`{"metadata":{"labels":{"tier":"web"}},"spec":{"replicas":1}}`))
 	hasPods(1)
+	// A change to the template is admitted too, with a warning that its pods will not be.
+	expect(t, equal(strings.Contains(tenant.kubectl(t, "label", "deploy/web", "owner=ann", "-n", root), "Warning"), false))
+	expect(t, contains(tenant.kubectl(t, "rollout", "restart", "deploy/web", "-n", root), "Warning", "new pods of this workload will be refused", `"nginx" is not in the allow-list registries of namespace `+root))
 	check(t, isRefusedBy(patch(`{"spec":{"template":{"spec":{"containers":[{"name":"app","image":"nginx:2"}]}}}}`), "registries", root, "nginx:2"))
+	expect(t, equal(strings.Contains(tenant.kubectl(t, "set", "image", "deploy/web", "app=a.io/app", "-n", root, "--dry-run=server"), "Warning"), false))
 	check(t, deployments.Delete(t.Context(), "web", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	hasPods(0)
 }
 
-func TestAllowListsThatRefuseACopyAreReported(t *testing.T) {
+func TestAllowListsJudgeACopyAsTheyDoItsSource(t *testing.T) {
 	resetConfig(t)
 	admin.grantCopse(t, "networking.k8s.io")
 	t.Cleanup(func() {
 		check(t, admin.kube.RbacV1().ClusterRoles().Delete(context.WithoutCancel(t.Context()), "networking.k8s.io", remove))
 	})
 	admin.configure(t, "{resources: [{group: networking.k8s.io, resource: ingresses}]}")
-	root, child := admin.root(t), unique("child")
-	check(t, admin.createAnnotatedSubnamespace(t, root, child, allowing("hostnames", "b.com")))
+	root, team := admin.root(t), unique("team")
+	tenant := admin.tenant(t, "admin", root)
 	check(t, admin.tryCreate(t, root, listedIngress+"metadata: {name: web}, spec: {rules: [{host: a.com}]}", create))
-	awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(child), child, "Stalled", "WriteFailed", `"a.com"`, "allow-list hostnames of namespace "+child)
-	admin.awaitEvent(t, root, "web", "WriteFailed", "allow-list hostnames")
 
-	widen := []byte(`{"spec":{"annotations":{"allow.copse.dev/hostnames":"a.com"}}}`)
-	succeeds(admin.copse.Subnamespaces(root).Patch(t.Context(), child, types.MergePatchType, widen, metav1.PatchOptions{}))(t)
-	admin.awaitInherited(t, child, "ingresses/web@"+root)
+	// A lower list keeps out neither the copy nor the access that waits for it, and still judges the tenant's own objects.
+	check(t, tenant.createAnnotatedSubnamespace(t, root, team, allowing("hostnames", "b.com")))
+	admin.awaitAllowed(t, team, "hostnames@"+team+"=b.com")
+	succeeds(tenant.kube.NetworkingV1().Ingresses(team).Get(t.Context(), "web", get))(t)
+	expect(t, isRefusedBy(tenant.tryCreate(t, team, listedIngress+"spec: {rules: [{host: a.com}]}", dryRun), "hostnames", team))
+
+	// A source that is older than a list at or above it spreads no further.
+	check(t, admin.annotate(t, root, allowing("hostnames", "b.com")))
+	admin.awaitAllowed(t, root, "hostnames@"+root+"=b.com")
+	shop := admin.subnamespace(t, team)
+	awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(shop), shop, "Stalled", "WriteFailed", `"a.com"`, "allow-list hostnames of namespace "+root)
+	admin.awaitEvent(t, root, "web", "WriteFailed", "allow-list hostnames")
+	check(t, admin.annotate(t, root, allowing("hostnames", "a.com")))
+	eventually(t, func() error { return errorOf(tenant.kube.NetworkingV1().Ingresses(shop).Get(t.Context(), "web", get)) })
 }

@@ -60,6 +60,7 @@ rules:
   - copse-allow-claims
   - copse-allow-ingresses
   - copse-allow-pods
+  - copse-allow-rollouts
   - copse-allow-routes
   - copse-allow-services
   - copse-allow-workloads

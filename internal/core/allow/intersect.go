@@ -5,7 +5,22 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
+
+// Narrows reports whether a list refuses something that the others together allow.
+func Narrows(list v1alpha1.AllowList, others []v1alpha1.AllowList) bool {
+	var namesakes [][]string
+	for _, other := range others {
+		if other.Name == list.Name {
+			namesakes = append(namesakes, other.Entries)
+		}
+	}
+	name, entries := Name(list.Name), sets.New(list.Entries...)
+	isRefused := func(entry string) bool { return !entries.HasAny(name.covering(entry)...) }
+	return len(namesakes) == 0 || slices.ContainsFunc(name.intersect(namesakes), isRefused)
+}
 
 // intersect returns the entries of one list that allows exactly what each of the given lists allows, sorted.
 // Two entries are either apart, or one lies within the other. So these are the entries that every list covers.

@@ -45,13 +45,23 @@ func VerdictFor(todo plan, byType []PathObjects, failure string, isPaced func(Ch
 	case len(todo.Steps) > 0:
 		return conditions.Reconciling("Propagating", conditions.FirstOf("waiting for "+todo.Steps[0].outcome(), len(todo.Steps)))
 	case !tree.SameKeys(position.Namespace, position.Desired()):
-		return conditions.Reconciling("Propagating", "waiting for the namespace's labels and annotations")
+		return waitingForKeys(position, isPaced)
 	case todo.Account.IsPending():
 		return conditions.Reconciling("Propagating", "waiting for "+todo.Account.waitsFor)
 	case len(todo.Warnings) > 0:
 		return conditions.Stalled(todo.Warnings[0].Reason, conditions.FirstOf(todo.Warnings[0].Message, len(todo.Warnings)))
 	}
 	return conditions.Ready("Propagated", "every copy and label is in place")
+}
+
+func waitingForKeys(position tree.Position, isPaced func(Charge, int64) bool) conditions.Verdict {
+	const waiting = "waiting for the namespace's labels and annotations"
+	fitted, _ := tree.Fit(position.Namespace, position.Desired()) // the write reports a lack of room
+	charge, size := ChargeOfKeys(position, fitted)
+	if size > 0 && isPaced(charge, size) {
+		return conditions.Reconciling("CopiesPaced", waiting+", whose allow-lists count as a copy: "+charge.why())
+	}
+	return conditions.Reconciling("Propagating", waiting)
 }
 
 // CountOf counts the sources and the copies of one type among the objects of one namespace, to which h must be narrowed.

@@ -56,6 +56,33 @@ func TestNoGlobExemptionOrSpecDropsAList(t *testing.T) {
 	}
 }
 
+func TestAListThatWasEditedByHandOutlivesAClaim(t *testing.T) {
+	under := func(child *Namespace) Position {
+		return positionUnder(v1alpha1.HierarchyConfigSpec{}, rootWithList("a.io"), child)
+	}
+	made := under(&Namespace{Name: "shop", Labels: keys{v1alpha1.ParentLabel: "acme"}}).DesiredAs(subnamespaceSetting(keys{registries: "a.io/x"}))
+	const record = `{"version":2,"hides":{"annotations":{"` + registries + `":null}},"wrote":{"` + registries + `":"a.io/x"}}`
+	if got := made.Annotations[tenantKeysAnnotation]; got != record {
+		t.Errorf("got the record %s", got)
+	}
+	edited, withoutWrote := withOwnMaps(made), withOwnMaps(made)
+	edited.Annotations[registries] = "a.io/x/y"
+	withoutWrote.Annotations[tenantKeysAnnotation] = `{"version":1,"hides":{"annotations":{"` + registries + `":null}}}`
+	for name, c := range map[string]struct {
+		held *Namespace
+		want string
+	}{"as it was made": {made, "a.io"}, "edited": {edited, "a.io/x/y"}, "version 1": {withoutWrote, "a.io"}} {
+		if got := under(c.held).DesiredAs(subnamespaceSetting(nil)).Annotations[allow.Registries.EffectiveKey()]; got != c.want {
+			t.Errorf("%s: the lists allow %q, want %q", name, got, c.want)
+		}
+	}
+	hidden := under(edited).DesiredAs(subnamespaceSetting(keys{registries: "a.io/z"}))
+	back := under(hidden).DesiredAs(subnamespaceSetting(nil))
+	if hidden.Annotations[registries] != "a.io/z" || back.Annotations[registries] != "a.io/x/y" {
+		t.Errorf("got %q under a Subnamespace that sets the list, and %q after it", hidden.Annotations[registries], back.Annotations[registries])
+	}
+}
+
 func TestFullAnnotationsKeepNoListOut(t *testing.T) {
 	var spec v1alpha1.HierarchyConfigSpec
 	root, sub := rootWithList("a.io"), subnamespaceSetting(keys{registries: "a.io/x"})

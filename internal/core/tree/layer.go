@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/utils/ptr"
+
+	"copse.dev/copse/internal/core/allow"
 )
 
 // A namespace's keys are layered: its own, then those of its Subnamespace, then those
@@ -23,10 +25,15 @@ type layer struct {
 	Version int `json:"version"`
 	// Hides holds, for each key of the layer, the value beneath; null if there is none.
 	Hides map[Part]map[string]*string `json:"hides"`
-	// Wrote holds the layer's value of each Pod Security label; null if the layer takes the label off.
-	// A label that now has another value was edited, and that value is the namespace's own. Without
-	// this, an admin who raises a namespace's level would see Copse put the inherited one back.
+	// Wrote holds the layer's value of each Pod Security label and allow-list; null if the layer takes the key off.
+	// A key that now has another value was edited, and that value is the namespace's own. Without
+	// this, an admin who raises a namespace's level, or narrows its list, would see Copse undo that.
 	Wrote map[string]*string `json:"wrote,omitempty"`
+}
+
+// keepsEdits reports whether a key is one of those that layer.Wrote holds.
+func keepsEdits(part Part, key string) bool {
+	return part == Labels && isPodSecurity(key) || part == Annotations && allow.IsOwnKey(key)
 }
 
 // valueOf returns the value of a namespace's label or annotation, or nil if it has no such key.
@@ -65,7 +72,7 @@ func withoutLayer(namespace *Namespace, annotation string) *Namespace {
 	for _, part := range Parts {
 		for key, hidden := range recorded.Hides[part] {
 			wrote, isKnown := recorded.Wrote[key]
-			isEdited := part == Labels && isKnown && !ptr.Equal(wrote, valueOf(namespace, part, key))
+			isEdited := keepsEdits(part, key) && isKnown && !ptr.Equal(wrote, valueOf(namespace, part, key))
 			// What a Subnamespace had set when the key was exempted is the value that the admin meant to keep.
 			isKept := annotation == tenantKeysAnnotation && slices.Contains(KeptKeys(namespace), key)
 			if !isEdited && !isKept {
@@ -108,7 +115,7 @@ func (p Position) applyLayer(namespace *Namespace, annotation string, keys Keys)
 				recorded.Hides[part] = map[string]*string{}
 			}
 			recorded.Hides[part][key] = hidden
-			if part == Labels && isPodSecurity(key) {
+			if keepsEdits(part, key) {
 				recorded.Version, recorded.Wrote[key] = 2, value
 			}
 			setKey(namespace, part, key, value)

@@ -56,6 +56,10 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 // writeKeys writes as much of a Subnamespace's labels and annotations as there is room for.
 func (e *Engine) writeKeys(ctx context.Context, sub *v1alpha1.Subnamespace, position tree.Position) error {
 	held, desired := position.Namespace, position.DesiredAs(sub)
+	// If only what the namespace inherits has changed, the write is left to the propagation engine, which paces it.
+	if tree.SameKeys(held, desired) || tree.SameKeys(position.Desired(), desired) {
+		return nil
+	}
 	fitted, tooLong := tree.Fit(held, desired)
 	_, err := client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), held, fitted, nil)
 	if apierrors.IsConflict(err) && tree.ChangesOwnLists(held, desired) {

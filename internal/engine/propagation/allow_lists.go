@@ -2,13 +2,17 @@ package propagation
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -23,6 +27,29 @@ func costOfAllowLists(position tree.Position) int64 {
 		size += allow.Size(ancestor.Annotations)
 	}
 	return int64(size / bytesOfListsInAUnit)
+}
+
+// errKeysPaced is no failure: the namespace is in line for an allowance of bytes, and a grant wakes it.
+var errKeysPaced = errors.New("the namespace's keys wait for an allowance of bytes")
+
+// payForKeys charges the write of a namespace's keys, or notes that it has to wait. Call refund if nothing is then stored.
+func (e *Engine) payForKeys(t *turn, position tree.Position, next *tree.Namespace) (refund func(), isPaid bool) {
+	refund = func() {}
+	if tree.SameKeys(position.Namespace, next) {
+		return refund, true
+	}
+	charge, size := copies.ChargeOfKeys(position, next)
+	if size > 0 {
+		s := copies.Step{Type: objects.Type{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("namespaces")}, Name: t.namespace, Source: &copies.Object{Size: size}}
+		refund, isPaid = e.pacer.take(t.namespace, t.tenant, charge, s)
+		if !isPaid {
+			t.pass.paced[charge] = append(t.pass.paced[charge], pacedCopy{nameOf(s), size})
+			return nil, false
+		}
+	}
+	t.spend(writeCost + writeCost*size/copies.LargeCopy)
+	t.giveWay()
+	return refund, true
 }
 
 // ListsVerdictChanged enqueues the views of the namespaces that are under allow-lists.

@@ -125,7 +125,7 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 	}
 	t.pass.warnings = append(t.pass.warnings, todo.Warnings...)
 	t.pass.recordAccount(todo.Account, accountErr)
-	if keysErr != nil {
+	if keysErr != nil && !errors.Is(keysErr, errKeysPaced) {
 		t.pass.note(fmt.Errorf("writing the namespace's labels and annotations: %w", keysErr))
 	}
 }
@@ -133,15 +133,16 @@ func (e *Engine) applyPlan(ctx context.Context, t *turn, position tree.Position)
 // writeKeys writes a namespace's labels and annotations, or as much of them as there is room for.
 func (e *Engine) writeKeys(ctx context.Context, t *turn, position tree.Position) (*tree.Namespace, error) {
 	t.spend(costOfAllowLists(position))
-	desired := position.Desired()
-	if !tree.SameKeys(position.Namespace, desired) {
-		t.spend(writeCost)
-		t.giveWay()
+	fitted, tooLong := tree.Fit(position.Namespace, position.Desired())
+	refund, isPaid := e.payForKeys(t, position, fitted)
+	if !isPaid {
+		return nil, errKeysPaced
 	}
-	fitted, tooLong := tree.Fit(position.Namespace, desired)
 	written, err := client.WriteNamespaceKeys(ctx, e.Namespaces, position.Namespace, fitted, nil)
 	if apierrors.IsConflict(err) {
 		err = cmp.Or(e.insistOnAllowLists(ctx, position, fitted), err)
+	} else if err != nil {
+		refund()
 	}
 	return written, cmp.Or(err, tooLong)
 }

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	format  = "copse-snapshot"
-	version = 1
+	format = "copse-snapshot"
+	// version is the latest. Version 2 adds listsAbove, and a snapshot without that is written as version 1.
+	version = 2
 )
 
 type header struct {
@@ -55,7 +56,11 @@ func (s *Snapshot) Encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.MarshalIndent(file{header{format, version}, digest, content}, "", " ")
+	head := header{format, 1}
+	if len(s.Namespaces[0].ListsAbove) > 0 {
+		head.Version = version
+	}
+	text, err := json.MarshalIndent(file{head, digest, content}, "", " ")
 	return append(text, '\n'), err
 }
 

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
+
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 const golden = "testdata/v1.json"
@@ -35,7 +37,7 @@ func extension(kind, name, spec, status string) Object {
 		`", namespace: shop, uid: uid-` + name + `, annotations: {gardener.cloud/operation: wait-for-state}}, ` + status)}
 }
 
-// sample uses every field.
+// sample uses every field of version 1.
 func sample() *Snapshot {
 	return &Snapshot{
 		RemovingSource: true,
@@ -57,11 +59,16 @@ func sample() *Snapshot {
 }
 
 func TestGoldenFilePinsTheFormat(t *testing.T) {
-	if diff := cmp.Diff(sample(), must(Read(golden))); diff != "" {
-		t.Errorf("read (-want +got):\n%s", diff)
-	}
-	if diff := cmp.Diff(string(must(os.ReadFile(golden))), string(must(sample().Encode()))); diff != "" {
-		t.Errorf("written (-want +got):\n%s", diff)
+	underLists := &Snapshot{Namespaces: []Namespace{{Name: "shop", UID: "uid-shop", Parent: new("acme"), ListsAbove: []v1alpha1.AllowList{
+		{Name: "registries", From: "acme", Entries: []string{"a.io", "b.io"}}, {Name: "tolerations", From: "acme", Entries: []string{}},
+	}}}}
+	for path, want := range map[string]*Snapshot{golden: sample(), "testdata/v2.json": underLists} {
+		if diff := cmp.Diff(want, must(Read(path))); diff != "" {
+			t.Errorf("%s, read (-want +got):\n%s", path, diff)
+		}
+		if diff := cmp.Diff(string(must(os.ReadFile(path))), string(must(want.Encode()))); diff != "" {
+			t.Errorf("%s, written (-want +got):\n%s", path, diff)
+		}
 	}
 }
 
@@ -99,7 +106,7 @@ func TestDamageIsRefusedByName(t *testing.T) {
 	refused(strings.Replace(text, "gold", "lead", 1), "is damaged or was edited: it does not match its digest")
 	refused(strings.Replace(text, `"state": null`, `"state": {}`, 1), "is damaged or was edited")
 	refused(text+text, "is damaged or was edited")
-	refused(`{"format": "copse-snapshot", "version": 2, "parts": []}`, "has the newer format version 2")
+	refused(`{"format": "copse-snapshot", "version": 3, "parts": []}`, "has the newer format version 3")
 	refused(`{"apiVersion": "v1", "kind": "List"}`, "is not a snapshot")
 	refused("apiVersion: v1\nkind: List\n", "is not a snapshot")
 

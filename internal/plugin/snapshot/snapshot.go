@@ -38,6 +38,8 @@ type Namespace struct {
 	Subnamespace *unstructured.Unstructured `json:"subnamespace,omitempty"`
 	// Inherits lists the types, as RESOURCE.GROUP, of which the namespace held copies from another namespace in the snapshot.
 	Inherits []string `json:"inherits,omitempty"`
+	// ListsAbove is set only on the top namespace, and holds the allow-lists of its ancestors. They are not restored, but compared with those of the new place.
+	ListsAbove []v1alpha1.AllowList `json:"listsAbove,omitempty"`
 	// Ready says that the namespace had all its copies when it was saved.
 	Ready bool `json:"ready,omitempty"`
 }

@@ -73,6 +73,7 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 		c.checkSavedQuotas(found, p, absent, remade)
 	}
 	found.add(c.warnOfLostCopies(ctx, p))
+	found.add(c.warnOfLostLists(ctx, p.places[0]))
 }
 
 func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {

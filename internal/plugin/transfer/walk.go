@@ -42,7 +42,7 @@ func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found 
 		case slices.ContainsFunc(found, func(seen snapshot.Namespace) bool { return seen.Name == name }):
 			return nil, fmt.Errorf("namespace %s is its own ancestor; move it out of that cycle first", name)
 		}
-		saved, children, err := c.describe(ctx, live)
+		saved, children, err := c.describe(ctx, live, name == top)
 		if err != nil {
 			return nil, fmt.Errorf("reading the place of namespace %s: %w", name, err)
 		}
@@ -51,7 +51,7 @@ func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found 
 	return found, nil
 }
 
-func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace) (saved snapshot.Namespace, children []string, err error) {
+func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace, isTop bool) (saved snapshot.Namespace, children []string, err error) {
 	own, asked := tree.Own(tree.NamespaceOf(live))
 	delete(own.Labels, corev1.LabelMetadataName)
 	delete(own.Annotations, objects.OriginAnnotation)
@@ -66,6 +66,9 @@ func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace) (saved s
 		return saved, nil, err
 	}
 	saved.Parent, saved.Ready = &parent, meta.IsStatusConditionTrue(effective.Status.Conditions, v1alpha1.ConditionReady)
+	if isTop {
+		saved.ListsAbove = slices.DeleteFunc(effective.Status.Allowed, func(list v1alpha1.AllowList) bool { return list.From == live.Name })
+	}
 	if isOwned(live) {
 		saved.Subnamespace, err = c.ownerOf(ctx, parent, asked)
 	}

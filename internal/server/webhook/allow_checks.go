@@ -63,14 +63,27 @@ func podChecks(spec string) []listCheck {
 	}
 }
 
-// workloadChecks judge a workload's templates. A claim's template that names no class passes: the claim is judged when it has been given the default.
+// podTemplate is CEL for a workload's pod template.
+const podTemplate = "(request.resource.resource == 'cronjobs' ? OBJECT.spec.jobTemplate.spec.template : OBJECT.spec.template)"
+
+// ephemeralClaims is CEL for the templates of the claims that each new pod of a workload gets.
+var ephemeralClaims = mapEach(podTemplate+".spec.volumes", "has(x.ephemeral), x.ephemeral.volumeClaimTemplate")
+
+// workloadChecks judge a workload's templates.
 func workloadChecks() []listCheck {
-	const spec = "(request.resource.resource == 'cronjobs' ? OBJECT.spec.jobTemplate.spec.template.spec : OBJECT.spec.template.spec)"
-	templates := fmt.Sprintf("(%s + (request.resource.resource == 'statefulsets' ? %s : []))",
-		mapEach(spec+".volumes", "has(x.ephemeral), x.ephemeral.volumeClaimTemplate"), mapEach("OBJECT.spec.volumeClaimTemplates", "x"))
-	classes := fmt.Sprintf("%[1]s.map(t, t.?spec.?storageClassName.hasValue(), t.spec.storageClassName) + "+
-		"%[1]s.map(t, t.?metadata.?annotations[?'%[2]s'].hasValue(), t.metadata.annotations['%[2]s'])", templates, corev1.BetaStorageClassAnnotation)
-	return append(podChecks(spec), storageCheck(classes))
+	claims := fmt.Sprintf("(%s + (request.resource.resource == 'statefulsets' ? %s : []))", ephemeralClaims, mapEach("OBJECT.spec.volumeClaimTemplates", "x"))
+	return append(podChecks(podTemplate+".spec"), claimTemplatesCheck(claims))
+}
+
+// rolloutChecks judge what a workload needs to replace a pod. That leaves out a StatefulSet's claims, which outlive its pods.
+func rolloutChecks() []listCheck {
+	return append(podChecks(podTemplate+".spec"), claimTemplatesCheck(ephemeralClaims))
+}
+
+// claimTemplatesCheck passes a template that names no class: the claim is judged when it has been given the default.
+func claimTemplatesCheck(templates string) listCheck {
+	return storageCheck(fmt.Sprintf("%[1]s.map(t, t.?spec.?storageClassName.hasValue(), t.spec.storageClassName) + "+
+		"%[1]s.map(t, t.?metadata.?annotations[?'%[2]s'].hasValue(), t.metadata.annotations['%[2]s'])", templates, corev1.BetaStorageClassAnnotation))
 }
 
 // registriesCheck compares an image's repository with the entries. Both end in a slash, so that they match only at a path boundary.

@@ -23,6 +23,8 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+const copseUser = "copse"
+
 // compiledPolicy is one of the real policies, as kube-apiserver compiles it.
 type compiledPolicy struct {
 	policy
@@ -31,7 +33,7 @@ type compiledPolicy struct {
 
 // Kubernetes 1.34 takes new expressions only if 1.33 can run them too.
 var compiledPolicies = sync.OnceValues(func() (all []compiledPolicy, err error) {
-	for _, p := range allowPolicies() {
+	for _, p := range allowPolicies(copseUser) {
 		compiler, compilerErr := cel.NewCompositedCompiler(environment.MustBaseEnvSet(version.MajorMinor(1, 33)))
 		if compilerErr != nil {
 			return nil, compilerErr
@@ -63,14 +65,16 @@ type lists = map[allow.Name]string
 // namespaceUnder returns the last namespace of a path. The levels are named level-0, level-1 and so on.
 func namespaceUnder(levels ...lists) *corev1.Namespace {
 	var all []v1alpha1.AllowList
+	labels := map[string]string{allow.Label: allow.InForce}
 	for i, level := range levels {
+		labels[fmt.Sprint("level-", i, v1alpha1.DepthLabelSuffix)] = fmt.Sprint(len(levels) - 1 - i)
 		annotations := map[string]string{}
 		for name, text := range level {
 			annotations[name.Key()] = text
 		}
 		all = append(all, allow.SetBy(fmt.Sprint("level-", i), annotations)...)
 	}
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: map[string]string{allow.Label: allow.InForce}, Annotations: allow.Annotations(all)}}
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: labels, Annotations: allow.Annotations(all)}}
 }
 
 type judgement struct {
@@ -82,6 +86,10 @@ type judgement struct {
 
 // judge runs the policy of a type, such as deployments.apps, on a write. old is nil for a create.
 func judge(ctx context.Context, namespace *corev1.Namespace, typeName string, object, old runtime.Object) (judgement, error) {
+	return judgeAs(ctx, "tenant", namespace, typeName, object, old)
+}
+
+func judgeAs(ctx context.Context, username string, namespace *corev1.Namespace, typeName string, object, old runtime.Object) (judgement, error) {
 	all, err := compiledPolicies()
 	if err != nil {
 		return judgement{}, err
@@ -98,7 +106,7 @@ func judge(ctx context.Context, namespace *corev1.Namespace, typeName string, ob
 	if at < 0 {
 		return judgement{}, fmt.Errorf("no policy matches %s", typeName)
 	}
-	attributes := admission.NewAttributesRecord(object, old, schema.GroupVersionKind{}, namespace.Name, "x", resource, "", admission.Create, nil, false, &user.DefaultInfo{})
+	attributes := admission.NewAttributesRecord(object, old, schema.GroupVersionKind{}, namespace.Name, "x", resource, "", admission.Create, nil, false, &user.DefaultInfo{Name: username})
 	versioned := &admission.VersionedAttributes{Attributes: attributes, VersionedObject: admission.NewLazyObject(object), VersionedOldObject: admission.NewLazyObject(old)}
 	request := cel.CreateAdmissionRequest(attributes, metav1.GroupVersionResource(resource), metav1.GroupVersionKind{})
 	passes, left, passesErr := all[at].validation.ForInput(ctx, versioned, request, cel.OptionalVariableBindings{}, namespace, celconfig.RuntimeCELCostBudget)

@@ -16,6 +16,7 @@ import (
 
 	"copse.dev/copse/internal/core/allow"
 	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/test/proptest"
 )
 
@@ -167,6 +168,29 @@ func TestEachListJudgesEveryFieldOfItsKind(t *testing.T) {
 	}
 }
 
+func TestACopyIsJudgedByTheListsAtOrAboveItsSource(t *testing.T) {
+	namespace := namespaceUnder(lists{allow.ServiceTypes: "ClusterIP, NodePort"}, lists{allow.ServiceTypes: "ClusterIP"}, lists{allow.ServiceTypes: ""})
+	for _, c := range []struct{ writer, source, serviceType, refusedBy string }{
+		{copseUser, "level-0", "NodePort", ""},
+		{copseUser, "level-0", "LoadBalancer", "level-0"},
+		{copseUser, "level-1", "ClusterIP", ""},
+		{copseUser, "level-1", "NodePort", "level-1"},
+		{copseUser, "level-1", "LoadBalancer", "level-0"},
+		{copseUser, "elsewhere", "ClusterIP", "level-2"},
+		{copseUser, "", "ClusterIP", "level-2"},
+		{"tenant", "level-0", "ClusterIP", "level-2"},
+	} {
+		service := &corev1.Service{Spec: corev1.ServiceSpec{Type: corev1.ServiceType(c.serviceType)}}
+		if c.source != "" {
+			service.Labels = map[string]string{v1alpha1.InheritedFromLabel: c.source}
+		}
+		got, err := judgeAs(t.Context(), c.writer, namespace, "services", service, nil)
+		if err != nil || (got.refusal == "") != (c.refusedBy == "") || !strings.Contains(got.refusal, c.refusedBy) {
+			t.Errorf("%+v: got %q and %v", c, got.refusal, err)
+		}
+	}
+}
+
 func TestWithNoRoomForTheListsEveryListIsEmpty(t *testing.T) {
 	namespace := namespaceUnder()
 	namespace.Labels[allow.Label] = allow.NoRoom
@@ -177,7 +201,7 @@ func TestWithNoRoomForTheListsEveryListIsEmpty(t *testing.T) {
 }
 
 func TestThePoliciesReadTheListsThatThePluginShows(t *testing.T) {
-	for _, p := range allowPolicies() {
+	for _, p := range allowPolicies(copseUser) {
 		var read []allow.Name
 		for _, name := range allow.Names {
 			if strings.Contains(*p.spec.Variables[0].Expression, name.EffectiveKey()) {

@@ -34,7 +34,7 @@ func ownPolicies(ownUser string) []policy {
 	return append([]policy{
 		newPolicy(copyGuardName, copyGuard(ownUser), registrationv1.Deny),
 		newPolicy(copyWarningName, copyWarning(ownUser), registrationv1.Warn),
-	}, allowPolicies()...)
+	}, allowPolicies(ownUser)...)
 }
 
 // writePolicies brings the admission policies and their bindings up to date.
