@@ -138,7 +138,9 @@ func TestAllowListsAreNotKeptOutByATenant(t *testing.T) {
 	}
 	narrow("a.io/team")
 	check(t, admin.annotate(t, root, allowing("registries", "b.io, a.io")))
-	tenant.kubectl(t, "wait", "namespace/"+shop, `--for=jsonpath={.metadata.annotations.`+root+`\.allow\.copse\.dev/registries}=a.io,b.io`)
+	eventually(t, func() error { // the wait that the docs give for an ancestor's list
+		return equal(tenant.kubectl(t, "get", "namespace", shop, "-o", `jsonpath={.metadata.annotations.`+root+`\.allow\.copse\.dev/registries}`), "a.io,b.io")
+	})
 
 	// Nor is a list kept out by editing the namespaces without pause, so that a write which rests on what was read meets a conflict.
 	editing, stop := context.WithCancel(t.Context())
