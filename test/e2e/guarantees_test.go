@@ -22,15 +22,14 @@ func (a *actor) guarantee(t *testing.T, namespace, target, name, amount string) 
 	}, create))
 }
 
-// setsAside checks what the quota "budget" holds for unused guarantees.
-func (a *actor) setsAside(t *testing.T, namespace string, name corev1.ResourceName, want string) func() error {
+// setsAsidePods checks what the quota "budget" holds for unused guarantees.
+func (a *actor) setsAsidePods(t *testing.T, namespace, want string) func() error {
 	return func() error {
 		usage, err := a.copse.QuotaUsages(namespace).Get(t.Context(), "budget", get)
 		if err != nil {
 			return err
 		}
-		unused := usage.Status.UnusedGuarantees[name]
-		return equal(unused.String(), want)
+		return equal(usage.Status.UnusedGuarantees.Pods().String(), want)
 	}
 }
 
@@ -61,7 +60,7 @@ func raceForAGuaranteedShare(t *testing.T, owner *actor) {
 	rival := func(i int) string { return fmt.Sprint(root, "-rival-", i) }
 	check(t, equal(race(t, 6, func(i int) error { return tenant.guarantee(t, root, rival(i), "pods", "60") }, "needed: pods=60, free: pods=40"), 1))
 	check(t, tenant.copse.TreeQuotas(root).DeleteCollection(t.Context(), remove, metav1.ListOptions{FieldSelector: "metadata.name!=budget"}))
-	eventually(t, tenant.setsAside(t, root, "pods", "0"))
+	eventually(t, tenant.setsAsidePods(t, root, "0"))
 
 	check(t, tenant.guarantee(t, root, prod, "pods", "30"))
 	createIn := func(namespace string) func(int) error {
@@ -138,7 +137,7 @@ func TestALimitThatIsLoweredSaysWhichGuaranteesItBreaks(t *testing.T) {
 	admin.apply(t, root, own("TreeQuota", "budget", "{hard: {pods: 6}}"))
 	awaitVerdict(t, tenant.copse.TreeQuotas(root), "prod", "Ready", "Enforced")
 	check(t, tenant.copse.TreeQuotas(root).Delete(t.Context(), "prod", remove))
-	eventually(t, tenant.setsAside(t, root, "pods", "0"))
+	eventually(t, tenant.setsAsidePods(t, root, "0"))
 	check(t, tenant.createPod(t, root, "borrower"))
 }
 
@@ -159,7 +158,7 @@ func TestAMoveTakesItsGuaranteesAlongAndMustFit(t *testing.T) {
 
 	// One pod is free. Each of these moves would fit by itself.
 	check(t, equal(race(t, len(apps), func(i int) error { return moveTo(tenant, apps[i], root) }, "leaves a guaranteed share", "free: pods=0"), 1))
-	eventually(t, tenant.setsAside(t, root, "pods", "1"))
+	eventually(t, tenant.setsAsidePods(t, root, "1"))
 	check(t, tenant.createPod(t, team, "last"))
 
 	// team's three pods fit in the other tree, but not once it has a guarantee of its own beside them.
@@ -169,8 +168,8 @@ func TestAMoveTakesItsGuaranteesAlongAndMustFit(t *testing.T) {
 	check(t, failsWith(moveTo(admin, team, small), apierrors.IsForbidden, "its objects and guarantees do not fit", "requested: pods=4"))
 	admin.apply(t, small, own("TreeQuota", "budget", "{hard: {pods: 4}}"))
 	check(t, moveTo(admin, team, small))
-	eventually(t, admin.setsAside(t, small, "pods", "1"))
-	eventually(t, admin.setsAside(t, root, "pods", "0"))
+	eventually(t, admin.setsAsidePods(t, small, "1"))
+	eventually(t, admin.setsAsidePods(t, root, "0"))
 }
 
 func TestNamespacesAndCountedObjectsCanBeGuaranteed(t *testing.T) {
@@ -197,9 +196,9 @@ func TestATargetThatIsMadeLaterMustFitWhereItIsMade(t *testing.T) {
 	check(t, cmp.Or(admin.createQuota(t, root, "pods", "9"), tenant.createQuota(t, team, "pods", "2")))
 	check(t, tenant.guarantee(t, root, later, "pods", "3"))
 	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Stalled", "TargetNotBelow", "stays set aside")
-	eventually(t, tenant.setsAside(t, root, "pods", "3"))
+	eventually(t, tenant.setsAsidePods(t, root, "3"))
 	check(t, failsWith(tenant.createSubnamespace(t, team, later), apierrors.IsForbidden, "guarantees it a share, which does not fit", team+"/budget"))
 	check(t, tenant.createSubnamespace(t, root, later))
 	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Ready", "Enforced")
-	check(t, tenant.setsAside(t, root, "pods", "3")())
+	check(t, tenant.setsAsidePods(t, root, "3")())
 }

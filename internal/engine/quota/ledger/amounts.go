@@ -33,11 +33,6 @@ func sumOf(one, other corev1.ResourceList) corev1.ResourceList {
 	return total
 }
 
-// largerOf returns the larger amount of each name.
-func largerOf(one, other corev1.ResourceList) corev1.ResourceList {
-	return sumOf(one, excessOver(other, one))
-}
-
 // excessOver returns by how much amounts exceed others, for each name where they do.
 func excessOver(amounts, others corev1.ResourceList) corev1.ResourceList {
 	if len(others) == 0 {
