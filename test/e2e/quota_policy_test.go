@@ -149,6 +149,7 @@ func TestTargetBindsADescendantFromAbove(t *testing.T) {
 	awaitObject(t, tenant.copse.AppliedQuotas(shop), root+".share", func(applied *v1alpha1.AppliedQuota) error {
 		return equal(applied.Status, v1alpha1.AppliedQuotaStatus{
 			Enforcement: "Strict", Hard: amounts("pods", "2"), Used: amounts("pods", "2"), Reserved: amounts("pods", "0"), UsedHere: amounts("pods", "1"),
+			Available: amounts("pods", "0"),
 		})
 	})
 	table := tenant.kubectl(t, "get", "appliedquotas", "-n", shop)

@@ -39,7 +39,7 @@ var viewCases = []viewCase{
 	},
 	{
 		resource: "quotausages", twinKind: "TreeQuota", twinSpec: `{hard: {pods: "5"}}`,
-		header: "NAME REQUEST LIMIT READY REASON AGE", wideHeader: "RESERVED NAMESPACES MESSAGE",
+		header: "NAME REQUEST LIMIT READY REASON AGE", wideHeader: "RESERVED UNUSED-GUARANTEES NAMESPACES MESSAGE",
 		change: func(t *testing.T, root string) { check(t, admin.createPod(t, root, "web")) },
 		path:   "{.status.used.pods}", before: "0", after: "1", row: "pods: 1/5",
 	},
