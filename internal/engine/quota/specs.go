@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,13 +17,18 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// placeTime is how long the write of a quota waits for this replica to see the quota's namespace and its target.
+const placeTime = 5 * time.Second
+
 // AdmitSpec compares a TreeQuota that is being written with the quotas above and below it, and sets
 // its guarantee aside. old is nil for a create. Its errors are those of Admit.
 func (a *admitter) AdmitSpec(ctx context.Context, next, old *v1alpha1.TreeQuota, isDryRun bool) error {
 	spec, isRaised := specOf(next), raisesGuarantee(next, old)
+	// Without a guarantee, a forest that stays behind only makes the warnings wrong, which is no reason to refuse.
+	placeErr := a.awaitPlace(ctx, spec)
 	if isRaised {
-		if err := a.awaitPlace(ctx, spec); err != nil {
-			return undecided(err)
+		if placeErr != nil {
+			return undecided(placeErr)
 		}
 		if err := a.guarantee(ctx, spec, isDryRun); err != nil {
 			return err
@@ -36,6 +42,8 @@ func (a *admitter) AdmitSpec(ctx context.Context, next, old *v1alpha1.TreeQuota,
 
 // awaitPlace lets the forest catch up with a quota's namespace and its target, which may have just been made.
 func (a *admitter) awaitPlace(ctx context.Context, spec ledger.Quota) error {
+	ctx, cancel := context.WithTimeout(ctx, placeTime)
+	defer cancel()
 	if _, err := a.locate(ctx, spec.Namespace); err != nil {
 		return err
 	}
