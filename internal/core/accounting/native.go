@@ -35,19 +35,12 @@ func NativeQuotaOf(object metav1.Object) *NativeQuota {
 			return &NativeQuota{}
 		}
 	}
-	q := &NativeQuota{name: typed.Name, spec: v1alpha1.TreeQuotaSpec{Hard: corev1.ResourceList{}, Scopes: typed.Spec.Scopes}, used: corev1.ResourceList{}}
-	for name, amount := range typed.Status.Hard {
-		q.spec.Hard[name] = bounded(amount)
-	}
+	// kube-apiserver enforces the limits in the status.
+	enforced := &corev1.ResourceQuota{Spec: typed.Spec}
+	enforced.Spec.Hard = typed.Status.Hard
+	q := &NativeQuota{name: typed.Name, spec: SpecOfNative(enforced), used: corev1.ResourceList{}}
 	for name, amount := range typed.Status.Used {
 		q.used[name] = bounded(amount)
-	}
-	if selector := typed.Spec.ScopeSelector; selector != nil {
-		q.spec.ScopeSelector = &v1alpha1.ScopeSelector{}
-		for _, each := range selector.MatchExpressions {
-			q.spec.ScopeSelector.MatchExpressions = append(q.spec.ScopeSelector.MatchExpressions,
-				v1alpha1.ScopeRequirement{ScopeName: each.ScopeName, Operator: each.Operator, Values: each.Values})
-		}
 	}
 	return q
 }

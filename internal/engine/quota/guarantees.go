@@ -30,12 +30,12 @@ func (r *reporter) guaranteeVerdict(quota ledger.Quota) (verdict conditions.Verd
 	}
 	guaranteed := quotamath.RemoveZeros(quota.Guarantee().Amounts)
 	for _, other := range r.quotasBeside(quota) {
-		if names := above(guaranteed, other.Hard); len(names) > 0 && other.Enforcement != v1alpha1.EnforcementWarn {
+		if names := above(guaranteed, other.Hard); len(names) > 0 {
 			return notKept(other, names[0], "the guarantee"), false
 		}
 	}
 	for _, record := range r.Ledger.RecordsOn(pathAbove(quota, r.Forest.Path)).Records {
-		if record.Quota.Enforcement == v1alpha1.EnforcementWarn || !record.Quota.KeepsGuarantees() {
+		if !bindsInFull(record.Quota) {
 			continue
 		}
 		for _, name := range record.Overcommitted() {

@@ -172,14 +172,18 @@ func TestSimulationCatchesEachSafeguardTakenOut(t *testing.T) {
 	} {
 		t.Run(safeguard, func(t *testing.T) {
 			t.Parallel()
-			for i := range *seeds {
-				seed := firstSeed[safeguard] + i
-				if s := simulate(t, seed, c.flaw); slices.Contains(c.breaks, s.broken) {
-					t.Logf("seed %d: %s", seed, s.broken)
-					return
-				}
-			}
-			t.Errorf("%d histories do without it", *seeds)
+			findBreak(t, firstSeed[safeguard], c.breaks, func(seed uint64) *simulation { return simulate(t, seed, c.flaw) })
 		})
 	}
+}
+
+// findBreak fails the test unless some history, from a first seed on, breaks one of the guarantees.
+func findBreak(t *testing.T, first uint64, breaks []guarantee, history func(seed uint64) *simulation) {
+	for i := range *seeds {
+		if s := history(first + i); slices.Contains(breaks, s.broken) {
+			t.Logf("seed %d: %s", first+i, s.broken)
+			return
+		}
+	}
+	t.Errorf("%d histories do without it", *seeds)
 }

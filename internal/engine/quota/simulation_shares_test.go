@@ -311,14 +311,7 @@ func TestSimulationCatchesEachRuleOfSharesTakenOut(t *testing.T) {
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
-			for i := range *seeds {
-				seed := firstSeed[rule] + i
-				if s := simulateShares(t, seed, c.flaw); slices.Contains(c.breaks, s.broken) {
-					t.Logf("seed %d: %s", seed, s.broken)
-					return
-				}
-			}
-			t.Errorf("%d histories do without it", *seeds)
+			findBreak(t, firstSeed[rule], c.breaks, func(seed uint64) *simulation { return simulateShares(t, seed, c.flaw) })
 		})
 	}
 }

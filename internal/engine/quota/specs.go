@@ -56,7 +56,7 @@ func (a *admitter) awaitPlace(ctx context.Context, spec ledger.Quota) error {
 func (a *admitter) guarantee(ctx context.Context, spec ledger.Quota, isDryRun bool) error {
 	p, guaranteed := a.pledgeOfGuarantee(spec, isDryRun), spec.Guarantee().Amounts
 	for _, other := range a.quotasBeside(spec) {
-		if names := above(guaranteed, other.Hard); len(names) > 0 && other.Enforcement != v1alpha1.EnforcementWarn {
+		if names := above(guaranteed, other.Hard); len(names) > 0 {
 			return p.refuse(fmt.Errorf("%w: %s, needed: %s, limited: %s",
 				ledger.ErrExceeded, other, accounting.Describe(guaranteed, names), accounting.Describe(other.Hard, names)))
 		}
@@ -64,14 +64,19 @@ func (a *admitter) guarantee(ctx context.Context, spec ledger.Quota, isDryRun bo
 	return a.pledge(ctx, p)
 }
 
-// quotasBeside lists the other quotas without scopes that bind the same subtree as a quota.
+// bindsInFull reports whether a quota's limits can keep out any object of its subtree. It has no scopes, and does more than warn.
+func bindsInFull(quota ledger.Quota) bool {
+	return quota.KeepsGuarantees() && quota.Enforcement != v1alpha1.EnforcementWarn
+}
+
+// quotasBeside lists the other quotas that bind the same subtree as a quota, and bind it in full.
 func (c *Config) quotasBeside(spec ledger.Quota) (beside []ledger.Quota) {
 	path := c.Forest.Path(spec.Top())
 	if !spec.Binds(path) {
 		return nil
 	}
 	for _, record := range c.Ledger.RecordsOn(path).Records {
-		if other := record.Quota; other.Top() == spec.Top() && keyOf(other) != keyOf(spec) && other.KeepsGuarantees() {
+		if other := record.Quota; other.Top() == spec.Top() && keyOf(other) != keyOf(spec) && bindsInFull(other) {
 			beside = append(beside, other)
 		}
 	}
@@ -91,7 +96,7 @@ func (a *admitter) warnOfLimitsAbove(spec ledger.Quota) (warnings []string) {
 	lowest, setBy := maps.Clone(spec.Hard), map[corev1.ResourceName]ledger.Quota{}
 	for _, record := range a.Ledger.RecordsOn(pathAbove(spec, a.Forest.Path)).Records {
 		other := record.Quota
-		if !other.KeepsGuarantees() || other.Enforcement == v1alpha1.EnforcementWarn {
+		if !bindsInFull(other) {
 			continue
 		}
 		limits := accounting.WithSynonyms(other.Hard)
