@@ -91,6 +91,7 @@ func GetOpenAPIDefinitions(ref common.ReferenceCallback) map[string]common.OpenA
 		v1alpha1.SubnamespaceList{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_SubnamespaceList(ref),
 		v1alpha1.SubnamespaceSpec{}.OpenAPIModelName():               schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref),
 		v1alpha1.SubnamespaceStatus{}.OpenAPIModelName():             schema_pkg_apis_tenancy_v1alpha1_SubnamespaceStatus(ref),
+		v1alpha1.TerminatingNamespace{}.OpenAPIModelName():           schema_pkg_apis_tenancy_v1alpha1_TerminatingNamespace(ref),
 		v1alpha1.TreeQuota{}.OpenAPIModelName():                      schema_pkg_apis_tenancy_v1alpha1_TreeQuota(ref),
 		v1alpha1.TreeQuotaList{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_TreeQuotaList(ref),
 		v1alpha1.TreeQuotaSpec{}.OpenAPIModelName():                  schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref),
@@ -2891,12 +2892,36 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 							},
 						},
 					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "expiresAt is when the ttl of its Subnamespace runs out, if it has one.",
+							Ref:         ref(v1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"terminating": {
+						VendorExtensible: spec.VendorExtensible{
+							Extensions: spec.Extensions{
+								"x-kubernetes-list-type": "atomic",
+							},
+						},
+						SchemaProps: spec.SchemaProps{
+							Description: "terminating lists the namespace itself if it is being deleted, and those of its children that are being deleted and that the caller can no longer read.",
+							Type:        []string{"array"},
+							Items: &spec.SchemaOrArray{
+								Schema: &spec.Schema{
+									SchemaProps: spec.SchemaProps{
+										Ref: ref(v1alpha1.TerminatingNamespace{}.OpenAPIModelName()),
+									},
+								},
+							},
+						},
+					},
 				},
 				Required: []string{"parent"},
 			},
 		},
 		Dependencies: []string{
-			v1alpha1.CheckSummary{}.OpenAPIModelName(), v1alpha1.QuotaSummary{}.OpenAPIModelName(), v1alpha1.Verdict{}.OpenAPIModelName()},
+			v1alpha1.CheckSummary{}.OpenAPIModelName(), v1alpha1.QuotaSummary{}.OpenAPIModelName(), v1alpha1.TerminatingNamespace{}.OpenAPIModelName(), v1alpha1.Verdict{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
 	}
 }
 
@@ -5138,9 +5163,17 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref common.ReferenceCallb
 							Format:      "",
 						},
 					},
+					"ttl": {
+						SchemaProps: spec.SchemaProps{
+							Description: "ttl, such as \"72h\", has Copse delete this object and its namespace when that time has passed. The time counts from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew. Setting it takes the right to delete this object.",
+							Ref:         ref(v1.Duration{}.OpenAPIModelName()),
+						},
+					},
 				},
 			},
 		},
+		Dependencies: []string{
+			v1.Duration{}.OpenAPIModelName()},
 	}
 }
 
@@ -5189,11 +5222,54 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceStatus(ref common.ReferenceCal
 							Format:      "",
 						},
 					},
+					"expiresAt": {
+						SchemaProps: spec.SchemaProps{
+							Description: "expiresAt is when the ttl runs out. Copse deletes nothing before then.",
+							Ref:         ref(v1.Time{}.OpenAPIModelName()),
+						},
+					},
 				},
 			},
 		},
 		Dependencies: []string{
-			v1.Condition{}.OpenAPIModelName()},
+			v1.Condition{}.OpenAPIModelName(), v1.Time{}.OpenAPIModelName()},
+	}
+}
+
+func schema_pkg_apis_tenancy_v1alpha1_TerminatingNamespace(ref common.ReferenceCallback) common.OpenAPIDefinition {
+	return common.OpenAPIDefinition{
+		Schema: spec.Schema{
+			SchemaProps: spec.SchemaProps{
+				Description: "TerminatingNamespace is a namespace that has been deleted, and is not gone yet.",
+				Type:        []string{"object"},
+				Properties: map[string]spec.Schema{
+					"name": {
+						SchemaProps: spec.SchemaProps{
+							Description: "name is the namespace's name.",
+							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"since": {
+						SchemaProps: spec.SchemaProps{
+							Description: "since is when it was deleted.",
+							Ref:         ref(v1.Time{}.OpenAPIModelName()),
+						},
+					},
+					"heldBy": {
+						SchemaProps: spec.SchemaProps{
+							Description: "heldBy says what keeps it, as Kubernetes reports that. It is given once the namespace has been terminating for long.",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+				},
+				Required: []string{"name", "since"},
+			},
+		},
+		Dependencies: []string{
+			v1.Time{}.OpenAPIModelName()},
 	}
 }
 

@@ -41,6 +41,8 @@ const (
 	// MoveFromAnnotation on a new Subnamespace names the current parent of the namespace that it claims,
 	// or is empty for a root. Without it, a Subnamespace takes no namespace from another place in a tree.
 	MoveFromAnnotation = "copse.dev/move-from"
+	// RenewAnnotation on a Subnamespace starts its ttl afresh whenever its value changes. The value is free text.
+	RenewAnnotation = "copse.dev/renew"
 	// KeepOwnKeysAnnotation on a Namespace lists, with commas, the labels and annotations that it does not
 	// inherit. Its own values hold there, and flow down. Only a cluster admin can set it.
 	KeepOwnKeysAnnotation = "copse.dev/keep-own-keys"

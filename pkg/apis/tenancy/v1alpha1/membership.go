@@ -63,6 +63,11 @@ type SubnamespaceSpec struct {
 	// or PersistentVolumeClaims, which are then deleted too.
 	// +optional
 	AllowCascadingDeletion bool `json:"allowCascadingDeletion,omitempty"`
+	// ttl, such as "72h", has Copse delete this object and its namespace when that time has passed. The time counts
+	// from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew.
+	// Setting it takes the right to delete this object.
+	// +optional
+	TTL *metav1.Duration `json:"ttl,omitempty"`
 }
 
 // SubnamespaceStatus is Ready when the namespace has every copy and label.
@@ -72,6 +77,9 @@ type SubnamespaceStatus struct {
 	// namespaceUID identifies the namespace that this object owns, or last owned.
 	// +optional
 	NamespaceUID types.UID `json:"namespaceUID,omitempty"`
+	// expiresAt is when the ttl runs out. Copse deletes nothing before then.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 }
 
 // +genclient
@@ -197,6 +205,25 @@ type MyNamespaceStatus struct {
 	// +optional
 	// +listType=atomic
 	Quotas []QuotaSummary `json:"quotas,omitempty"`
+	// expiresAt is when the ttl of its Subnamespace runs out, if it has one.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
+	// terminating lists the namespace itself if it is being deleted, and those of its children that are being
+	// deleted and that the caller can no longer read.
+	// +optional
+	// +listType=atomic
+	Terminating []TerminatingNamespace `json:"terminating,omitempty"`
+}
+
+// TerminatingNamespace is a namespace that has been deleted, and is not gone yet.
+type TerminatingNamespace struct {
+	// name is the namespace's name.
+	Name string `json:"name"`
+	// since is when it was deleted.
+	Since metav1.Time `json:"since"`
+	// heldBy says what keeps it, as Kubernetes reports that. It is given once the namespace has been terminating for long.
+	// +optional
+	HeldBy string `json:"heldBy,omitempty"`
 }
 
 // Verdict is the one of Ready, Reconciling and Stalled that is True.

@@ -376,6 +376,11 @@ func (in SubnamespaceStatus) OpenAPIModelName() string {
 }
 
 // OpenAPIModelName returns the OpenAPI model name for this type.
+func (in TerminatingNamespace) OpenAPIModelName() string {
+	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.TerminatingNamespace"
+}
+
+// OpenAPIModelName returns the OpenAPI model name for this type.
 func (in TreeQuota) OpenAPIModelName() string {
 	return "dev.copse.copse.pkg.apis.tenancy.v1alpha1.TreeQuota"
 }

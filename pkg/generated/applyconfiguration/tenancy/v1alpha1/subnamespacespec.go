@@ -4,6 +4,7 @@ package v1alpha1
 
 import (
 	tenancyv1alpha1 "copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // SubnamespaceSpecApplyConfiguration represents a declarative configuration of the SubnamespaceSpec type for use
@@ -20,6 +21,10 @@ type SubnamespaceSpecApplyConfiguration struct {
 	// allowCascadingDeletion lets the namespace be deleted while it has children
 	// or PersistentVolumeClaims, which are then deleted too.
 	AllowCascadingDeletion *bool `json:"allowCascadingDeletion,omitempty"`
+	// ttl, such as "72h", has Copse delete this object and its namespace when that time has passed. The time counts
+	// from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew.
+	// Setting it takes the right to delete this object.
+	TTL *v1.Duration `json:"ttl,omitempty"`
 }
 
 // SubnamespaceSpecApplyConfiguration constructs a declarative configuration of the SubnamespaceSpec type for use with
@@ -69,5 +74,13 @@ func (b *SubnamespaceSpecApplyConfiguration) WithDeletionPolicy(value tenancyv1a
 // If called multiple times, the AllowCascadingDeletion field is set to the value of the last call.
 func (b *SubnamespaceSpecApplyConfiguration) WithAllowCascadingDeletion(value bool) *SubnamespaceSpecApplyConfiguration {
 	b.AllowCascadingDeletion = &value
+	return b
+}
+
+// WithTTL sets the TTL field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the TTL field is set to the value of the last call.
+func (b *SubnamespaceSpecApplyConfiguration) WithTTL(value v1.Duration) *SubnamespaceSpecApplyConfiguration {
+	b.TTL = &value
 	return b
 }

@@ -3,8 +3,9 @@
 package v1alpha1
 
 import (
+	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	types "k8s.io/apimachinery/pkg/types"
-	v1 "k8s.io/client-go/applyconfigurations/meta/v1"
+	metav1 "k8s.io/client-go/applyconfigurations/meta/v1"
 )
 
 // SubnamespaceStatusApplyConfiguration represents a declarative configuration of the SubnamespaceStatus type for use
@@ -15,6 +16,8 @@ type SubnamespaceStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
 	// namespaceUID identifies the namespace that this object owns, or last owned.
 	NamespaceUID *types.UID `json:"namespaceUID,omitempty"`
+	// expiresAt is when the ttl runs out. Copse deletes nothing before then.
+	ExpiresAt *v1.Time `json:"expiresAt,omitempty"`
 }
 
 // SubnamespaceStatusApplyConfiguration constructs a declarative configuration of the SubnamespaceStatus type for use with
@@ -34,7 +37,7 @@ func (b *SubnamespaceStatusApplyConfiguration) WithObservedGeneration(value int6
 // WithConditions adds the given value to the Conditions field in the declarative configuration
 // and returns the receiver, so that objects can be build by chaining "With" function invocations.
 // If called multiple times, values provided by each call will be appended to the Conditions field.
-func (b *SubnamespaceStatusApplyConfiguration) WithConditions(values ...*v1.ConditionApplyConfiguration) *SubnamespaceStatusApplyConfiguration {
+func (b *SubnamespaceStatusApplyConfiguration) WithConditions(values ...*metav1.ConditionApplyConfiguration) *SubnamespaceStatusApplyConfiguration {
 	for i := range values {
 		if values[i] == nil {
 			panic("nil value passed to WithConditions")
@@ -49,5 +52,13 @@ func (b *SubnamespaceStatusApplyConfiguration) WithConditions(values ...*v1.Cond
 // If called multiple times, the NamespaceUID field is set to the value of the last call.
 func (b *SubnamespaceStatusApplyConfiguration) WithNamespaceUID(value types.UID) *SubnamespaceStatusApplyConfiguration {
 	b.NamespaceUID = &value
+	return b
+}
+
+// WithExpiresAt sets the ExpiresAt field in the declarative configuration to the given value
+// and returns the receiver, so that objects can be built by chaining "With" function invocations.
+// If called multiple times, the ExpiresAt field is set to the value of the last call.
+func (b *SubnamespaceStatusApplyConfiguration) WithExpiresAt(value v1.Time) *SubnamespaceStatusApplyConfiguration {
+	b.ExpiresAt = &value
 	return b
 }
