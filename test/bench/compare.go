@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"slices"
@@ -76,6 +77,7 @@ type bench struct {
 	roots      int
 
 	lines       []string
+	tables      []string
 	contrasts   []contrast
 	figures     []*figure
 	isMeasuring bool
@@ -83,7 +85,7 @@ type bench struct {
 
 // compare takes the sides in turn, and each round the other one first, so that a drift of the machine meets both.
 func (b *bench) compare(ctx context.Context, c comparison) error {
-	var copse, baseline, results []float64
+	var copse, baseline []float64
 	sides := [2]side{c.copse, c.baseline}
 	for round := range b.rounds + 1 {
 		b.isMeasuring = round > 0
@@ -95,17 +97,29 @@ func (b *bench) compare(ctx context.Context, c comparison) error {
 			}
 		}
 		if b.isMeasuring {
-			copse, baseline, results = append(copse, got[0]), append(baseline, got[1]), append(results, c.target.of(got[0], got[1]))
+			copse, baseline = append(copse, got[0]), append(baseline, got[1])
 		}
 	}
 	b.isMeasuring = false
-	line := fmt.Sprintf("| %s | %s | %s against %s %s | %s | %s |", c.work, c.against, short(median(copse)), short(median(baseline)), c.unit, spread(results), c.target.verdictOn(results))
-	b.lines = append(b.lines, line)
-	log.Print(line)
+	b.addLine(c, copse, baseline)
 	if b.profiles == "" || c.on == nil {
 		return nil
 	}
-	return c.on.profile(ctx, b.profiles, c)
+	if err := errors.Join(c.on.logCPU(ctx, c.against, c.baseline), c.on.logCPU(ctx, "Copse", c.copse)); err != nil {
+		return err
+	}
+	return c.on.profile(ctx, b.profiles, c.work, c.copse)
+}
+
+// addLine reports what the two sides of a comparison measured in each round.
+func (b *bench) addLine(c comparison, copse, baseline []float64) {
+	results := make([]float64, len(copse))
+	for round := range results {
+		results[round] = c.target.of(copse[round], baseline[round])
+	}
+	line := fmt.Sprintf("| %s | %s | %s against %s %s | %s | %s |", c.work, c.against, short(median(copse)), short(median(baseline)), c.unit, spread(results), c.target.verdictOn(results))
+	b.lines = append(b.lines, line)
+	log.Print(line)
 }
 
 // note records a figure of the round that is running.
@@ -129,6 +143,7 @@ func (b *bench) report() string {
 	if len(b.lines) > 0 {
 		lines = append([]string{"", "| Work | Baseline | Medians | Result | Target |", "|---|---|---|---|---|"}, b.lines...)
 	}
+	lines = append(lines, b.tables...)
 	lines = append(lines, contrastTables(b.contrasts)...)
 	if len(b.figures) > 0 {
 		lines = append(lines, "", "| Figure | Result | Target |", "|---|---|---|")

@@ -36,14 +36,21 @@ func newUser(config *rest.Config) user {
 	return user{kubernetes.NewForConfigOrDie(config), tenancyclient.NewForConfigOrDie(config), dynamic.NewForConfigOrDie(config)}
 }
 
-// host is a cluster with Copse in it.
+// host is a cluster, which has Copse in it unless it is a baseline.
 type host struct {
 	*cluster.Cluster
 	// tenant is a ServiceAccount with a token of its own, since impersonation would slow both sides alike.
 	admin, tenant user
 }
 
-func onCluster(replicas int, run func(context.Context, *bench, *host) error) func(context.Context, *bench) error {
+type onHost func(context.Context, *bench, *host) error
+
+func onCluster(replicas int, run onHost) func(context.Context, *bench) error {
+	return onClusterFrom((*cluster.Cluster).Up, replicas, run)
+}
+
+// onClusterFrom runs some comparisons on a new cluster that up starts.
+func onClusterFrom(up func(*cluster.Cluster, context.Context) error, replicas int, run onHost) func(context.Context, *bench) error {
 	return func(ctx context.Context, b *bench) (err error) {
 		// The local cluster logs more than the default.
 		h := &host{Cluster: &cluster.Cluster{Replicas: replicas, Flags: []string{"-v=0"}, Progress: io.Discard}}
@@ -59,17 +66,17 @@ func onCluster(replicas int, run func(context.Context, *bench, *host) error) fun
 			return err
 		}
 		defer func() { err = errors.Join(err, h.Down(context.WithoutCancel(ctx))) }()
-		if err := h.start(ctx); err != nil {
+		if err := up(h.Cluster, ctx); err != nil {
+			return err
+		}
+		if err := h.signIn(ctx); err != nil {
 			return err
 		}
 		return run(ctx, b, h)
 	}
 }
 
-func (h *host) start(ctx context.Context) error {
-	if err := h.Up(ctx); err != nil {
-		return err
-	}
+func (h *host) signIn(ctx context.Context) error {
 	h.admin = newUser(h.Admin)
 	config, err := h.addAccount(ctx, "tenant")
 	if err != nil {
@@ -82,7 +89,10 @@ func (h *host) start(ctx context.Context) error {
 // addAccount makes a ServiceAccount with no rights, and returns its way to the cluster.
 func (h *host) addAccount(ctx context.Context, name string) (*rest.Config, error) {
 	accounts := h.admin.kube.CoreV1().ServiceAccounts(metav1.NamespaceDefault)
-	if _, err := accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: named(name)}, create); err != nil {
+	// In a cluster that has just started, the namespace may not be there yet.
+	if err := eventually(ctx, func(ctx context.Context) error {
+		return errorOf(accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: named(name)}, create))
+	}); err != nil {
 		return nil, err
 	}
 	token, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}, create)

@@ -2,19 +2,15 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"time"
 
-	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
-	"copse.dev/copse/test/cluster"
 )
 
 const (
@@ -61,23 +57,36 @@ func (g ground) createPod(ctx context.Context, i int) error {
 	return errorOf(g.tenant.kube.CoreV1().Pods(g.namespaces[i%len(g.namespaces)]).Create(ctx, newPod(), create))
 }
 
-func (g ground) rate(ctx context.Context) (perSecond float64, err error) {
-	start := time.Now()
-	if err := inParallel(ctx, podsPerRound, g.createPod); err != nil {
-		return 0, err
-	}
-	return podsPerRound / time.Since(start).Seconds(), g.clear(ctx, podsPerRound)
+// podLoad is some creates of pods, and gives their figure.
+type podLoad struct {
+	pods int
+	run  func(ctx context.Context, pods int, createPod func(context.Context, int) error) (float64, error)
 }
 
-func (g ground) latency(ctx context.Context) (milliseconds float64, err error) {
-	if milliseconds, err = medianLatency(ctx, podsPerRound/5, 0, g.createPod); err != nil {
+var (
+	manyAtOnce = podLoad{podsPerRound, func(ctx context.Context, pods int, createPod func(context.Context, int) error) (perSecond float64, err error) {
+		start := time.Now()
+		err = inParallel(ctx, pods, createPod)
+		return float64(pods) / time.Since(start).Seconds(), err
+	}}
+	oneAtATime = podLoad{podsPerRound / 5, func(ctx context.Context, pods int, createPod func(context.Context, int) error) (milliseconds float64, err error) {
+		return medianLatency(ctx, pods, 0, createPod)
+	}}
+)
+
+func (g ground) rate(ctx context.Context) (perSecond float64, err error) {
+	if perSecond, err = manyAtOnce.run(ctx, podsPerRound, g.createPod); err != nil {
 		return 0, err
 	}
-	return milliseconds, g.clear(ctx, podsPerRound/5)
+	return perSecond, g.clear(ctx, podsPerRound)
+}
+
+func (g ground) awaitCount(ctx context.Context, pods int) error {
+	return eventually(ctx, func(ctx context.Context) error { return g.holds(ctx, pods) })
 }
 
 func (g ground) clear(ctx context.Context, created int) error {
-	if err := eventually(ctx, func(ctx context.Context) error { return g.holds(ctx, created) }); err != nil {
+	if err := g.awaitCount(ctx, created); err != nil {
 		return err
 	}
 	if err := inParallel(ctx, len(g.namespaces), func(ctx context.Context, i int) error {
@@ -85,7 +94,7 @@ func (g ground) clear(ctx context.Context, created int) error {
 	}); err != nil {
 		return err
 	}
-	return eventually(ctx, func(ctx context.Context) error { return g.holds(ctx, 0) })
+	return g.awaitCount(ctx, 0)
 }
 
 func (h *host) addQuotas(ctx context.Context, namespaces ...string) error {
@@ -126,81 +135,4 @@ func (h *host) treeGroundIn(ctx context.Context, prefix string) (ground, error) 
 			return h.addQuotas(ctx, append(append([]string{top}, teams...), g.namespaces...)...)
 		},
 	)
-}
-
-func (h *host) nativeGround(ctx context.Context) (ground, error) {
-	g := ground{host: h, namespaces: numbered("native", 10)}
-	g.holds = func(ctx context.Context, pods int) error {
-		quotas, err := h.admin.kube.CoreV1().ResourceQuotas("").List(ctx, metav1.ListOptions{})
-		var used int
-		for _, quota := range quotas.Items {
-			used, err = used+int(quota.Status.Used.Pods().Value()), errors.Join(err, expect("amounts counted", len(quota.Status.Used), len(roomy)))
-		}
-		return errors.Join(err, expect("pods used", used, pods))
-	}
-	err := h.addNamespaces(ctx, nil, g.namespaces...)
-	for _, namespace := range g.namespaces {
-		quota := &corev1.ResourceQuota{ObjectMeta: named(budget), Spec: corev1.ResourceQuotaSpec{Hard: roomy}}
-		err = errors.Join(err, errorOf(h.admin.kube.CoreV1().ResourceQuotas(namespace).Create(ctx, quota, create)))
-	}
-	if err != nil {
-		return g, err
-	}
-	return g, g.clear(ctx, 0)
-}
-
-var podCreates = []registrationv1.RuleWithOperations{{
-	Operations: []registrationv1.OperationType{registrationv1.Create},
-	Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-}}
-
-func (h *host) idleGround(ctx context.Context) (ground, error) {
-	labels := map[string]string{"webhook": "idle"}
-	g := ground{host: h, namespaces: numbered("idle", 10)}
-	// It counts nothing, but refuses a dry run.
-	g.holds = func(ctx context.Context, _ int) error {
-		if _, err := h.tenant.kube.CoreV1().Pods(g.namespaces[0]).Create(ctx, newPod(), dryRun); !strings.Contains(fmt.Sprint(err), `"idle.copse.dev" denied`) {
-			return errors.Join(errors.New("the idle webhook is not being called"), err)
-		}
-		return nil
-	}
-	configuration := &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: named("idle"), Webhooks: []registrationv1.ValidatingWebhook{{
-		Name:              "idle.copse.dev",
-		ClientConfig:      registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{Namespace: metav1.NamespaceDefault, Name: "kubernetes", Path: new(cluster.IdleWebhookPath)}},
-		Rules:             podCreates,
-		NamespaceSelector: &metav1.LabelSelector{MatchLabels: labels},
-		SideEffects:       new(registrationv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-	}}}
-	return g, inOrder(ctx,
-		h.StartIdleWebhook,
-		func(ctx context.Context) error { return h.addNamespaces(ctx, labels, g.namespaces...) },
-		func(ctx context.Context) error {
-			return errorOf(h.admin.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, configuration, create))
-		},
-		func(ctx context.Context) error { return g.clear(ctx, 0) },
-	)
-}
-
-func comparePodCreates(ctx context.Context, b *bench, h *host) error {
-	tree, treeErr := h.treeGround(ctx)
-	idle, idleErr := h.idleGround(ctx)
-	if err := errors.Join(treeErr, idleErr); err != nil {
-		return err
-	}
-	work, limit := "Pod creates, 32 clients", 0.85
-	if h.Replicas > 1 {
-		work, limit = fmt.Sprintf("%s, %d replicas", work, h.Replicas), 0.7
-	}
-	if err := b.compare(ctx, comparison{
-		work: work, against: "The idle webhook", unit: "a second", copse: tree.rate, baseline: idle.rate, target: atLeast(limit), on: h,
-	}); err != nil || h.Replicas > 1 {
-		return err
-	}
-	native, err := h.nativeGround(ctx)
-	if err != nil {
-		return err
-	}
-	return b.compare(ctx, comparison{
-		work: "Pod creates, one client", against: "ResourceQuota", unit: "ms", copse: tree.latency, baseline: native.latency, target: atMost(1), on: h,
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -14,16 +15,8 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-// profile logs what each side costs each process, and then repeats Copse's side while a replica and kube-apiserver are profiled.
-func (h *host) profile(ctx context.Context, folder string, c comparison) error {
-	for _, s := range []struct {
-		name string
-		run  side
-	}{{c.against, c.baseline}, {"Copse", c.copse}} {
-		if err := h.logCPU(ctx, s.name, s.run); err != nil {
-			return err
-		}
-	}
+// profile repeats some work while a replica and kube-apiserver are profiled.
+func (h *host) profile(ctx context.Context, folder, work string, run side) error {
 	config, err := h.Direct(ctx, 0)
 	if err != nil {
 		return err
@@ -33,11 +26,11 @@ func (h *host) profile(ctx context.Context, folder string, c comparison) error {
 	var group errgroup.Group
 	group.Go(func() (err error) {
 		for taking.Err() == nil && err == nil {
-			_, err = c.copse(ctx)
+			_, err = run(ctx)
 		}
 		return err
 	})
-	name := filepath.Join(folder, regexp.MustCompile(`\W+`).ReplaceAllString(strings.ToLower(c.work), "-"))
+	name := filepath.Join(folder, regexp.MustCompile(`\W+`).ReplaceAllString(strings.ToLower(work), "-"))
 	group.Go(func() error {
 		defer stop()
 		var both errgroup.Group
@@ -59,14 +52,20 @@ func saveProfile(ctx context.Context, of user, path string) error {
 	return os.WriteFile(path, profile, 0o644)
 }
 
-func (h *host) logCPU(ctx context.Context, name string, run side) error {
-	processes := []string{"kube-apiserver", "etcd", "kube-controller-manager"}
+// copseProcesses are the replicas and what they need.
+func (h *host) copseProcesses() (names []string) {
 	for i := range h.Replicas {
-		processes = append(processes, cluster.Replica(i))
+		names = append(names, cluster.Replica(i))
 	}
 	if h.Replicas > 1 {
-		processes = append(processes, cluster.CopseEtcd, "proxy")
+		names = append(names, cluster.CopseEtcd, cluster.Proxy)
 	}
+	return names
+}
+
+// logCPU logs what one round of a side costs each process.
+func (h *host) logCPU(ctx context.Context, name string, run side) error {
+	processes := slices.Concat(kubernetesProcesses, h.copseProcesses())
 	before, err := h.cpuSeconds(processes)
 	if err != nil {
 		return err

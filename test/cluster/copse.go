@@ -112,7 +112,7 @@ func (c *Cluster) startCopse(ctx context.Context) error {
 		}
 	}
 	if c.Replicas > 1 {
-		if err := c.startProxy(ctx, "proxy", c.ports.Service, c.ports.Replicas...); err != nil {
+		if err := c.startProxy(ctx); err != nil {
 			return err
 		}
 	}

@@ -7,26 +7,48 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	certutil "k8s.io/client-go/util/cert"
 )
+
+// The names of the stand-ins' processes.
+const IdleWebhook, Proxy = "idle-webhook", "proxy"
 
 // IdleWebhookPath is where kube-apiserver finds the webhook that StartIdleWebhook starts.
 const IdleWebhookPath = "/apis/idle.copse.dev/v1/admissionreviews"
 
-// StartIdleWebhook starts a webhook that allows everything, on the same route as Copse's:
-// behind an APIService and, with several replicas, a proxy.
+// UpWithoutCopse starts a cluster that Copse has never been in, as a baseline.
+func (c *Cluster) UpWithoutCopse(ctx context.Context) error {
+	if err := c.prepare(); err != nil {
+		return fmt.Errorf("preparing %s: %w", c.Dir, err)
+	}
+	return c.startKubernetes(ctx)
+}
+
+// StartIdleWebhook starts a webhook that allows everything, in a cluster without Copse. It is on the same
+// route as Copse would be: behind an APIService and, with several replicas, a proxy.
 func (c *Cluster) StartIdleWebhook(ctx context.Context) error {
-	port := freePort()
-	if err := c.startStandIn(ctx, "idle-webhook", "idlewebhook", port); err != nil {
+	certificate, key, err := certutil.GenerateSelfSignedCertKey("copse."+Namespace+".svc", nil, nil)
+	if err != nil {
 		return err
 	}
-	if behind := port; c.Replicas > 1 {
-		port = freePort()
-		if err := c.startProxy(ctx, "idle-proxy", port, behind); err != nil {
+	if err := c.writePair("copse", certificate, key); err != nil {
+		return err
+	}
+	if err := c.startStandIn(ctx, IdleWebhook, "idlewebhook", c.ports.Replicas[0]); err != nil {
+		return err
+	}
+	if c.Replicas > 1 {
+		if err := c.startStandIn(ctx, Proxy, "roundrobin", c.ports.Service, c.ports.Replicas[0]); err != nil {
 			return err
 		}
 	}
 	apply := c.Kubectl(ctx, "apply", "-f", "-")
 	apply.Stdin = strings.NewReader(fmt.Sprintf(`
+apiVersion: v1
+kind: Service
+metadata: {name: idle, namespace: default}
+spec: {type: ExternalName, externalName: localhost}
+---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata: {name: v1.idle.copse.dev}
@@ -36,20 +58,16 @@ spec:
   groupPriorityMinimum: 1
   versionPriority: 1
   insecureSkipTLSVerify: true
-  service: {name: copse, namespace: %s, port: %d}
-`, Namespace, port))
+  service: {name: idle, namespace: default, port: %d}
+`, c.ports.Service))
 	if output, err := apply.CombinedOutput(); err != nil {
 		return fmt.Errorf("registering the idle webhook: %w\n%s", err, output)
 	}
 	return nil
 }
 
-func (c *Cluster) startProxy(ctx context.Context, name string, port int, behind ...int) error {
-	return c.startStandIn(ctx, name, "roundrobin", append([]int{port}, behind...)...)
-}
-
-// startStandIn builds and starts one of the commands below this package. They serve with Copse's certificate.
-func (c *Cluster) startStandIn(ctx context.Context, name, command string, ports ...int) error {
+// startProxy starts the stand-in for Copse's Service, with Copse's certificate.
+func (c *Cluster) startProxy(ctx context.Context) error {
 	certificate, err := c.servingCertificate(ctx)
 	if err != nil {
 		return err
@@ -57,6 +75,11 @@ func (c *Cluster) startStandIn(ctx context.Context, name, command string, ports 
 	if err := c.writePair("copse", certificate[corev1.TLSCertKey], certificate[corev1.TLSPrivateKeyKey]); err != nil {
 		return err
 	}
+	return c.startStandIn(ctx, Proxy, "roundrobin", append([]int{c.ports.Service}, c.ports.Replicas...)...)
+}
+
+// startStandIn builds and starts one of the commands below this package.
+func (c *Cluster) startStandIn(ctx context.Context, name, command string, ports ...int) error {
 	program := c.path("bin", command)
 	if _, err := goOutput(ctx, c.Root, "build", "-o", program, "./test/cluster/"+command); err != nil {
 		return err
