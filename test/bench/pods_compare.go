@@ -42,8 +42,7 @@ func comparePodCreates(ctx context.Context, b *bench, withCopse *host) error {
 			idle:   &entrant{name: "An idle webhook", ground: idle, own: []string{cluster.IdleWebhook}},
 		}
 		if withCopse.Replicas > 1 {
-			r.idle.own = append(r.idle.own, cluster.Proxy)
-			return r.compareRates(ctx, b, fmt.Sprintf("32 clients, %d replicas", withCopse.Replicas), unjudged, atLeast(0.55))
+			return r.compareRoutes(ctx, b)
 		}
 		if err := r.compareRates(ctx, b, "32 clients", atLeast(1.05), atLeast(0.7)); err != nil {
 			return err
@@ -73,6 +72,19 @@ func (r race) compareRates(ctx context.Context, b *bench, clients string, agains
 	return r.copse.profile(ctx, b.profiles, work, r.copse.rate)
 }
 
+// compareRoutes is for several replicas. kube-apiserver keeps one connection to a Service, so one replica gets all its reviews.
+// The proxy spreads them instead, as several kube-apiservers or the flag --enable-aggregator-routing do.
+func (r race) compareRoutes(ctx context.Context, b *bench) error {
+	r.idle.own = append(r.idle.own, cluster.Proxy)
+	if err := r.compareRates(ctx, b, fmt.Sprintf("spread over %d replicas", r.copse.Replicas), unjudged, atLeast(0.55)); err != nil {
+		return err
+	}
+	if err := errors.Join(r.copse.BypassProxy(ctx, cluster.APIService), r.idle.BypassProxy(ctx, cluster.IdleAPIService)); err != nil {
+		return err
+	}
+	return r.compareRates(ctx, b, fmt.Sprintf("all sent to one of %d replicas", r.copse.Replicas), unjudged, atLeast(0.55))
+}
+
 func (r race) compareLatencies(ctx context.Context, b *bench) error {
 	const work = "Pod creates, one client"
 	if err := r.run(ctx, b.rounds, oneAtATime); err != nil {
@@ -86,6 +98,7 @@ func (r race) compareLatencies(ctx context.Context, b *bench) error {
 }
 
 // run takes the entrants in turn, and each round another one first. The first round only warms up.
+// The machine's speed drifts, so they follow each other closely, and their pods are deleted afterwards.
 func (r race) run(ctx context.Context, rounds int, load podLoad) error {
 	all := r.all()
 	for round := range rounds + 1 {
@@ -98,11 +111,22 @@ func (r race) run(ctx context.Context, rounds int, load podLoad) error {
 				return fmt.Errorf("%s: %w", e.name, err)
 			}
 		}
+		if err := r.clear(ctx, load.pods); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// measure runs one round. The CPU time lasts until the pods are counted, so work that is put off is in it. The clean-up is not.
+func (r race) clear(ctx context.Context, pods int) error {
+	all := r.all()
+	if err := inParallel(ctx, len(all), func(ctx context.Context, i int) error { return all[i].clear(ctx, pods) }); err != nil {
+		return err
+	}
+	return errors.Join(r.copse.awaitIdle(ctx, 3*time.Second, r.copse.processes()...), r.none.awaitIdle(ctx, 3*time.Second, kubernetesProcesses...))
+}
+
+// measure runs one round. The CPU time lasts until the pods are counted, so work that is put off is in it.
 func (e *entrant) measure(ctx context.Context, load podLoad) error {
 	processes := e.processes()
 	before, err := e.cpuSeconds(processes)
@@ -124,10 +148,7 @@ func (e *entrant) measure(ctx context.Context, load podLoad) error {
 	for i, name := range processes {
 		e.cpu[name] = append(e.cpu[name], 1000*(after[i]-before[i])/float64(load.pods))
 	}
-	if err := e.clear(ctx, load.pods); err != nil {
-		return err
-	}
-	return e.awaitIdle(ctx, 2*time.Second, processes...)
+	return nil
 }
 
 // addRounds reports one entrant against another, round by round.

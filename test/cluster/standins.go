@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	certutil "k8s.io/client-go/util/cert"
 )
 
@@ -15,6 +16,9 @@ const IdleWebhook, Proxy = "idle-webhook", "proxy"
 
 // IdleWebhookPath is where kube-apiserver finds the webhook that StartIdleWebhook starts.
 const IdleWebhookPath = "/apis/idle.copse.dev/v1/admissionreviews"
+
+// IdleAPIService leads to that webhook.
+const IdleAPIService = "v1.idle.copse.dev"
 
 // UpWithoutCopse starts a cluster that Copse has never been in, as a baseline.
 func (c *Cluster) UpWithoutCopse(ctx context.Context) error {
@@ -51,7 +55,7 @@ spec: {type: ExternalName, externalName: localhost}
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
-metadata: {name: v1.idle.copse.dev}
+metadata: {name: %s}
 spec:
   group: idle.copse.dev
   version: v1
@@ -59,7 +63,7 @@ spec:
   versionPriority: 1
   insecureSkipTLSVerify: true
   service: {name: idle, namespace: default, port: %d}
-`, c.ports.Service))
+`, IdleAPIService, c.ports.Service))
 	if output, err := apply.CombinedOutput(); err != nil {
 		return fmt.Errorf("registering the idle webhook: %w\n%s", err, output)
 	}
@@ -76,6 +80,12 @@ func (c *Cluster) startProxy(ctx context.Context) error {
 		return err
 	}
 	return c.startStandIn(ctx, Proxy, "roundrobin", append([]int{c.ports.Service}, c.ports.Replicas...)...)
+}
+
+// BypassProxy points an APIService at the first process behind the proxy.
+func (c *Cluster) BypassProxy(ctx context.Context, apiService string) error {
+	patch := fmt.Appendf(nil, `{"spec":{"service":{"port":%d}}}`, c.ports.Replicas[0])
+	return c.admin.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath("/apis/apiregistration.k8s.io/v1/apiservices", apiService).Body(patch).Do(ctx).Error()
 }
 
 // startStandIn builds and starts one of the commands below this package.
