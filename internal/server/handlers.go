@@ -4,21 +4,41 @@ import (
 	"context"
 	"net/http"
 
-	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	serverfilters "k8s.io/apiserver/pkg/server/filters"
 
 	"copse.dev/copse/internal/server/webhook"
 )
 
-// withReviews serves admission reviews behind authentication and authorization,
-// like any request, without making them a resource in discovery.
-func withReviews(api, reviews http.Handler) http.Handler {
+func isReview(r *http.Request) bool {
+	return r.URL.Path == webhook.Path || r.URL.Path == webhook.ScalePath || r.URL.Path == webhook.LenientPath
+}
+
+// divert sends some requests to one handler, and the rest to another.
+func divert(isChosen func(*http.Request) bool, chosen, rest http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == webhook.Path || r.URL.Path == webhook.ScalePath || r.URL.Path == webhook.LenientPath {
-			reviews.ServeHTTP(w, r)
+		if isChosen(r) {
+			chosen.ServeHTTP(w, r)
 		} else {
-			api.ServeHTTP(w, r)
+			rest.ServeHTTP(w, r)
 		}
 	})
+}
+
+// withForwardedFilters has only those of the library's filters that a review needs if kube-apiserver has forwarded it. kube-apiserver has
+// dealt with impersonation and reads each answer at once, and the handler answers in time by itself. Every write under a quota waits for these.
+func withForwardedFilters(reviews http.Handler, c *genericapiserver.Config) http.Handler {
+	unauthorized := filters.WithFailedAuthenticationAudit(filters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
+	handler := filters.WithAuthorization(reviews, c.Authorization.Authorizer, c.Serializer)
+	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc)
+	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, unauthorized, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
+	handler = filters.WithRequestDeadline(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc, c.Serializer, c.RequestTimeout)
+	handler = serverfilters.WithWaitGroup(handler, c.LongRunningFunc, c.NonLongRunningRequestWaitGroup)
+	handler = filters.WithRequestInfo(handler, c.RequestInfoResolver)
+	handler = filters.WithRequestReceivedTimestamp(handler)
+	handler = serverfilters.WithPanicRecovery(handler, c.RequestInfoResolver)
+	return filters.WithAuditInit(handler)
 }
 
 // cutShortBy cancels the requests in flight when the store changes. Otherwise they would wait for
@@ -30,22 +50,5 @@ func cutShortBy(changed <-chan struct{}, next http.Handler) http.Handler {
 		defer cancel()
 		defer context.AfterFunc(sameStore, cancel)()
 		next.ServeHTTP(w, r.WithContext(ctx))
-	})
-}
-
-// onceProxyIsTrusted answers 503 to callers with a certificate until the front proxy's CA
-// has loaded, and keeps the server unready. The library listens first, and for a moment
-// would take kube-apiserver for anonymous: clients retry a 503, but give up on a 403.
-func onceProxyIsTrusted(next http.Handler, proxy *authenticatorfactory.RequestHeaderConfig) http.Handler {
-	if proxy == nil {
-		return next
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, loaded := proxy.CAContentProvider.VerifyOptions(); !loaded && (len(r.TLS.PeerCertificates) > 0 || r.URL.Path == "/readyz") {
-			w.Header().Set("Retry-After", "1")
-			http.Error(w, "Copse has not yet read the front proxy's CA from the ConfigMap kube-system/extension-apiserver-authentication", http.StatusServiceUnavailable)
-			return
-		}
-		next.ServeHTTP(w, r)
 	})
 }

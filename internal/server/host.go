@@ -46,6 +46,8 @@ func connect(ctx context.Context, kubeconfig, ownNamespace string, forestChanged
 		return nil, fmt.Errorf("finding the cluster (outside a pod, set --kubeconfig): %w", err)
 	}
 	config.QPS = -1 // the number of workers bounds the load, and the host's priority and fairness shares it out
+	// kube-apiserver would compress each event of a watch by itself, which costs both sides more than it saves within a cluster.
+	config.DisableCompression = true
 	h := &host{forest: forest.New(ownNamespace, forestChanged)}
 	if h.typed, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("making the client: %w", err)

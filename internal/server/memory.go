@@ -11,11 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// growthPercent returns how much the heap may grow between collections. A small heap doubles, as by Go's default.
+// growthPercent returns how much the heap may grow between collections. A small heap grows by a fixed amount, since each review leaves garbage.
 // A large cluster's heap is nearly all long-lived, so doubling would hold much memory to save little time.
 func growthPercent(liveBytes uint64) int {
-	const enough, leastPercent = 48 << 20, 40
-	return max(leastPercent, int(100*enough/max(liveBytes, enough)))
+	const enough, leastLive, leastPercent = 48 << 20, 16 << 20, 40
+	return max(leastPercent, int(100*enough/max(liveBytes, leastLive)))
 }
 
 // tuneCollector adjusts the GC percentage to the heap's size until ctx ends, unless the operator has set GOGC.
@@ -23,7 +23,7 @@ func tuneCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, growthPercent(0)
+	live, current := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
 	wait.UntilWithContext(ctx, func(context.Context) {
 		metrics.Read(live)
 		if next := growthPercent(live[0].Value.Uint64()); next != current {

@@ -156,12 +156,18 @@ func (o *Options) newServer(config *genericapiserver.RecommendedConfig, h *host,
 	config.AddReadyzChecks(engines.inputs.checks()...)
 	counted := admission.Counted{Charge: engines.quota.AdmitStored, AdmitSpec: engines.quota.AdmitSpec, StoreLoss: engines.store.Guard.Loss}
 	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, counted)
+	proxy := rememberProxy(config.Authentication.RequestHeaderConfig, config.Authentication.Authenticator)
+	config.Authentication.Authenticator = proxy
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
 		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
 		api = engines.guardedByStore(withQuantityPaths(api, config.MaxRequestBodyBytes))
-		api = withReviews(traffic.NewLimiter(usage, o.caps.TreeWatches, config.MaxRequestBodyBytes).Wrap(api), reviews)
-		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Guard.Changed(), api), config)
-		return traffic.CloseSlowReaders(onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig))
+		api = traffic.NewLimiter(usage, o.caps.TreeWatches, config.MaxRequestBodyBytes).Wrap(api)
+		// Reviews are served like any request, without being a resource in discovery.
+		api = cutShortBy(engines.store.Guard.Changed(), divert(isReview, reviews, api))
+		chain := genericapiserver.DefaultBuildHandlerChain(api, config)
+		chain = traffic.CloseSlowReaders(onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig))
+		isForwardedReview := func(r *http.Request) bool { return isReview(r) && proxy.isFromProxy(r) }
+		return divert(isForwardedReview, withForwardedFilters(api, config), chain)
 	}
 	server, err := config.Complete().New("copse-apiserver", genericapiserver.NewEmptyDelegate())
 	if err != nil {

@@ -34,16 +34,16 @@ func TestWrongFlagsAreNamed(t *testing.T) {
 func TestOneServerAtATimeUsesADataDir(t *testing.T) {
 	dir := t.TempDir()
 	for range 2 {
-		_, stop, err := etcd.StartEmbedded(t.Context(), dir, etcd.DefaultSize)
+		embedded, err := etcd.StartEmbedded(t.Context(), dir, etcd.DefaultSize)
 		if err != nil {
 			t.Fatal(err)
 		}
 		impatient, giveUp := context.WithCancel(t.Context())
 		giveUp()
-		if _, _, err := etcd.StartEmbedded(impatient, dir, etcd.DefaultSize); err == nil || !strings.Contains(err.Error(), "in use by another Copse") {
+		if _, err := etcd.StartEmbedded(impatient, dir, etcd.DefaultSize); err == nil || !strings.Contains(err.Error(), "in use by another Copse") {
 			t.Errorf("a second server got %v", err)
 		}
-		stop()
+		embedded.Stop()
 	}
 }
 

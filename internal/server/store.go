@@ -48,12 +48,12 @@ func (o *Options) openStore(ctx context.Context, h *host, recordChanged func(led
 	stopEmbedded := func() {}
 	switch {
 	case o.usesEmbeddedEtcd():
-		var endpoint string
-		endpoint, stopEmbedded, err = etcd.StartEmbedded(ctx, o.dataDir, o.space.embeddedSize.Value())
+		config.Embedded, err = etcd.StartEmbedded(ctx, o.dataDir, o.space.embeddedSize.Value())
 		if err != nil {
 			return nil, nil, err
 		}
-		config.Storage.Transport.ServerList, config.Keeper = []string{endpoint}, etcd.KeptByProcess
+		stopEmbedded = config.Embedded.Stop
+		config.Storage.Transport.ServerList, config.Keeper = []string{config.Embedded.Endpoint}, etcd.KeptByProcess
 	case o.space.defragments:
 		config.Keeper = etcd.KeptByReplicas
 	}

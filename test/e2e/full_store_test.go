@@ -83,10 +83,10 @@ func startOnAFullEmbeddedEtcd(t *testing.T, owner *actor) {
 	owner.cluster.Flags = []string{"--embedded-etcd-size=32Mi"}
 	defer func() { owner.cluster.Flags = nil }()
 	owner.whileKilled(t, func() {
-		endpoint, stop, err := etcd.StartEmbedded(t.Context(), filepath.Join(owner.cluster.Dir, "data", "copse"), smallStore)
+		embedded, err := etcd.StartEmbedded(t.Context(), filepath.Join(owner.cluster.Dir, "data", "copse"), smallStore)
 		check(t, err)
-		defer stop()
-		client := succeeds(clientv3.NewFromURL(endpoint))(t)
+		defer embedded.Stop()
+		client := succeeds(clientv3.NewFromURL(embedded.Endpoint))(t)
 		defer func() { _ = client.Close() }()
 		for err == nil {
 			_, err = client.Put(t.Context(), "/ballast", strings.Repeat("x", 1<<20))

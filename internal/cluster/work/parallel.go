@@ -11,8 +11,8 @@ import (
 // for their tenant's turn in Shares: with a fixed number of workers, one tenant's jobs could be waiting in all of them.
 func (q *Queue[K]) RunInParallel(ctx context.Context) {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name})
-	q.running.Store(&queue)
+	queue := newRun(workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name}))
+	q.running.Store(queue)
 	defer q.running.Store(nil)
 	context.AfterFunc(ctx, queue.ShutDown)
 
@@ -26,14 +26,6 @@ func (q *Queue[K]) RunInParallel(ctx context.Context) {
 		if stopped {
 			return
 		}
-		jobs.Go(func() { q.next(ctx, taken[K]{queue, key}) })
+		jobs.Go(func() { q.process(ctx, queue, key) })
 	}
 }
-
-// taken is a queue whose next key has been taken already.
-type taken[K comparable] struct {
-	workqueue.TypedRateLimitingInterface[K]
-	key K
-}
-
-func (t taken[K]) Get() (key K, stopped bool) { return t.key, false }

@@ -35,7 +35,7 @@ type Queue[K comparable] struct {
 	// Job brings one key up to date.
 	Job func(context.Context, K) error
 
-	running atomic.Pointer[workqueue.TypedRateLimitingInterface[K]]
+	running atomic.Pointer[run[K]]
 }
 
 // Add asks for the job to be run on keys.
@@ -48,7 +48,7 @@ func (q *Queue[K]) Add(keys ...K) {
 // AddAfter asks for the job to be run on key after delay at the latest.
 func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	if queue := q.running.Load(); queue != nil {
-		(*queue).AddAfter(key, delay)
+		queue.addAfter(key, delay)
 	}
 }
 
@@ -57,8 +57,9 @@ func (q *Queue[K]) Run(ctx context.Context) {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, lastRetry)
 	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[K]{Name: q.Name, Queue: &byPath[K]{pathOf: q.Path}})
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Name: q.Name, Queue: ready})
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name, DelayingQueue: delaying})
-	q.running.Store(&queue)
+	retrying := workqueue.NewTypedRateLimitingQueueWithConfig(retries, workqueue.TypedRateLimitingQueueConfig[K]{Name: q.Name, DelayingQueue: delaying})
+	queue := newRun(retrying)
+	q.running.Store(queue)
 	defer q.running.Store(nil)
 	context.AfterFunc(ctx, queue.ShutDown)
 
@@ -68,34 +69,32 @@ func (q *Queue[K]) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	for range max(q.Workers, 1) {
 		workers.Go(func() {
-			for q.next(ctx, queue) {
+			for key, stopped := queue.Get(); !stopped; key, stopped = queue.Get() {
+				q.process(ctx, queue, key)
 			}
 		})
 	}
 	workers.Wait()
 }
 
-func (q *Queue[K]) next(ctx context.Context, queue workqueue.TypedRateLimitingInterface[K]) bool {
-	key, stopped := queue.Get()
-	if stopped {
-		return false
-	}
+// process runs the job on a key that has been taken from the queue.
+func (q *Queue[K]) process(ctx context.Context, queue *run[K], key K) {
 	defer queue.Done(key)
 	if ctx.Err() != nil {
-		return true // the keys that are left are taken off, so that the queue's depth reads zero
+		return // the keys that are left are taken off, so that the queue's depth reads zero
 	}
 
+	queue.begin(key)
 	err := q.Job(ctx, key)
 	if err == nil {
 		queue.Forget(key)
-		return true
+		return
 	}
 	// A conflict means that a watch is behind, which is routine.
 	if !apierrors.IsConflict(err) && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Job failed and will be tried again", "job", q.Name, "key", key)
 	}
 	queue.AddRateLimited(key)
-	return true
 }
 
 // byPath makes a Fair the storage of a client-go work queue.

@@ -3,10 +3,15 @@ package work
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // callsSoFar moves a synctest bubble's clock past every delay and retry, and empties calls.
@@ -80,5 +85,40 @@ func TestChangeDuringAJobRunsItAgainAfterwards(t *testing.T) {
 		if got := callsSoFar(calls); !slices.Equal(got, []string{"a"}) {
 			t.Errorf("afterwards: got %v", got)
 		}
+	})
+}
+
+func TestEachAddIsFollowedByAJobWithinItsDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 2))
+		var mu sync.Mutex // guards starts
+		var starts []time.Time
+		job := NewSingle("test", 0, func(context.Context) error {
+			mu.Lock()
+			defer mu.Unlock()
+			starts = append(starts, time.Now())
+			if len(starts)%3 == 0 {
+				return apierrors.NewConflict(schema.GroupResource{}, "", errors.New("a retry is one more timer"))
+			}
+			return nil
+		})
+		go job.Run(t.Context())
+		for range 2000 {
+			synctest.Wait()
+			mu.Lock()
+			before := len(starts)
+			mu.Unlock()
+			delay := time.Duration(random.IntN(100)) * time.Millisecond
+			job.TriggerAfter(delay)
+			time.AfterFunc(delay+time.Microsecond, func() {
+				mu.Lock()
+				defer mu.Unlock()
+				if len(starts) == before {
+					t.Errorf("no job started within %v of an add", delay)
+				}
+			})
+			time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
+		}
+		time.Sleep(time.Second)
 	})
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
@@ -42,7 +41,7 @@ type Write struct {
 	Resource    schema.GroupVersionResource
 	Subresource string
 	// Old is nil for a create.
-	Object, Old *unstructured.Unstructured
+	Object, Old *accounting.Object
 	DryRun      bool
 	// Source is set only if Copse itself writes a copy. It is the namespace that the copy comes from.
 	Source string
@@ -82,10 +81,10 @@ func (a *admitter) Admit(ctx context.Context, write Write) error {
 		resource: write.Resource.GroupResource(), key: objects.KeyOf(write.Object), isDryRun: write.DryRun,
 		source: write.Source, isLenient: write.IsLenient,
 		// A review that is sent twice gets two IDs, so that withdrawing one leaves the other's room.
-		attempt: ledger.Attempt{ID: string(write.ID) + "." + rand.Text()[:6], UID: write.Object.GetUID()}, object: write.Object.Object,
+		attempt: ledger.Attempt{ID: string(write.ID) + "." + rand.Text()[:6], UID: write.Object.GetUID()}, object: write.Object, old: write.Old,
 	}
 	if write.Old != nil {
-		w.attempt.Base, w.old = objects.Revision(write.Old.GetResourceVersion()), write.Old.Object
+		w.attempt.Base = objects.Revision(write.Old.GetResourceVersion())
 	} else if a.isTaken(ctx, write) {
 		return apierrors.NewAlreadyExists(w.resource, w.key.Name)
 	}
@@ -100,7 +99,7 @@ func (a *admitter) isTaken(ctx context.Context, write Write) bool {
 		account := record.Accounts[resource.String()]
 		return account != nil && len(account.Reservations[key.String()].Attempts) > 0
 	}
-	if !slices.ContainsFunc(a.Ledger.RecordsOn(a.Forest.Position(key.Namespace).Path()).Records, isReserved) && !a.counters.Has(resource, key) {
+	if !slices.ContainsFunc(a.Ledger.RecordsOn(a.Forest.Path(key.Namespace)).Records, isReserved) && !a.counters.Has(resource, key) {
 		return false
 	}
 	_, err := a.Reader.Object(ctx, write.Resource, key)

@@ -43,9 +43,9 @@ func (r *replica) admitPod(key string, old *pod, cpu int64) error {
 	ctx, cancel := context.WithTimeout(r.world.t.Context(), webhookDeadline)
 	defer cancel()
 	next := pod{key: counter.ParseKey(key), uid: types.UID(key), cpu: cpu}
-	write := Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: next.object()}
+	write := Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: next.written()}
 	if old != nil {
-		write.Old = old.object()
+		write.Old = old.written()
 	}
 	return r.Admit(ctx, write)
 }

@@ -8,9 +8,10 @@ import (
 const (
 	// conflictPause is the most that a batch waits after losing to another replica.
 	conflictPause = 4 * time.Millisecond
-	// After a batch of several requests, the next waits for this many times the commit's duration: longer if other replicas compete.
-	gatherAlone, gatherAmongReplicas = 2, 8
-	longestGather                    = 200 * time.Millisecond
+	// After a batch, the next waits for as long as the commit took, once for each request beyond the first, and at most mostGathering times.
+	// It waits for that most whenever other replicas compete.
+	mostGathering = 8
+	longestGather = 200 * time.Millisecond
 )
 
 // batchPacer spaces a lane's batches while requests arrive concurrently, because a commit costs much the same for ten as for one.
@@ -27,9 +28,7 @@ func (g *batchPacer) after(decided int, took time.Duration) time.Duration {
 	case decided == 0:
 		return rand.N(conflictPause)
 	case g.hasRivals:
-		return min(gatherAmongReplicas*took, longestGather)
-	case decided > 1:
-		return min(gatherAlone*took, longestGather)
+		return min(mostGathering*took, longestGather)
 	}
-	return 0
+	return min(time.Duration(min(decided-1, mostGathering))*took, longestGather)
 }

@@ -60,7 +60,7 @@ func (r *replica) admitCopy(source, key string) error {
 	ctx, cancel := context.WithTimeout(r.world.t.Context(), webhookDeadline)
 	defer cancel()
 	copied := pod{key: counter.ParseKey(key), uid: types.UID(key), cpu: 1}
-	return r.Admit(ctx, Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: copied.object(), Source: source})
+	return r.Admit(ctx, Write{ID: "review", Resource: accounting.Pods.WithVersion("v1"), Object: copied.written(), Source: source})
 }
 
 func TestNothingInAQuotaBelowItsSourceHoldsUpACopy(t *testing.T) {

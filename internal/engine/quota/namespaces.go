@@ -32,9 +32,13 @@ func (a *admitter) AdmitNamespace(ctx context.Context, position tree.Position, i
 			return err
 		}
 	}
+	object, err := accounting.ObjectOf(accounting.Namespaces, map[string]any{}) // a namespace is only counted
+	if err != nil {
+		return err
+	}
 	return a.admit(ctx, &waiter{
 		resource: accounting.Namespaces, key: objects.Key{Namespace: position.Parent, Name: name}, isDryRun: isDryRun,
-		attempt: ledger.Attempt{ID: string(uuid.NewUUID()), UID: types.UID(name)},
+		attempt: ledger.Attempt{ID: string(uuid.NewUUID()), UID: types.UID(name)}, object: object,
 	})
 }
 

@@ -85,7 +85,7 @@ func TestReplicaThatCannotWatchNamespacesDecidesNothing(t *testing.T) {
 			t.Errorf("got %v, want 429", err)
 		}
 		next := pod{key: counter.ParseKey("shop/b"), uid: "b", cpu: 1}
-		if err := r.Admit(t.Context(), Write{Resource: accounting.Pods.WithVersion("v1"), Object: next.object(), IsLenient: true}); err != nil {
+		if err := r.Admit(t.Context(), Write{Resource: accounting.Pods.WithVersion("v1"), Object: next.written(), IsLenient: true}); err != nil {
 			t.Errorf("in a tree with no Strict quota got %v", err)
 		}
 		if got := r.reservedSoon(old); got != 0 {

@@ -181,7 +181,8 @@ func TestAnObjectThatNeverCouldBeMeasuredCanBeEdited(t *testing.T) {
 		old, next map[string]any
 		isRefused bool
 	}{{unsized, unsized, false}, {unsized, sized, false}, {sized, unsized, true}, {nil, unsized, true}, {unsized, map[string]any{"size": int64(-1)}, true}} {
-		w := &waiter{resource: corev1.Resource("buckets"), old: c.old, object: c.next}
+		buckets := corev1.Resource("buckets")
+		w := &waiter{resource: buckets, old: writtenAs(buckets, c.old), object: writtenAs(buckets, c.next)}
 		if err := w.read(t.Context(), newAcme().counters, []*ledger.Record{ledger.New(quota)}, nil); err != nil {
 			t.Fatal(err)
 		}

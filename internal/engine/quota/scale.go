@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"copse.dev/copse/internal/cluster/watches"
+	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 )
 
@@ -19,7 +20,11 @@ var definitions = watches.Definitions.WithVersion("v1")
 // expandScale turns a write of a Scale into the equivalent write of the whole object, so that scaling
 // cannot get round a measure. It sets write.Object to nil if the write can no longer land.
 func (a *admitter) expandScale(ctx context.Context, write *Write) error {
-	replicas, _, _ := unstructured.NestedInt64(write.Object.Object, "spec", "replicas")
+	replicas, replicasErr := replicasOf(write.Object)
+	before, beforeErr := replicasOf(write.Old)
+	if err := cmp.Or(replicasErr, beforeErr); err != nil {
+		return apierrors.NewBadRequest("reading the Scale: " + err.Error())
+	}
 	// A Scale comes at the version that it was sent at, and measures are written for the preferred one.
 	measured, err := a.Reader.Resolve(ctx, write.Resource.GroupResource())
 	if err != nil {
@@ -37,17 +42,29 @@ func (a *admitter) expandScale(ctx context.Context, write *Write) error {
 	if err != nil {
 		return undecided(fmt.Errorf("reading what is being scaled: %w", err))
 	}
-	before, _, _ := unstructured.NestedInt64(write.Old.Object, "spec", "replicas")
 	held, isHeld, _ := unstructured.NestedInt64(whole.Object, path...)
 	if measured.Version != write.Resource.Version && (!isHeld || held != before) {
 		return apierrors.NewForbidden(write.Resource.GroupResource(), whole.GetName(), fmt.Errorf(
 			"a quota measures it at version %s, where Copse cannot find its replicas at %s; edit the object instead of scaling it", measured.Version, strings.Join(path, ".")))
 	}
-	write.Old, write.Object = whole, whole.DeepCopy()
-	if err := unstructured.SetNestedField(write.Object.Object, replicas, path...); err != nil {
+	scaled := whole.DeepCopy()
+	err = unstructured.SetNestedField(scaled.Object, replicas, path...)
+	if err == nil {
+		write.Old, err = accounting.ObjectOf(measured.GroupResource(), whole.Object)
+	}
+	if err == nil {
+		write.Object, err = accounting.ObjectOf(measured.GroupResource(), scaled.Object)
+	}
+	if err != nil {
 		return undecided(fmt.Errorf("reading what is being scaled: %w", err))
 	}
 	return nil
+}
+
+func replicasOf(scale *accounting.Object) (int64, error) {
+	fields, err := scale.Fields()
+	replicas, _, _ := unstructured.NestedInt64(fields, "spec", "replicas") // a Scale leaves out a zero
+	return replicas, err
 }
 
 // replicasPath returns the path of the replicas field in the resource's version or, if that cannot be scaled, in sentVersion.

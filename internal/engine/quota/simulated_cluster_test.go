@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
@@ -67,6 +68,18 @@ func (p *pod) object() *unstructured.Unstructured {
 	object.SetName(p.key.Name)
 	object.SetUID(p.uid)
 	object.SetResourceVersion(strconv.FormatUint(p.revision, 10))
+	return object
+}
+
+func (p *pod) written() *accounting.Object { return writtenAs(accounting.Pods, p.object().Object) }
+
+// writtenAs gives nil for no fields.
+func writtenAs(of schema.GroupResource, fields map[string]any) *accounting.Object {
+	if fields == nil {
+		return nil
+	}
+	object, err := accounting.ObjectOf(of, fields)
+	utilruntime.Must(err)
 	return object
 }
 

@@ -94,7 +94,7 @@ func (s *simulation) sendFrom(source string, old *pod, next pod) {
 		after: s.factsOf(&next), judged: make(chan outcome, 1), source: source, leavesOutExempt: s.flaw.leavesCopiesUncharged,
 	}}
 	if old != nil {
-		w.attempt.Base, w.waiter.old, w.before = old.revision, map[string]any{}, s.factsOf(old)
+		w.attempt.Base, w.waiter.old, w.before = old.revision, &accounting.Object{}, s.factsOf(old)
 	}
 	s.writes = append(s.writes, w)
 	s.note("%s asks replica %d for %v in place of %v", w.attempt.ID, slices.Index(s.replicas, r), next, old)

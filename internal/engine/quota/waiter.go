@@ -7,7 +7,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	quotamath "k8s.io/apiserver/pkg/quota/v1"
 
 	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
@@ -20,7 +19,7 @@ type waiter struct {
 	resource    schema.GroupResource
 	key         objects.Key
 	attempt     ledger.Attempt
-	object, old map[string]any
+	object, old *accounting.Object
 	isDryRun    bool
 	// isLenient says that kube-apiserver knows of no Strict quota on the type in this namespace.
 	isLenient bool
@@ -71,12 +70,16 @@ func (w *waiter) read(ctx context.Context, counters *counter.Set, records []*led
 	if w.after != nil && w.expressions.IsSuperset(expressions) {
 		return nil
 	}
-	factsOf := func(object map[string]any) (*accounting.Facts, error) {
-		facts, err := accounting.Read(w.resource, object, nil)
+	factsOf := func(object *accounting.Object) (*accounting.Facts, error) {
+		facts := accounting.ReadTyped(w.resource, object.Object)
+		if expressions.Len() == 0 {
+			return facts, nil
+		}
+		fields, err := object.Fields()
 		if err != nil {
 			return nil, apierrors.NewBadRequest("reading the object: " + err.Error())
 		}
-		measured, err := counters.Measure(ctx, path, expressions.UnsortedList(), object)
+		measured, err := counters.Measure(ctx, path, expressions.UnsortedList(), fields)
 		if err != nil {
 			return nil, undecided(err)
 		}
@@ -107,5 +110,5 @@ func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows
 	} else if err != nil {
 		err = fmt.Errorf("failed quota: %s: %w", quota, err)
 	}
-	return request, !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(request.Attempt.Usage, request.Before)), err
+	return request, request.Grows(), err
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apiserver/pkg/admission"
 
+	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/engine/quota"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -42,9 +42,11 @@ func (c Counted) Validate(ctx context.Context, write admission.Attributes, _ adm
 	if write.GetOperation() != admission.Create {
 		return nil
 	}
-	object := &unstructured.Unstructured{}
-	object.SetNamespace(write.GetNamespace())
-	object.SetName(created.GetName())
-	object.SetUID(created.GetUID())
+	object, err := accounting.ObjectOf(write.GetResource().GroupResource(), map[string]any{
+		"metadata": map[string]any{"namespace": write.GetNamespace(), "name": created.GetName(), "uid": created.GetUID()},
+	})
+	if err != nil {
+		return err
+	}
 	return c.Charge(ctx, quota.Write{ID: uuid.NewUUID(), Resource: write.GetResource(), Object: object, DryRun: write.IsDryRun()})
 }

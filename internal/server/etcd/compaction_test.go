@@ -20,12 +20,12 @@ type history struct {
 
 func newHistory(t *testing.T) history {
 	t.Helper()
-	endpoint, stop, err := StartEmbedded(t.Context(), t.TempDir(), DefaultSize)
+	embedded, err := StartEmbedded(t.Context(), t.TempDir(), DefaultSize)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(stop)
-	etcd, err := dial(storagebackend.TransportConfig{ServerList: []string{endpoint}})
+	t.Cleanup(embedded.Stop)
+	etcd, err := dial(storagebackend.TransportConfig{ServerList: []string{embedded.Endpoint}})
 	if err != nil {
 		t.Fatal(err)
 	}

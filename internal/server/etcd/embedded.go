@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/client/pkg/v3/logutil"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
@@ -25,12 +26,20 @@ const lockWait = 40 * time.Second
 // shrinkLogSegments sets the size of etcd's WAL files. It does so only once, because the size is a global that a running etcd reads.
 var shrinkLogSegments = sync.OnceFunc(func() { wal.SegmentSizeBytes = 8 << 20 })
 
+// Embedded is an etcd that runs in this process.
+type Embedded struct {
+	Endpoint string
+	Stop     func()
+	// direct calls the server's functions, with no socket in between.
+	direct *clientv3.Client
+}
+
 // StartEmbedded runs a one-member etcd that is full at size bytes. It listens only on
 // a socket in a private folder: whoever could reach it could rewrite the ledger.
-func StartEmbedded(ctx context.Context, dataDir string, size int64) (endpoint string, stop func(), err error) {
+func StartEmbedded(ctx context.Context, dataDir string, size int64) (_ *Embedded, err error) {
 	lock, err := lockDataDir(ctx, dataDir)
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
 	defer func() {
 		if err != nil {
@@ -41,12 +50,12 @@ func StartEmbedded(ctx context.Context, dataDir string, size int64) (endpoint st
 	logging.Level = zap.NewAtomicLevelAt(zap.ErrorLevel)
 	logger, err := logging.Build()
 	if err != nil {
-		return "", nil, fmt.Errorf("making the embedded etcd's logger: %w", err)
+		return nil, fmt.Errorf("making the embedded etcd's logger: %w", err)
 	}
 	// The socket is not in dataDir, whose path may be longer than a socket's can be.
 	socketDir, err := os.MkdirTemp("", "copse-etcd-")
 	if err != nil {
-		return "", nil, fmt.Errorf("making a folder for the embedded etcd's socket: %w", err)
+		return nil, fmt.Errorf("making a folder for the embedded etcd's socket: %w", err)
 	}
 	removeSocket := func() {
 		if err := os.RemoveAll(socketDir); err != nil {
@@ -72,9 +81,11 @@ func StartEmbedded(ctx context.Context, dataDir string, size int64) (endpoint st
 	etcd, err := embed.StartEtcd(config)
 	if err != nil {
 		removeSocket()
-		return "", nil, fmt.Errorf("starting the embedded etcd in %s: %w", dataDir, err)
+		return nil, fmt.Errorf("starting the embedded etcd in %s: %w", dataDir, err)
 	}
-	stop = func() {
+	direct, closeDirect := directClient(etcd.Server)
+	stop := func() {
+		closeDirect()
 		logging.Level.SetLevel(zap.FatalLevel) // it reports the closing of its own listeners as errors
 		etcd.Close()
 		_ = lock.Close()
@@ -82,14 +93,14 @@ func StartEmbedded(ctx context.Context, dataDir string, size int64) (endpoint st
 	}
 	select {
 	case <-etcd.Server.ReadyNotify():
-		return socket.String(), stop, nil
+		return &Embedded{Endpoint: socket.String(), Stop: stop, direct: direct}, nil
 	case <-etcd.Server.StopNotify():
 		err = errors.New("it stopped; see the log")
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
 	stop()
-	return "", nil, fmt.Errorf("waiting for the embedded etcd in %s: %w", dataDir, err)
+	return nil, fmt.Errorf("waiting for the embedded etcd in %s: %w", dataDir, err)
 }
 
 // lockDataDir locks the data folder. A deleted pod's replacement starts while that pod is still shutting down, so it waits for the lock:

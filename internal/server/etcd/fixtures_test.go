@@ -117,13 +117,13 @@ type site struct {
 func newSite(t *testing.T) site {
 	t.Helper()
 	t.Parallel()
-	endpoint, stop, err := StartEmbedded(t.Context(), t.TempDir(), smallSize)
+	embedded, err := StartEmbedded(t.Context(), t.TempDir(), smallSize)
 	must(t, err)
-	t.Cleanup(stop)
-	etcd, err := dial(storagebackend.TransportConfig{ServerList: []string{endpoint}})
+	t.Cleanup(embedded.Stop)
+	etcd, err := dial(storagebackend.TransportConfig{ServerList: []string{embedded.Endpoint}})
 	must(t, err)
 	t.Cleanup(func() { _ = etcd.Close() })
-	return site{t, &fakeHost{hostState: hostState{revision: 100}}, endpoint, etcd}
+	return site{t, &fakeHost{hostState: hostState{revision: 100}}, embedded.Endpoint, etcd}
 }
 
 // replica is a Store that runs until stop is called. Its client stays open after that, as if the process were paused.

@@ -33,16 +33,20 @@ type Store struct {
 	Intents        *Intents
 	SingletonTypes SingletonTypes
 
-	client  *clientv3.Client
-	prefix  string
-	compact func(context.Context)
-	reclaim func(context.Context)
+	client *clientv3.Client
+	// ofLedger is the same client, unless the etcd is embedded.
+	ofLedger *clientv3.Client
+	prefix   string
+	compact  func(context.Context)
+	reclaim  func(context.Context)
 }
 
 // Config is what a Store needs.
 type Config struct {
 	Storage *storagebackend.Config
 	Keeper  Keeper
+	// Embedded is set if the etcd of Storage runs in this process.
+	Embedded *Embedded
 	// The guard's ConfigMap is in Namespace.
 	Host      coreclient.ConfigMapsGetter
 	Namespace string
@@ -60,7 +64,10 @@ func Open(config Config) (*Store, error) {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
 	prefix := config.Storage.Prefix
-	s := &Store{client: client, prefix: prefix, compact: takeOverCompaction(config.Storage, client)}
+	s := &Store{client: client, ofLedger: client, prefix: prefix, compact: takeOverCompaction(config.Storage, client)}
+	if config.Embedded != nil {
+		s.ofLedger = config.Embedded.direct
+	}
 	s.keepSpace(config)
 	s.Intents = &Intents{client: client, prefix: path.Join("/", prefix, "intents") + "/", explain: s.Space.explain}
 	s.SingletonTypes = SingletonTypes{client: client, prefix: path.Join("/", prefix, "singleton-types") + "/"}
@@ -87,8 +94,8 @@ func (s *Store) keepSpace(config Config) {
 
 // newLedger returns a ledger whose transactions belong to an epoch.
 func (s *Store) newLedger(of func() (epoch, error), changed func(ledger.Quota)) *ledger.Etcd {
-	fenced := fencedKV{KV: s.client, epochs: epochs{s.client, s.prefix}, epoch: of, explain: s.Space.explain}
-	return ledger.NewEtcd(fenced.client(s.client), s.prefix, changed)
+	fenced := fencedKV{KV: s.ofLedger, epochs: epochs{s.client, s.prefix}, epoch: of, explain: s.Space.explain}
+	return ledger.NewEtcd(fenced.client(s.ofLedger), s.prefix, changed)
 }
 
 // forgetCounts reads the ledger anew, now that no replica can write a count to it, and drops them all.

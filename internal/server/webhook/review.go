@@ -29,6 +29,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/internal/cluster/metrics"
+	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/internal/engine/quota"
@@ -225,26 +226,25 @@ func (h Handler) decide(ctx context.Context, path string, review *admissionv1.Ad
 		answer.ErrStatus.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: objects.ProbeCause}}}
 		return answer
 	case namespacesResource:
-		old, next, err := objectsOf[corev1.Namespace](review)
+		old, next, err := objectsOf(review, decodeAs[corev1.Namespace])
 		if err != nil {
 			return err
 		}
 		return h.Membership.Guard(ctx, metadataOf(old), metadataOf(next), isDryRun)
 	}
-	old, next, err := objectsOf[map[string]any](review)
+	old, next, err := objectsOf(review, func(text []byte) (*accounting.Object, error) {
+		return accounting.Decode(schema.GroupVersionResource(review.Resource).GroupResource(), text)
+	})
 	if err != nil || next == nil { // a delete is never charged
 		return err
 	}
 	write := quota.Write{
 		ID: review.UID, Resource: schema.GroupVersionResource(review.Resource), Subresource: review.SubResource,
-		Object: &unstructured.Unstructured{Object: *next}, DryRun: isDryRun, IsLenient: path == LenientPath,
+		Object: next, Old: old, DryRun: isDryRun, IsLenient: path == LenientPath,
 	}
 	// Others can set the label too, such as controllers and restores, so it counts only when Copse writes it.
 	if review.UserInfo.Username == h.OwnUser {
 		write.Source = write.Object.GetLabels()[v1alpha1.InheritedFromLabel]
-	}
-	if old != nil {
-		write.Old = &unstructured.Unstructured{Object: *old}
 	}
 	return h.Quota.Admit(ctx, write)
 }
@@ -257,17 +257,20 @@ func metadataOf(namespace *corev1.Namespace) *tree.Namespace {
 }
 
 // objectsOf decodes a review's objects. old is nil for a create, and next is nil for a delete.
-func objectsOf[T any](review *admissionv1.AdmissionRequest) (old, next *T, err error) {
+func objectsOf[T any](review *admissionv1.AdmissionRequest, decode func([]byte) (*T, error)) (old, next *T, err error) {
 	if review.Operation != admissionv1.Create {
-		old = new(T)
-		err = utiljson.Unmarshal(review.OldObject.Raw, old)
+		old, err = decode(review.OldObject.Raw)
 	}
 	if err == nil && review.Operation != admissionv1.Delete {
-		next = new(T)
-		err = utiljson.Unmarshal(review.Object.Raw, next)
+		next, err = decode(review.Object.Raw)
 	}
 	if err != nil {
 		return nil, nil, apierrors.NewBadRequest("reading the object: " + err.Error())
 	}
 	return old, next, nil
+}
+
+func decodeAs[T any](text []byte) (*T, error) {
+	object := new(T)
+	return object, utiljson.Unmarshal(text, object)
 }

@@ -27,6 +27,9 @@ type Request struct {
 	Before corev1.ResourceList
 }
 
+// Grows reports whether the write takes more of anything than the object did before.
+func (r Request) Grows() bool { return !quota.IsZero(excessOver(r.Attempt.Usage, r.Before)) }
+
 // Check says whether a request fits. If so, it returns the function that
 // reserves the room, which must be called before the next Check or not at all. pathOf gives a namespace's ancestors and itself.
 func (d *Draft) Check(request Request, pathOf func(namespace string) []string) (reserve func(), err error) {

@@ -21,12 +21,12 @@ import (
 )
 
 func TestEtcd(t *testing.T) {
-	endpoint, stop, err := etcd.StartEmbedded(t.Context(), t.TempDir(), etcd.DefaultSize)
+	embedded, err := etcd.StartEmbedded(t.Context(), t.TempDir(), etcd.DefaultSize)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer stop()
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{endpoint}})
+	defer embedded.Stop()
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{embedded.Endpoint}})
 	if err != nil {
 		t.Fatal(err)
 	}

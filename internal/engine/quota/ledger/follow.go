@@ -42,13 +42,19 @@ func (e *Etcd) follow(ctx context.Context) error {
 		if err := response.Err(); err != nil {
 			return fmt.Errorf("watching the ledger: %w", err)
 		}
-		changes, err := e.decode(response.Events)
+		changes, err := e.decode(slices.DeleteFunc(response.Events, e.isKnown))
 		if err != nil {
 			return err
 		}
 		e.apply(changes)
 	}
 	return errors.New("etcd closed the watch")
+}
+
+// isKnown reports whether the answer to a commit has already brought a record's event, or a later version.
+func (e *Etcd) isKnown(event *clientv3.Event) bool {
+	uid, isRecord := strings.CutPrefix(string(event.Kv.Key), e.recordKey(""))
+	return isRecord && e.hasSeen(types.UID(uid), event.Kv.ModRevision)
 }
 
 // readAll reads the whole ledger.

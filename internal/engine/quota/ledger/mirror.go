@@ -132,6 +132,12 @@ func (m *mirror) quotaOf(uid types.UID) Quota {
 	return Quota{}
 }
 
+func (m *mirror) hasSeen(uid types.UID, revision int64) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.entries[uid].revision >= revision
+}
+
 func (m *mirror) snapshot(uids sets.Set[types.UID]) *Snapshot {
 	snapshot := &Snapshot{topology: m.topology, revisions: map[types.UID]int64{}}
 	for uid := range uids {
