@@ -98,7 +98,6 @@ func (r race) compareLatencies(ctx context.Context, b *bench) error {
 }
 
 // run takes the entrants in turn, and each round another one first. The first round only warms up.
-// The machine's speed drifts, so they follow each other closely, and their pods are deleted afterwards.
 func (r race) run(ctx context.Context, rounds int, load podLoad) error {
 	all := r.all()
 	for round := range rounds + 1 {
@@ -111,22 +110,11 @@ func (r race) run(ctx context.Context, rounds int, load podLoad) error {
 				return fmt.Errorf("%s: %w", e.name, err)
 			}
 		}
-		if err := r.clear(ctx, load.pods); err != nil {
-			return err
-		}
 	}
 	return nil
 }
 
-func (r race) clear(ctx context.Context, pods int) error {
-	all := r.all()
-	if err := inParallel(ctx, len(all), func(ctx context.Context, i int) error { return all[i].clear(ctx, pods) }); err != nil {
-		return err
-	}
-	return errors.Join(r.copse.awaitIdle(ctx, 3*time.Second, r.copse.processes()...), r.none.awaitIdle(ctx, 3*time.Second, kubernetesProcesses...))
-}
-
-// measure runs one round. The CPU time lasts until the pods are counted, so work that is put off is in it.
+// measure runs one round. The CPU time lasts until the pods are counted, so work that is put off is in it. The clean-up is not.
 func (e *entrant) measure(ctx context.Context, load podLoad) error {
 	processes := e.processes()
 	before, err := e.cpuSeconds(processes)
@@ -148,7 +136,10 @@ func (e *entrant) measure(ctx context.Context, load podLoad) error {
 	for i, name := range processes {
 		e.cpu[name] = append(e.cpu[name], 1000*(after[i]-before[i])/float64(load.pods))
 	}
-	return nil
+	if err := e.clear(ctx, load.pods); err != nil {
+		return err
+	}
+	return e.awaitIdle(ctx, 2*time.Second, processes...)
 }
 
 // addRounds reports one entrant against another, round by round.
