@@ -106,7 +106,7 @@ func (c confirming) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// reportWritesToGuard reports an informer's events to the guard, which raises the store's mark after each change of a spec.
+// reportWritesToGuard reports an informer's events to the guard, which raises the store's mark after each change of a spec, and each renewal.
 func reportWritesToGuard(guard *etcd.Guard, informer cache.SharedIndexInformer) {
 	saw := func(item any, isEdit bool) {
 		if object, ok := item.(metav1.Object); ok {
@@ -116,7 +116,9 @@ func reportWritesToGuard(guard *etcd.Guard, informer cache.SharedIndexInformer) 
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(item any, isInitial bool) { saw(item, !isInitial) },
 		UpdateFunc: func(old, item any) {
-			saw(item, old.(metav1.Object).GetGeneration() != item.(metav1.Object).GetGeneration())
+			before, after := old.(metav1.Object), item.(metav1.Object)
+			isRenewal := before.GetAnnotations()[v1alpha1.RenewAnnotation] != after.GetAnnotations()[v1alpha1.RenewAnnotation]
+			saw(item, isRenewal || before.GetGeneration() != after.GetGeneration())
 		},
 		DeleteFunc: func(item any) { saw(item, true) },
 	})

@@ -33,15 +33,18 @@ const maxQuantityLength = 256
 
 var hugeExponent, tinyExponent = regexp.MustCompile(`[eE]\+?\d{4}`), regexp.MustCompile(`[eE]-\d{4}`)
 
-// withQuantityPaths checks the body of each write of a TreeQuota. An apply and a strategic merge patch
-// reach their quantities without the decoder. maxBytes is the most that the library accepts.
-func withQuantityPaths(next http.Handler, maxBytes int64) http.Handler {
+// textChecks has the resources with values that are checked as text. A Subnamespace's ttl is parsed as early as a quantity.
+var textChecks = map[string]func(name string, body []byte) error{"treequotas": checkQuantities, "subnamespaces": checkTTL}
+
+// withTextChecks checks the body of each write of those resources. An apply and a strategic merge patch
+// reach their values without the decoder. maxBytes is the most that the library accepts.
+func withTextChecks(next http.Handler, maxBytes int64) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if info, found := request.RequestInfoFrom(r.Context()); found && info.Resource == "treequotas" && r.Method != http.MethodGet {
+		if info, found := request.RequestInfoFrom(r.Context()); found && textChecks[info.Resource] != nil && r.Method != http.MethodGet {
 			// The library meets the same error, or the same malformed body, and reports it.
 			var seen bytes.Buffer
 			_, _ = io.CopyN(&seen, r.Body, maxBytes)
-			if err := checkQuantities(info.Name, asJSON(seen.Bytes())); err != nil {
+			if err := textChecks[info.Resource](info.Name, asJSON(seen.Bytes())); err != nil {
 				responsewriters.WriteRawJSON(http.StatusUnprocessableEntity, responsewriters.ErrorToAPIStatus(err), w)
 				return
 			}
@@ -76,10 +79,14 @@ func (d checkingDecoder) Decode(data []byte, defaults *schema.GroupVersionKind, 
 	if named, err := jsonserializer.DefaultMetaFactory.Interpret(body); err == nil && named.Kind != "" && named.Kind != wanted[0].Kind {
 		return nil, named, fmt.Errorf("kind must be %s", wanted[0].Kind)
 	}
-	if _, isQuota := into.(*v1alpha1.TreeQuota); isQuota {
-		if err := checkQuantities("", body); err != nil {
-			return nil, nil, err
-		}
+	switch into.(type) {
+	case *v1alpha1.TreeQuota:
+		err = checkQuantities("", body)
+	case *v1alpha1.Subnamespace:
+		err = checkTTL("", body)
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	return d.Decoder.Decode(data, defaults, into)
 }

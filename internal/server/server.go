@@ -158,7 +158,7 @@ func (o *Options) newServer(config *genericapiserver.RecommendedConfig, h *host,
 	config.AdmissionControl = admissionchain.NewChainHandler(config.AdmissionControl, counted)
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
 		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
-		api = engines.guardedByStore(withQuantityPaths(api, config.MaxRequestBodyBytes))
+		api = engines.guardedByStore(withTextChecks(api, config.MaxRequestBodyBytes))
 		api = withReviews(traffic.NewLimiter(usage, o.caps.TreeWatches, config.MaxRequestBodyBytes).Wrap(api), reviews)
 		chain := genericapiserver.DefaultBuildHandlerChain(cutShortBy(engines.store.Guard.Changed(), api), config)
 		return traffic.CloseSlowReaders(onceProxyIsTrusted(chain, config.Authentication.RequestHeaderConfig))

@@ -36,6 +36,9 @@ type storedKind[T conditions.Object] struct {
 	warnings       func(T) []string
 	// alwaysWarns repeats the warnings for a write that leaves the spec as it was.
 	alwaysWarns bool
+	// prepareCreate, prepareUpdate and prepareStatus have the last word on the status that each kind of write stores. They may be nil.
+	prepareCreate                func(T)
+	prepareUpdate, prepareStatus func(next, old T)
 	columns     []column[T]
 }
 
@@ -115,19 +118,25 @@ func statusOf(object runtime.Object) reflect.Value {
 
 func (s strategy[T]) NamespaceScoped() bool { return !s.kind.clusterScoped }
 
-func (strategy[T]) PrepareForCreate(_ context.Context, object runtime.Object) {
+func (s strategy[T]) PrepareForCreate(_ context.Context, object runtime.Object) {
 	created := object.(T)
 	created.SetGeneration(1)
 	statusOf(created).SetZero()
 	// Tools take an object with no conditions to be ready.
 	*created.GetProgress() = conditions.Reconciling("Pending", "Copse has not looked at this object yet").At(0)
 	conditions.SetTransitionTimes(created.GetProgress(), nil, metav1.Now())
+	if s.kind.prepareCreate != nil {
+		s.kind.prepareCreate(created)
+	}
 }
 
-func (strategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
+func (s strategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
 	statusOf(object).Set(statusOf(old.DeepCopyObject()))
 	if !equality.Semantic.DeepEqual(specOf(object).Interface(), specOf(old).Interface()) {
 		object.(T).SetGeneration(old.(T).GetGeneration() + 1)
+	}
+	if s.kind.prepareUpdate != nil {
+		s.kind.prepareUpdate(object.(T), old.(T))
 	}
 }
 
@@ -172,9 +181,12 @@ func (strategy[T]) AllowUnconditionalUpdate(context.Context) bool { return true 
 
 type statusStrategy[T conditions.Object] struct{ strategy[T] }
 
-func (statusStrategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
+func (s statusStrategy[T]) PrepareForUpdate(_ context.Context, object, old runtime.Object) {
 	specOf(object).Set(specOf(old.DeepCopyObject()))
 	metav1.ResetObjectMetaForStatus(object.(T), old.(T))
+	if s.kind.prepareStatus != nil {
+		s.kind.prepareStatus(object.(T), old.(T))
+	}
 }
 
 func (statusStrategy[T]) WarningsOnUpdate(context.Context, runtime.Object, runtime.Object) []string {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/util/dryrun"
 	"k8s.io/utils/ptr"
 
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
@@ -25,16 +26,35 @@ import (
 const provideTimeout = 25 * time.Second
 
 func addSubnamespaces(g *group, members memberships) {
+	records := addStored(g, subnamespaceKind())
+	g.storage[records.plural] = subnamespaces{records, members}
+}
+
+func subnamespaceKind() storedKind[*v1alpha1.Subnamespace] {
 	type sub = *v1alpha1.Subnamespace
-	records := addStored(g, storedKind[sub]{
+	return storedKind[sub]{
 		names:    names{"Subnamespace", "subnamespaces", "subns"},
 		validate: validation.ValidateSubnamespace,
+		warnings: func(s sub) []string {
+			if s.Spec.TTL == nil || s.Spec.DeletionPolicy != v1alpha1.DeletionPolicyRetain {
+				return nil
+			}
+			return []string{"spec.ttl: with deletionPolicy Retain, only the Subnamespace expires, and its namespace stays; to end that too, set deletionPolicy to Delete"}
+		},
+		// The end is stored in the same write as its cause, so no reader sees a stale one.
+		prepareCreate: func(s sub) { expiry.Start(s, time.Now()) },
+		prepareUpdate: func(next, old sub) {
+			if expiry.IsRenewal(next, old) {
+				expiry.Start(next, time.Now())
+			}
+		},
+		prepareStatus: expiry.KeepEnd,
 		columns: []column[sub]{
 			text("On Delete", "What deleting it does to the namespace.", func(s sub) string { return string(s.Spec.DeletionPolicy) }),
+			text("Time Left", "How long until its ttl runs out.", func(s sub) string { return expiry.TimeLeft(s.Status.ExpiresAt, time.Now()) }),
 			text("Cascade", "Whether children and volume claims may go with it.", func(s sub) string { return strconv.FormatBool(s.Spec.AllowCascadingDeletion) }).wide(),
 		},
-	})
-	g.storage[records.plural] = subnamespaces{records, members}
+	}
 }
 
 // subnamespaces serves Subnamespace, and ties each stored object (the record) to its namespace. The record is

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"copse.dev/copse/internal/cluster/access"
@@ -35,11 +37,17 @@ func (d decider) decideCreate(sub *v1alpha1.Subnamespace) (decision, error) {
 	if err := d.checkTenantKeys(sub, &v1alpha1.Subnamespace{}, position); err != nil {
 		return decision{}, err
 	}
+	if err := d.checkExpiry(sub, &v1alpha1.Subnamespace{}, position); err != nil {
+		return decision{}, err
+	}
 	if old != nil {
 		result, err := d.decideClaim(sub, old, next)
 		if isRefusal(err) {
 			taken := apierrors.NewAlreadyExists(namespaces, sub.Name)
 			taken.ErrStatus.Message += ", and " + err.Error()
+			if old.DeletionTimestamp != nil {
+				taken.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause, Field: "metadata.name"}}
+			}
 			return decision{}, taken
 		}
 		return result, err

@@ -81,6 +81,12 @@ type Config struct {
 	StoreLoss func() error
 	// RevisionSeen returns the revision of a namespace that kube-apiserver's admission reads. Without it, nothing waits for that cache.
 	RevisionSeen func(ctx context.Context, namespace string) (uint64, error)
+	// StoreAcceptedAt returns when an admin last accepted a lost store, or the zero time.
+	StoreAcceptedAt func(context.Context) (time.Time, error)
+	// ProbeRenewals returns nil if a tenant could renew a Subnamespace now.
+	ProbeRenewals func(context.Context) error
+	// OwnUser is the name under which the cluster knows Copse.
+	OwnUser string
 }
 
 // Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
@@ -89,6 +95,7 @@ type Engine struct {
 	grants      *grants
 	reconciling work.Queue[objects.Key]
 	statusPace  view.StatusPace[*v1alpha1.Subnamespace]
+	expirer     *expirer
 }
 
 // New returns an engine.
@@ -96,12 +103,16 @@ func New(config Config) *Engine {
 	e := &Engine{Config: config, grants: newGrants()}
 	e.reconciling = work.Queue[objects.Key]{Name: "subnamespaces", Workers: 4, Keys: e.Subnamespaces.Keys, Path: e.Forest.PathOf, Job: e.reconcile}
 	e.statusPace = view.NewStatusPace[*v1alpha1.Subnamespace](&e.reconciling)
+	e.expirer = newExpirer(e)
 	e.Subnamespaces.IndexByName()
 	return e
 }
 
 // SubnamespaceChanged enqueues a Subnamespace that was written or deleted.
-func (e *Engine) SubnamespaceChanged(key objects.Key) { e.reconciling.Add(key) }
+func (e *Engine) SubnamespaceChanged(key objects.Key) {
+	e.reconciling.Add(key)
+	e.expirer.changed(key)
+}
 
 // ForestChanged enqueues the Subnamespaces of the namespaces that changed.
 func (e *Engine) ForestChanged(change forest.Change) {
@@ -118,8 +129,8 @@ func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
 // Run starts the watches of RoleBindings and ClusterRoleBindings, which last until ctx ends.
 func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
 
-// Lead keeps each Subnamespace's keys and status up to date until ctx ends.
-func (e *Engine) Lead(ctx context.Context) { e.reconciling.Run(ctx) }
+// Lead keeps each Subnamespace's keys and status up to date, and ends those whose ttl has run out, until ctx ends.
+func (e *Engine) Lead(ctx context.Context) { work.Together(ctx, e.reconciling.Run, e.expirer.lead) }
 
 // awaitInForce waits until a namespace has all that it inherits, as of the revision written or later, and otherwise
 // says what is missing. After a later move or delete, it does not go on waiting for the place that the namespace has left.

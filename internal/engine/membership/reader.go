@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"copse.dev/copse/internal/cluster/access"
+	"copse.dev/copse/internal/cluster/caps"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -119,6 +120,10 @@ func (r *reader) depthsBelow(from, to tree.Position) (map[string]int, error) {
 }
 
 func (r *reader) allows(right access.Right) (bool, error) {
+	// Copse's own deletes, as when a ttl runs out, are judged as a tenant's: no guard is waived for them.
+	if caps.IsOwn(r.ctx) {
+		return false, nil
+	}
 	if _, isKnown := r.rights[right]; !isKnown {
 		isAllowed, err := r.Rights.Allows(r.ctx, r.who, right)
 		if err != nil {

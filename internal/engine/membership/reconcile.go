@@ -11,6 +11,7 @@ import (
 	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -49,7 +50,9 @@ func (e *Engine) reconcile(ctx context.Context, key objects.Key) error {
 		verdict = unownedVerdict(position)
 	}
 
-	updated.Status.Progress = verdict.At(sub.Generation)
+	if expiry.ReasonOf(sub) == "" { // otherwise the expirer writes the conditions, until a renewal
+		updated.Status.Progress = verdict.At(sub.Generation)
+	}
 	return cmp.Or(view.WriteStatus(ctx, e.statusPace.Wrap(e.Own.Subnamespaces(key.Namespace)), sub, updated), writeErr)
 }
 

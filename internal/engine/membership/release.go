@@ -46,10 +46,15 @@ func (r *reader) keep(sub *v1alpha1.Subnamespace, isDryRun bool) (done func(), e
 }
 
 func (r *reader) deleteNamespace(sub *v1alpha1.Subnamespace, dryRun []string) error {
+	return r.deleteAsDecided(sub.Name, dryRun, func(r *reader) (decision, error) { return r.decider().decideRelease(sub) })
+}
+
+// deleteAsDecided deletes a namespace in its turn, if the decision says so. It deletes only the version that the decision has read.
+func (r *reader) deleteAsDecided(name string, dryRun []string, decide func(*reader) (decision, error)) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		t, err := r.takeTurn(write{sub.Name, byCopse, len(dryRun) > 0}, func(r *reader) (decision, error) {
-			result, err := r.decider().decideRelease(sub)
-			return result, forbidden(subnamespaces, sub.Name, err)
+		t, err := r.takeTurn(write{name, byCopse, len(dryRun) > 0}, func(r *reader) (decision, error) {
+			result, err := decide(r)
+			return result, forbidden(subnamespaces, name, err)
 		})
 		if err != nil {
 			return err
@@ -58,8 +63,8 @@ func (r *reader) deleteNamespace(sub *v1alpha1.Subnamespace, dryRun []string) er
 		if !t.reshapes {
 			return nil
 		}
-		owned := t.reader.read[sub.Name]
-		err = r.Host.CoreV1().Namespaces().Delete(r.ctx, sub.Name, metav1.DeleteOptions{
+		owned := t.reader.read[name]
+		err = r.Host.CoreV1().Namespaces().Delete(r.ctx, name, metav1.DeleteOptions{
 			DryRun: dryRun, Preconditions: &metav1.Preconditions{UID: &owned.UID, ResourceVersion: &owned.ResourceVersion},
 		})
 		if apierrors.IsNotFound(err) {

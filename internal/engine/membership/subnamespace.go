@@ -89,6 +89,11 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 
 // CheckUpdate decides on an update of a Subnamespace. The caller calls done once that has landed or failed.
 func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespace, isDryRun bool) (done func(), err error) {
+	lateness, err := checkRenewal(sub, old)
+	if err != nil {
+		return nil, err
+	}
+	warning.AddWarning(ctx, "", lateness) // it skips an empty one
 	if sub.Generation == old.Generation {
 		return func() {}, nil
 	}
@@ -101,6 +106,9 @@ func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespac
 		return nil, err
 	}
 	if err := r.decider().checkTenantKeys(sub, old, position); err != nil {
+		return nil, err
+	}
+	if err := r.decider().checkExpiry(sub, old, position); err != nil {
 		return nil, err
 	}
 	if sub.Spec.DeletionPolicy == old.Spec.DeletionPolicy || sub.Spec.DeletionPolicy != v1alpha1.DeletionPolicyRetain {

@@ -29,6 +29,7 @@ func (e *Engine) Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) err
 	shown := map[string]sets.Set[string]{} // the quotas at or above each namespace
 	for _, item := range topDown {
 		status := &item.Status
+		status.ExpiresAt = e.expiresAt(item.Name, status.Parent)
 		if effective, found := e.Effective.Get(objects.Key{Namespace: item.Name, Name: item.Name}); found {
 			status.Verdict = new(verdictOf(effective.Status.Progress))
 		}

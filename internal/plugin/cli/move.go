@@ -21,7 +21,7 @@ func newSetParent(s *session) *cobra.Command {
 
 It lists the copies gained and lost and the quotas entered, warns of each label, annotation
 and allow-list that changes and each quota that is left, and returns when the move is in force.
-If a Subnamespace owns the namespace, that moves to the new parent too.`,
+If a Subnamespace owns the namespace, that moves to the new parent too, and its ttl starts afresh.`,
 		Example: `  kubectl copse set-parent shop team-b --dry-run
   kubectl copse set-parent shop team-b`,
 		Args:              arguments(2, 2),
@@ -67,12 +67,27 @@ func withMove(s *session, command *cobra.Command) *cobra.Command {
 			showMove(s.out, move.Status)
 			s.out.line("namespace/%s %s%s", name, outcome, dry.note())
 		}
-		if owner == nil || owner.Namespace == parent || dry {
+		if owner == nil || owner.Namespace == parent {
+			return err
+		}
+		s.warnOfMovedTTL(owner, parent)
+		if dry {
 			return err
 		}
 		return errors.Join(err, c.moveOwner(ctx, owner, parent))
 	})
 	return command
+}
+
+// warnOfMovedTTL says what a move does to a ttl, which belongs to the Subnamespace that the move replaces.
+func (s *session) warnOfMovedTTL(owner *v1alpha1.Subnamespace, parent string) {
+	switch {
+	case owner.Spec.TTL == nil:
+	case parent == "":
+		s.warn("a root has no Subnamespace, so with this move %s no longer expires", owner.Name)
+	default:
+		s.warn("with this move, the ttl of %s (%s) starts afresh", owner.Name, owner.Spec.TTL.Duration)
+	}
 }
 
 // ownerOf returns the Subnamespace that owns a namespace, or nil if there is none or the caller cannot read it.
@@ -93,16 +108,26 @@ func (c *cluster) ownerOf(ctx context.Context, name string) *v1alpha1.Subnamespa
 	return sub
 }
 
+// successorOf returns a new Subnamespace with the name and the settings of an old one.
+func successorOf(old *v1alpha1.Subnamespace) v1alpha1.Subnamespace {
+	next := v1alpha1.Subnamespace{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
+		Name: old.Name, Labels: objects.WithoutOwnership(old.Labels), Annotations: objects.WithoutOwnership(old.Annotations),
+	}}
+	delete(next.Annotations, v1alpha1.MoveFromAnnotation) // it was about an earlier move
+	return next
+}
+
 // moveOwner creates a Subnamespace for the moved namespace in its new parent, and removes the old one, which no longer owns it.
 func (c *cluster) moveOwner(ctx context.Context, old *v1alpha1.Subnamespace, parent string) error {
 	if parent != "" {
-		next := &v1alpha1.Subnamespace{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
-			Name: old.Name, Labels: objects.WithoutOwnership(old.Labels), Annotations: objects.WithoutOwnership(old.Annotations),
-		}}
-		delete(next.Annotations, v1alpha1.MoveFromAnnotation) // it was about an earlier move
-		if _, err := c.copse.Subnamespaces(parent).Create(ctx, next, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		next := successorOf(old)
+		if _, err := c.copse.Subnamespaces(parent).Create(ctx, &next, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+			ttl := ""
+			if old.Spec.TTL != nil {
+				ttl = " --ttl " + old.Spec.TTL.Duration.String()
+			}
 			return withCure(fmt.Errorf("the namespace has moved, but its Subnamespace is still in %s: %w", old.Namespace, err),
-				"Run kubectl copse create %s -n %s, and then kubectl copse delete %[1]s -n %[3]s.", old.Name, parent, old.Namespace)
+				"Run kubectl copse create %s -n %s%s, and then kubectl copse delete %[1]s -n %[4]s.", old.Name, parent, ttl, old.Namespace)
 		}
 	}
 	// Orphaning keeps the namespace even if someone has moved it back meanwhile.

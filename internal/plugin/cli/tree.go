@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -22,6 +24,8 @@ type treeNode struct {
 	State  *v1alpha1.Verdict `json:"state,omitempty"`
 	Checks []checkState      `json:"checks,omitempty"`
 	Quotas []quotaReport     `json:"quotas,omitempty"`
+	// ExpiresAt is when the ttl of its Subnamespace runs out.
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	Children []*treeNode `json:"children,omitempty"`
 }
@@ -48,7 +52,8 @@ func newTree(s *session) *cobra.Command {
 		Short: "Draw the namespaces that you may see, with readiness and quota use",
 		Long: `Draw the namespaces that you may see, with readiness and quota use.
 
-Each quota is shown where it begins to bind, by its tightest limit.`,
+Each quota is shown where it begins to bind, by its tightest limit.
+A subnamespace that has a ttl shows the time that is left.`,
 		Example: `  kubectl copse tree
   kubectl copse tree team-a
   kubectl copse tree -o json`,
@@ -110,6 +115,7 @@ func arrange(f forest) (tops, byLevel []*treeNode) {
 func (node *treeNode) describe(all forest, isTop bool) {
 	status := all.members[node.Name].Status
 	node.State = status.Verdict
+	node.ExpiresAt = status.ExpiresAt
 	for _, check := range status.Checks {
 		node.Checks = append(node.Checks, checkState{check.Name, check.Verdict, check.Expected, check.Ready, check.Abandoned})
 	}
@@ -136,7 +142,7 @@ func (s *session) drawTrees(tops []*treeNode) {
 		s.errOut.line("You may see no namespace that is in a tree. A cluster admin can start one: kubectl copse set-root NAMESPACE.")
 		return
 	}
-	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS")}}
+	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS", "")}}
 	for _, top := range tops {
 		label := top.Name
 		if top.Parent != "" {
@@ -174,6 +180,10 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 			quota, limit := node.Quotas[i], node.Quotas[i].Limits[0]
 			name := strings.TrimPrefix(quota.Namespace+"/"+quota.Name, node.Name+"/")
 			row[3] = limit.colour(fmt.Sprintf("%s: %s %s (%d%%)", name, limit.Name, limit.fraction(), limit.Percent))
+		}
+		if i == 0 && node.ExpiresAt != nil {
+			row = append(row, plain(expiry.TimeLeft(node.ExpiresAt, time.Now())))
+			d.rows[0][len(row)-1] = bold("TIME LEFT") // until then the column is empty, and is not drawn
 		}
 		d.rows = append(d.rows, row)
 		label, status = trunk, plain("")

@@ -184,6 +184,21 @@ func (c *Cluster) create(ctx context.Context, at *place, parent *string, dryRun 
 	return err
 }
 
+// warnOfTTL says what has become of the ttl of a namespace that was just made.
+func (c *Cluster) warnOfTTL(at *place) {
+	if at.saved.Subnamespace == nil {
+		return
+	}
+	ttl, _, _ := unstructured.NestedString(at.saved.Subnamespace.Object, "spec", "ttl")
+	switch {
+	case ttl == "":
+	case at.bySubnamespace:
+		c.report.Warn(fmt.Sprintf("namespace %s has a ttl of %s, which starts afresh in the target", at.saved.Name, ttl))
+	default:
+		c.report.Warn(fmt.Sprintf("namespace %s had a ttl of %s; in the target no Subnamespace owns it, so it does not expire", at.saved.Name, ttl))
+	}
+}
+
 // makeNamespaces creates the missing namespaces, waits until each has what it inherits, and restores labels and annotations.
 func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 	for _, at := range p.places {
@@ -204,6 +219,7 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 		if at.bySubnamespace && at.saved.Subnamespace == nil && at.depth > 0 {
 			c.report.Warn(fmt.Sprintf("namespace %s was adopted; in the target a Subnamespace owns it, because you may not create namespaces", at.saved.Name))
 		}
+		c.warnOfTTL(at)
 	}
 	var found problems
 	forEach(&found, parallelRequests, p.places, func(at *place) error {

@@ -104,7 +104,8 @@ func (g *Guard) accept(ctx context.Context, now stamps) error {
 		if err := g.Ledger.Reset(ctx, g.isAt(now.stampedAt)); err != nil {
 			return err
 		}
-		if _, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(stamp{ID: string(uuid.NewUUID()), Accepted: token})).Commit(); err != nil {
+		accepted := stamp{ID: string(uuid.NewUUID()), Accepted: token}
+		if _, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(accepted), g.putAcceptance(time.Now())).Commit(); err != nil {
 			return fmt.Errorf("giving the store its new identity: %w", err)
 		}
 	case token == "" || token != now.found.Accepted:

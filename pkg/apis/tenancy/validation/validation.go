@@ -70,6 +70,7 @@ func ValidateSubnamespace(sub *v1alpha1.Subnamespace) field.ErrorList {
 		metavalidation.ValidateLabels(sub.Spec.Labels, spec.Child("labels")),
 		apivalidation.ValidateAnnotations(sub.Spec.Annotations, spec.Child("annotations")),
 		validateOneOf(sub.Spec.DeletionPolicy, deletionPolicies, spec.Child("deletionPolicy")),
+		validateTTL(sub.Spec, spec.Child("ttl")),
 	)
 }
 
