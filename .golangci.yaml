@@ -52,9 +52,9 @@ linters:
         plugin:
           files: ["**/internal/plugin/**", "**/pkg/lifecycle/**", "!$test"]
           list-mode: lax
-          allow: [copse.dev/copse/internal/plugin, copse.dev/copse/internal/core, copse.dev/copse/internal/cluster/client, copse.dev/copse/internal/cluster/access]
+          allow: [copse.dev/copse/internal/plugin, copse.dev/copse/internal/core, copse.dev/copse/internal/cluster/client, copse.dev/copse/internal/cluster/access, copse.dev/copse/internal/cluster/teardown]
           deny:
-          - {pkg: copse.dev/copse/internal, desc: "the plugin imports only core, cluster/client and cluster/access"}
+          - {pkg: copse.dev/copse/internal, desc: "the plugin imports only core, cluster/client, cluster/access and cluster/teardown"}
         api:
           files: ["**/pkg/registry/**", "**/pkg/apis/**", "!$test"]
           list-mode: lax

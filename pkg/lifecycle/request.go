@@ -103,28 +103,43 @@ func (c *Client) Migrate(ctx context.Context, object *unstructured.Unstructured)
 // If the object that is passed in has a UID, a namesake with another is left alone.
 func (c *Client) Delete(ctx context.Context, object *unstructured.Unstructured) error {
 	return c.act(ctx, object, func(client client.Resource) error {
-		isReplaced := false
-		confirmed, err := update(ctx, client, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
-			isReplaced = object.GetUID() != "" && current.GetUID() != object.GetUID()
-			if isReplaced {
-				return current, nil
-			}
-			if maySpeak(client, current) && current.GetAnnotations()[objects.ConfirmationAnnotation] != "true" {
-				confirmation := annotations{objects.ConfirmationAnnotation: new("true"), objects.TimestampAnnotation: stampAt(time.Now())}
-				if current, err = annotate(ctx, client, current, confirmation); err != nil {
-					return nil, err
-				}
-			}
-			return current, client.Delete(ctx, current.GetName(), metav1.DeleteOptions{
-				Preconditions: metav1.NewUIDPreconditions(string(current.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
-			})
-		})
-		if err != nil || isReplaced {
-			return ignoreNotFound(err)
+		confirmed, err := confirmAndDelete(ctx, client, object)
+		if err != nil || confirmed == nil {
+			return err
 		}
 		_, err = c.await(ctx, client, confirmed, &judge{goal: gone, uid: confirmed.GetUID()})
 		return err
 	})
+}
+
+// RequestDelete is Delete without the wait.
+func (c *Client) RequestDelete(ctx context.Context, object *unstructured.Unstructured) error {
+	return c.act(ctx, object, func(client client.Resource) error {
+		_, err := confirmAndDelete(ctx, client, object)
+		return err
+	})
+}
+
+// confirmAndDelete returns the object as it was before the delete, or nil if it had gone or been replaced already.
+func confirmAndDelete(ctx context.Context, client client.Resource, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	confirmed, err := update(ctx, client, object, func(current *unstructured.Unstructured) (_ *unstructured.Unstructured, err error) {
+		if object.GetUID() != "" && current.GetUID() != object.GetUID() {
+			return nil, nil
+		}
+		if maySpeak(client, current) && current.GetAnnotations()[objects.ConfirmationAnnotation] != "true" {
+			confirmation := annotations{objects.ConfirmationAnnotation: new("true"), objects.TimestampAnnotation: stampAt(time.Now())}
+			if current, err = annotate(ctx, client, current, confirmation); err != nil {
+				return nil, err
+			}
+		}
+		return current, client.Delete(ctx, current.GetName(), metav1.DeleteOptions{
+			Preconditions: metav1.NewUIDPreconditions(string(current.GetUID())), PropagationPolicy: new(metav1.DeletePropagationBackground),
+		})
+	})
+	if err != nil {
+		return nil, ignoreNotFound(err)
+	}
+	return confirmed, nil
 }
 
 // update reads an object and hands it to write, again after each conflict.

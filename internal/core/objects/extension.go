@@ -71,6 +71,12 @@ func IsExtension(object *unstructured.Unstructured) bool {
 		IsUnreported(object) && slices.Contains([]string{Reconcile, Migrate, Restore, WaitForState}, Operation(object))
 }
 
+// HasExtensionMarks reports whether a custom resource's group and annotations alone show that it follows the protocol.
+func HasExtensionMarks(group string, object metav1.Object) bool {
+	annotations := object.GetAnnotations()
+	return group == extensionGroup || annotations[OperationAnnotation] != "" || annotations[TimestampAnnotation] != ""
+}
+
 // IsUnreported reports whether an object is a custom resource whose status holds at most state and resources, which a restore writes.
 func IsUnreported(object *unstructured.Unstructured) bool {
 	status, _ := object.Object["status"].(map[string]any)
