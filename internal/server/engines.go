@@ -105,7 +105,7 @@ func (e *engines) build(o *Options, h *host, loopback *rest.Config, store *etcd.
 	e.membership = membership.New(membership.Config{
 		Forest: h.forest, Watches: h.watches, Subnamespaces: kinds.subnamespaces, Effective: e.views.Hierarchy, Checks: e.views.Readiness,
 		Host: h.typed, Own: client, Rights: h.rights, Intents: store.Intents, Copies: e.propagation, Budgets: e.quota, StoreLoss: store.Guard.Loss,
-		RevisionSeen: e.webhooks.RevisionSeen, StoreAcceptedAt: store.Guard.AcceptedAt, ProbeRenewals: e.probeRenewals, OwnUser: h.user,
+		RevisionSeen: e.webhooks.RevisionSeen, StoreAcceptedAt: store.Guard.AcceptedAt, ProbeRenewals: e.probeRenewals, OwnUser: h.user, Teardown: h.teardown,
 	})
 	computing, treeBytes := &work.Shares{}, o.selectionMemory.Value()
 	e.readiness = readiness.New(readiness.Config{

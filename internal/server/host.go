@@ -20,6 +20,7 @@ import (
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/teardown"
 	"copse.dev/copse/internal/cluster/watches"
 )
 
@@ -28,6 +29,7 @@ type host struct {
 	typed    kubernetes.Interface
 	dynamic  dynamic.Interface
 	metadata metadata.Interface
+	teardown *teardown.Client
 	watches  *watches.Manager
 	forest   *forest.Forest
 	rights   access.Reviewer
@@ -55,6 +57,9 @@ func connect(ctx context.Context, kubeconfig, ownNamespace string, forestChanged
 	}
 	if h.metadata, err = metadata.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("making the metadata client: %w", err)
+	}
+	if h.teardown, err = teardown.New(config); err != nil {
+		return nil, fmt.Errorf("making the client that empties namespaces: %w", err)
 	}
 	self, err := h.typed.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
 	if err != nil {

@@ -39,7 +39,7 @@ type storedKind[T conditions.Object] struct {
 	// prepareCreate, prepareUpdate and prepareStatus have the last word on the status that each kind of write stores. They may be nil.
 	prepareCreate                func(T)
 	prepareUpdate, prepareStatus func(next, old T)
-	columns     []column[T]
+	columns                      []column[T]
 }
 
 // stored serves a stored kind.

@@ -20,6 +20,7 @@ const (
 	rollingRestart = "rolling-restart"
 	partitionEtcd  = "partition-etcd"
 	fillEtcd       = "fill-etcd"
+	restoreHost    = "restore-host"
 	restoreEtcd    = "restore-etcd"
 	wipeEtcd       = "wipe-etcd"
 )
@@ -52,8 +53,8 @@ var faults = []fault{
 	{name: "stall-next-leader", weight: 2, inject: injector.stallNextLeader},
 	{name: partitionEtcd, weight: 4, inject: injector.partitionEtcd},
 	{name: fillEtcd, weight: 2, inject: injector.fillEtcd},
-	hostRestore("restore-host", cluster.HostRestore{}),
-	hostRestore("restore-host-bumped", cluster.HostRestore{Bump: 1e9}),
+	hostRestore(restoreHost, cluster.HostRestore{}),
+	hostRestore(restoreHost+"-bumped", cluster.HostRestore{Bump: 1e9}),
 	{name: restoreEtcd, weight: 1, inject: func(in injector, ctx context.Context) error { return in.loseStore(ctx, in.RestoreCopseEtcd) }},
 	{name: wipeEtcd, weight: 1, inject: func(in injector, ctx context.Context) error { return in.loseStore(ctx, in.WipeCopseEtcd) }},
 }

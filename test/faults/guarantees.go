@@ -13,12 +13,12 @@ import (
 // judgeHistory has the guarantees that no wait can mend.
 func judgeHistory(r round) error {
 	return errors.Join(noLimitExceeded(r), noShareTaken(r), noShareRefused(r), noWriteLost(r), noNamespaceWronglyDeleted(r), noCopyWronglyDeleted(r), noCycle(r),
-		restartFailsNoRequest(r), gatesPassOnlyWhenDue(r), passedGatesStay(r), partitionIsContained(r), fullStoreFailsNoRead(r))
+		restartFailsNoRequest(r), gatesPassOnlyWhenDue(r), passedGatesStay(r), partitionIsContained(r), fullStoreFailsNoRead(r), nothingExpiresEarly(r))
 }
 
 // judgeEnd has those that must come true.
 func judgeEnd(r round) error {
-	return errors.Join(watchersHoldTheTruth(r), replicasServeTheTruth(r), hostHasConverged(r), gatesPass(r), storeHasNoAlarm(r))
+	return errors.Join(watchersHoldTheTruth(r), replicasServeTheTruth(r), hostHasConverged(r), gatesPass(r), storeHasNoAlarm(r), noTimeIsLost(r), expiredOnesGo(r))
 }
 
 // noLimitExceeded checks each create against every state that the cluster was ever in. A move may
@@ -95,18 +95,19 @@ func noWriteLost(r round) (err error) {
 		}
 	}
 	for k, want := range acknowledged {
-		if got := r.after.valueOf(k); got != want && !slices.Contains(unknown[k], got) {
+		got := r.after.valueOf(k)
+		if got != want && !slices.Contains(unknown[k], got) && (got != absent || !r.mayHaveExpired(k)) {
 			err = errors.Join(err, fmt.Errorf("write lost: %s is %s, and was acknowledged as %s", k, got, want))
 		}
 	}
 	return err
 }
 
-// noNamespaceWronglyDeleted wants a request, which was not refused, behind each deletion.
+// noNamespaceWronglyDeleted wants a request, which was not refused, behind each deletion, other than a preview's.
 func noNamespaceWronglyDeleted(r round) (err error) {
 	requests := slices.Concat(r.lately(unanswered), r.requests)
 	r.replay(func(c change, old object, existed bool, now state) {
-		if c.key.resource == namespaces && existed && !old.isTerminating && !now.isLive(c.key) &&
+		if c.key.resource == namespaces && existed && !old.isTerminating && !now.isLive(c.key) && !isPreview(c.key.name) &&
 			!slices.ContainsFunc(requests, func(asked request) bool { return asked.writes[c.key] == absent && asked.outcome != refused }) {
 			err = errors.Join(err, fmt.Errorf("namespace wrongly deleted: %s, at revision %d", c.key.name, c.revision))
 		}

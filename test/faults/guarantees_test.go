@@ -356,7 +356,7 @@ func TestNothingLingers(t *testing.T) {
 
 func TestAnIdleWorkloadProvesNothing(t *testing.T) {
 	busy, filled := tally{}, pressure{}
-	for _, action := range []string{"move", "delete a parent", createGate, openGate} {
+	for _, action := range []string{"move", "delete a parent", createGate, openGate, renew} {
 		busy[result{action, done}], busy[result{action, refused}] = 1, 1
 	}
 	for _, resource := range []string{pods, configMaps, roles, subnamespaces, treeQuotas, checks, policies} {
@@ -378,6 +378,8 @@ func TestAnIdleWorkloadProvesNothing(t *testing.T) {
 	wantError(t, workloadWasReal(busy, filled), "no guarantee met a full quota")
 	others := changes[:budgets[root][pods]-guaranteed[prod][pods]-1]
 	filled.add(happened(slices.Concat(others, []change{move(prod, root), add(pod(prod, "a"))})...))
+	wantError(t, workloadWasReal(busy, filled), "no namespace ever expired")
+	filled.add(expiredAt(3))
 	wantError(t, workloadWasReal(busy, filled), "")
 	maps.DeleteFunc(busy, func(r result, _ int) bool { return r.action == "move" })
 	wantError(t, workloadWasReal(busy, filled), `"move" was done 0 times`)

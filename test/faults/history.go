@@ -39,6 +39,8 @@ func namespaceKey(name string) key { return key{resource: namespaces, name: name
 // object is what the guarantees need to know of one, of any type.
 type object struct {
 	isTerminating bool
+	// deletedAt is when it began to terminate, and expiresAt is a Subnamespace's end.
+	deletedAt, expiresAt time.Time
 	// parent and depths are a namespace's labels. depths is by ancestor.
 	parent string
 	depths map[string]int
@@ -188,6 +190,8 @@ type round struct {
 	watchers, replicas []sight
 	// alarms are those that Copse's etcd has raised, at the end.
 	alarms []string
+	// ended is when after was read.
+	ended time.Time
 }
 
 // replay visits each change, with the state just after it.

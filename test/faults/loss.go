@@ -55,7 +55,10 @@ func (in injector) replaceStore(ctx context.Context, replace func() error) (comm
 			return "", err
 		}
 	}
-	return command, await(ctx, "the stored kinds to be applied", func(ctx context.Context) error { return in.applyAgain(ctx, kept) })
+	since := time.Now()
+	err = await(ctx, "the stored kinds to be applied", func(ctx context.Context) error { return in.applyAgain(ctx, kept) })
+	w.record(request{action: storeLost, start: since, outcome: done})
+	return command, err
 }
 
 // applyAgain makes the store hold what it did.

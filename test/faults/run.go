@@ -103,7 +103,7 @@ func (t *trial) run(ctx context.Context, planned []fault) (broken error) {
 		filled.add(r)
 	}
 	requests := tallyOf(append(r.earlier, r.requests...))
-	log.Printf("Requests:\n%s\nCreates that took a quota's last place: %s", requests, filled)
+	log.Printf("Requests:\n%s\nCreates that took a quota's last place, and what else the guarantees had to judge: %s", requests, filled)
 	return errors.Join(broken, workloadWasReal(requests, filled), await(ctx, "nothing to linger", t.checkRest))
 }
 
@@ -163,7 +163,7 @@ func (t *trial) settle(ctx context.Context, r *round) error {
 		if r.alarms, err = readAlarms(ctx, t.cluster); err != nil {
 			return err
 		}
-		r.changes = t.recorder.changes
+		r.changes, r.ended = t.recorder.changes, time.Now()
 		return judgeEnd(*r)
 	})
 }

@@ -47,16 +47,20 @@ func (t tally) String() string {
 	return strings.Join(lines, "\n")
 }
 
-// pressure counts, by quota and resource, the creates that took the last place. It also counts the copies that passed a limit, and
-// the pods that only their guarantee had room for.
+// pressure counts, by quota and resource, the creates that took the last place. It also counts the copies that passed a limit,
+// the pods that only their guarantee had room for, and the namespaces that expired.
 type pressure map[string]int
 
 const (
 	copiesPastALimit      = "copies past a limit"
 	guaranteedInAFullTree = "guaranteed pods while others held all the rest"
+	expiries              = "namespaces that expired"
 )
 
 func (p pressure) add(r round) {
+	for range r.expired() {
+		p[expiries]++
+	}
 	r.replay(func(c change, _ object, existed bool, now state) {
 		if !existed && c.key.resource == pods && c.key.namespace == prod &&
 			len(now.charged(pods, root))-len(now.charged(pods, prod)) == budgets[root][pods]-guaranteed[prod][pods] {
@@ -92,7 +96,11 @@ func workloadWasReal(requests tally, filled pressure) error {
 	}
 	least[result{"create " + roles, refused}] = 1
 	least[result{createGate, done}], least[result{openGate, done}] = 1, 1
+	least[result{renew, done}] = 1
 	err := requests.covers(least)
+	if filled[expiries] == 0 {
+		err = errors.Join(err, errors.New("no namespace ever expired"))
+	}
 	if filled[copiesPastALimit] == 0 {
 		err = errors.Join(err, errors.New("no copy met a full quota"))
 	}

@@ -42,10 +42,10 @@ const (
 )
 
 // budgets promise more below than there is above, so each level is sometimes the one that refuses.
-// The root has room for three namespaces beside the lasting ones. blueApp's own Roles keep its quota
+// The root has room for four namespaces beside the lasting ones. blueApp's own Roles keep its quota
 // full, and the copies of blue's Roles must arrive all the same.
 var budgets = map[string]map[string]int{
-	root: {pods: 27, namespaces: 12}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3}, blueApp: {roles: 2}, prod: {pods: 10},
+	root: {pods: 27, namespaces: 13}, red: {pods: 14}, blue: {pods: 14}, redApp: {pods: 7}, van: {pods: 3}, blueApp: {roles: 2}, prod: {pods: 10},
 }
 
 // guaranteed has the guarantees of those quotas.
@@ -120,7 +120,8 @@ func (u user) create(ctx context.Context, k key) error {
 	case policies:
 		return errorOf(u.copse.BindingPolicies(k.namespace).Create(ctx, policyOf(k), create))
 	}
-	return errorOf(u.copse.Subnamespaces(k.namespace).Create(ctx, &v1alpha1.Subnamespace{ObjectMeta: named(k.name)}, create))
+	sub := &v1alpha1.Subnamespace{ObjectMeta: named(k.name), Spec: v1alpha1.SubnamespaceSpec{TTL: ttlOf(k.name)}}
+	return errorOf(u.copse.Subnamespaces(k.namespace).Create(ctx, sub, create))
 }
 
 func (u user) delete(ctx context.Context, k key) error {

@@ -83,7 +83,7 @@ func (r *recorder) record(event *clientv3.Event) error {
 	if parts[0] != namespaces {
 		c.key = key{parts[0], parts[1], parts[2]}
 	}
-	if c.key.name == "kube-root-ca.crt" {
+	if c.key.name == "kube-root-ca.crt" || c.key.name == expiryBinding {
 		return nil
 	}
 	if event.Type == clientv3.EventTypePut {
@@ -103,6 +103,9 @@ func objectOf(item metav1.Object) *object {
 	result := &object{
 		isTerminating: item.GetDeletionTimestamp() != nil,
 		parent:        labels[v1alpha1.ParentLabel], from: labels[v1alpha1.InheritedFromLabel], depths: map[string]int{},
+	}
+	if result.isTerminating {
+		result.deletedAt = item.GetDeletionTimestamp().Time
 	}
 	for label, text := range labels {
 		if ancestor, isDepth := strings.CutSuffix(label, v1alpha1.DepthLabelSuffix); isDepth {
@@ -129,6 +132,9 @@ func (u user) readStored(ctx context.Context) (state, error) {
 			held := object{isReady: isReady(*kind.GetProgress())}
 			if quota, isQuota := item.(*v1alpha1.TreeQuota); isQuota {
 				held.limits, held.guaranteed = countsOf(quota.Spec.Hard), countsOf(quota.Spec.Guaranteed)
+			}
+			if sub, isSubnamespace := item.(*v1alpha1.Subnamespace); isSubnamespace && sub.Status.ExpiresAt != nil {
+				held.expiresAt = sub.Status.ExpiresAt.Time
 			}
 			result[key{resource, kind.GetNamespace(), kind.GetName()}] = held
 			return nil

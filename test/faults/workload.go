@@ -62,6 +62,7 @@ func startWorkload(ctx context.Context, u users, seed uint64, round int, before 
 	w.churn(u.red, checks, 1500*time.Millisecond, 1, red, redApp)
 	w.churn(u.blue, policies, 1500*time.Millisecond, 1, blue, blueApp)
 	w.runGates(500 * time.Millisecond)
+	w.runPreviews(300 * time.Millisecond)
 	w.move(van, 3*time.Second, red, blue)
 	w.move(left, time.Second, red, blue, right)
 	w.move(right, time.Second, red, blue, left, trailer)
@@ -133,7 +134,7 @@ func outcomeOf(err error) outcome {
 		return unanswered
 	case apierrors.IsForbidden(err) && slices.ContainsFunc(verdicts, func(words string) bool { return strings.Contains(err.Error(), words) }):
 		return refused
-	case apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), keptOutByReservations):
+	case errors.Is(err, errTooLate), apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), keptOutByReservations):
 		return refused
 	}
 	return failed

@@ -90,6 +90,18 @@ rules:
   verbs: [get, list]
 ---
 # Rendered from chart/templates/10-server-rbac.yaml by make update.
+# Nothing binds this role cluster-wide. Copse binds it to itself in a namespace whose ttl has run out,
+# to delete the objects with finalizers first. patch confirms the deletion of an extension object.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: copse:expiry
+rules:
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: [get, list, patch, delete]
+---
+# Rendered from chart/templates/10-server-rbac.yaml by make update.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: "copse:apiserver"}

@@ -1,8 +1,10 @@
 package membership
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -58,4 +60,43 @@ func checkRenewal(sub, old *v1alpha1.Subnamespace) (warning string, err error) {
 		return "", apierrors.NewConflict(subnamespaces, sub.Name, errors.New("its ttl has run out, and it is being deleted; create it again when it is gone"))
 	}
 	return fmt.Sprintf("the expiry of %s stops, but it had begun: objects with finalizers, and namespaces below it, may have been deleted", sub.Name), nil
+}
+
+// decideLeaf decides whether a namespace may be emptied and deleted now, for the expiry of top. It must be top's own or one
+// that would go with that, and have no children. It reads top again, so that a renewal stops the expiry between two namespaces.
+func (d decider) decideLeaf(top *v1alpha1.Subnamespace, name string) (decision, error) {
+	current, recordErr := d.subnamespace(top.Namespace, top.Name)
+	topNamespace, topErr := d.namespace(top.Name)
+	leaf, err := d.namespace(name)
+	if err := cmp.Or(recordErr, topErr, err); err != nil {
+		return decision{}, err
+	}
+	errChanged := undecided(fmt.Errorf("namespace %s or the Subnamespace %s has changed", name, top.Name))
+	isUnchanged := current != nil && current.UID == top.UID && current.Generation == top.Generation && expiry.HasBegun(current)
+	if !isUnchanged || !owns(d.rules, top, topNamespace) || leaf == nil || leaf.DeletionTimestamp != nil {
+		return decision{}, errChanged
+	}
+	position, err := d.locate(leaf)
+	if err != nil {
+		return decision{}, err
+	}
+	path := position.Path()
+	at := slices.Index(path, top.Name)
+	if at < 0 {
+		return decision{}, errChanged
+	}
+	for _, member := range path[at+1:] {
+		namespace, err := d.namespace(member)
+		if err == nil {
+			_, err = d.isRetained(namespace) // it refuses one that would be retained, since Copse's own deletes have no rights
+		}
+		if err != nil {
+			return decision{}, err
+		}
+	}
+	result, err := d.decideDelete(leaf, true, nil)
+	if err == nil && len(result.deleted) > 1 {
+		return decision{}, errChanged
+	}
+	return result, err
 }

@@ -77,6 +77,7 @@ type Config struct {
 	Intents       Intents
 	Copies        Copies
 	Budgets       Budgets
+	Teardown      Teardown
 	// StoreLoss returns an error while Copse's store is lost. Nothing is copied to a namespace then.
 	StoreLoss func() error
 	// RevisionSeen returns the revision of a namespace that kube-apiserver's admission reads. Without it, nothing waits for that cache.

@@ -41,7 +41,7 @@ type expirer struct {
 func newExpirer(e *Engine) *expirer {
 	x := &expirer{Engine: e, warnings: map[objects.Key]expiry.Warning{}, attempts: map[objects.Key]*attempt{}}
 	x.timing = work.Queue[objects.Key]{Name: "expiry_warnings", Workers: 2, Keys: x.keysWithTTL, Path: e.Forest.PathOf, Job: x.schedule}
-	x.deleting = work.Queue[objects.Key]{Name: "expiry_deletes", Workers: 4, Keys: func() []objects.Key { return nil }, Path: x.pathOf, Job: x.expire}
+	x.deleting = work.Queue[objects.Key]{Name: "expiry_deletes", Workers: 4, Keys: x.dueKeys, Path: x.pathOf, Job: x.expire}
 	x.probing = work.NewSingle("expiry_probe", 0, x.probe)
 	x.unbinding = work.NewSingle("expiry_bindings", unbindDelay, x.unbind)
 	x.pace = view.NewStatusPace[*v1alpha1.Subnamespace](&x.deleting)
@@ -93,7 +93,6 @@ func (x *expirer) lead(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	// A queue drops the keys that are added before it runs, and each of these two finds its own keys when it starts.
 	work.Together(ctx, x.timing.Run, x.deleting.Run, x.probing.Run, x.unbinding.Run)
 }
 

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -86,13 +87,15 @@ func (x *expirer) deleteBinding(ctx context.Context, binding *rbacv1.RoleBinding
 	return nil
 }
 
-// isBeingEmptied reports whether this leader is carrying out the expiry of a namespace, or of one of its ancestors.
+// isBeingEmptied reports whether the expiry of a namespace, or of one of its ancestors, is under way. The watch may not show that yet.
 func (x *expirer) isBeingEmptied(namespace string) bool {
 	path := x.Forest.Path(namespace)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for i := 1; i < len(path); i++ {
-		if x.attempts[objects.Key{Namespace: path[i-1], Name: path[i]}] != nil {
+		key := objects.Key{Namespace: path[i-1], Name: path[i]}
+		sub, found := x.Subnamespaces.Get(key)
+		if x.attempts[key] != nil || found && expiry.HasBegun(sub) {
 			return true
 		}
 	}

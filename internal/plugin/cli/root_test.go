@@ -58,6 +58,7 @@ func TestMisuseSaysWhatToDo(t *testing.T) {
 		"tree a b":             "See kubectl copse tree --help.",
 		"tree -o xml":          "use json or yaml",
 		"create a --dry-run=x": "use --dry-run alone",
+		"create a --ttl=3d":    "three days as 72h",
 		"import":               "say what to import: hnc",
 		"import capsule":       "kubectl copse import hnc",
 	} {

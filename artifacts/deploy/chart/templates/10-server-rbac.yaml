@@ -86,6 +86,17 @@ rules:
   resources: ["*"]
   verbs: [get, list]
 ---
+# Nothing binds this role cluster-wide. Copse binds it to itself in a namespace whose ttl has run out,
+# to delete the objects with finalizers first. patch confirms the deletion of an extension object.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: copse:expiry
+rules:
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: [get, list, patch, delete]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "copse:apiserver", namespace: {{ quote .Release.Namespace }}}

@@ -70,6 +70,13 @@ func TestValidateSubnamespaceAndMove(t *testing.T) {
 		`{metadata: {name: a.b}, spec: {deletionPolicy: Delete}}`:                        "metadata.name: Invalid value",
 		`{metadata: {name: shop}, spec: {deletionPolicy: Keep}}`:                         "spec.deletionPolicy: Unsupported value",
 		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, labels: {env: "a b"}}}`: "spec.labels: Invalid value",
+
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: 1s}}`:       "",
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: 87600h}}`:   "",
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: 0s}}`:       "spec.ttl: Invalid value",
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: -1h}}`:      "spec.ttl: Invalid value",
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: 999ms}}`:    "spec.ttl: Invalid value",
+		`{metadata: {name: shop}, spec: {deletionPolicy: Delete, ttl: 2562047h}}`: "spec.ttl: Invalid value",
 	})
 	check(t, ValidateNamespaceMove, cases{`spec: {parent: ""}`: "", `spec: {parent: acme}`: "", `spec: {parent: a/b}`: "spec.parent: Invalid value"})
 }
