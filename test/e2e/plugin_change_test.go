@@ -38,7 +38,7 @@ func TestPluginCreatesAndDeletesSubnamespaces(t *testing.T) {
 	expect(t, equal(sub.Spec.AllowCascadingDeletion || admin.isGoing(t, c.shop), false))
 	output, _, err := c.lead.tryPlugin(t, "y\n", cascade...)
 	expect(t, errors.Join(err, c.says(output, "subnamespace/SHOP deleted from A\n")))
-	eventually(t, func() error { return equal(admin.isGoing(t, cart), true) })
+	expect(t, errors.Join(admin.lacksNamespace(t, cart), admin.lacksNamespace(t, c.shop)))
 
 	c.lead.plugin(t, "create", kept, "-n", c.a, "--deletion-policy", "Retain")
 	expect(t, contains(c.lead.plugin(t, "delete", kept, "-n", c.a, "-y"), "Only the Subnamespace goes"))

@@ -86,6 +86,8 @@ type Config struct {
 // Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
 type Engine struct {
 	Config
+	terminations terminations
+
 	grants      *grants
 	reconciling work.Queue[objects.Key]
 	statusPace  view.StatusPace[*v1alpha1.Subnamespace]
@@ -97,14 +99,16 @@ func New(config Config) *Engine {
 	e.reconciling = work.Queue[objects.Key]{Name: "subnamespaces", Workers: 4, Keys: e.Subnamespaces.Keys, Path: e.Forest.PathOf, Job: e.reconcile}
 	e.statusPace = view.NewStatusPace[*v1alpha1.Subnamespace](&e.reconciling)
 	e.Subnamespaces.IndexByName()
+	e.initTerminations()
 	return e
 }
 
 // SubnamespaceChanged enqueues a Subnamespace that was written or deleted.
 func (e *Engine) SubnamespaceChanged(key objects.Key) { e.reconciling.Add(key) }
 
-// ForestChanged enqueues the Subnamespaces of the namespaces that changed.
+// ForestChanged enqueues the Subnamespaces of the namespaces that changed, and notes which of those are terminating.
 func (e *Engine) ForestChanged(change forest.Change) {
+	e.trackTerminations(change.Below)
 	e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...)
 }
 
@@ -115,8 +119,11 @@ func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
 	}
 }
 
-// Run starts the watches of RoleBindings and ClusterRoleBindings, which last until ctx ends.
-func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
+// Run watches RoleBindings and ClusterRoleBindings, and reads what holds terminating namespaces, until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	e.grants.follow(ctx, e.Watches)
+	e.terminations.explaining.Run(ctx)
+}
 
 // Lead keeps each Subnamespace's keys and status up to date until ctx ends.
 func (e *Engine) Lead(ctx context.Context) { e.reconciling.Run(ctx) }

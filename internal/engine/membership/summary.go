@@ -19,6 +19,7 @@ import (
 
 // Summarize adds each namespace's verdict, and the checks and quotas that the user in ctx may list there, so that one list can draw a forest.
 func (e *Engine) Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) error {
+	e.addTerminating(mine)
 	mayListChecks, mayListQuotas := e.mayList(ctx, "readinessstatuses"), e.mayList(ctx, "appliedquotas")
 	topDown, depths := make([]*v1alpha1.MyNamespace, len(mine)), map[string]int{}
 	for i := range mine {

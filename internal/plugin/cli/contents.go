@@ -1,26 +1,26 @@
 package cli
 
 import (
-	"context"
-	"fmt"
+	"cmp"
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"copse.dev/copse/internal/cluster/teardown"
 	"copse.dev/copse/internal/core/conditions"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+	rules "copse.dev/copse/internal/core/teardown"
 )
 
 const volumeClaims = "persistentvolumeclaims"
 
 // These types and objects are in every namespace and nobody would miss them, so they are not shown.
 var (
-	derivedTypes    = []string{"events", "events.events.k8s.io", "endpoints", "endpointslices.discovery.k8s.io"}
+	derivedTypes    = []string{"endpoints", "endpointslices.discovery.k8s.io"}
 	standardObjects = []string{"serviceaccounts/default", "configmaps/kube-root-ca.crt"}
 )
 
@@ -29,50 +29,42 @@ type contents struct {
 	Name string `json:"name"`
 	// Objects maps each resource.group to object names. Copies are left out, and so are types that the caller may not list.
 	Objects map[string][]string `json:"objects"`
+	// First names, as TYPE/NAME and in order, the objects that go before the namespace is deleted.
+	First []string `json:"first,omitempty"`
+	// Forbidden names the types that the caller may not list, and Failed the types and APIs that did not answer.
+	Forbidden []string `json:"forbidden,omitempty"`
+	Failed    []string `json:"failed,omitempty"`
 }
 
-// contentsBelow lists what is in a Subnamespace's namespace and below it.
-func (c *cluster) contentsBelow(ctx context.Context, sub *v1alpha1.Subnamespace) ([]contents, error) {
-	mine, err := c.forest(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if mine.has(sub.Name) && mine.members[sub.Name].Status.Parent != sub.Namespace {
-		return []contents{}, nil
-	}
-	resources, err := c.deletableTypes()
-	if err != nil {
-		return nil, err
-	}
-	client, err := c.metadataClient()
-	if err != nil {
-		return nil, err
-	}
+func (t doomedTree) contents() []contents {
 	var all []contents
-	for _, namespace := range append([]string{sub.Name}, slices.DeleteFunc(mine.subtree(sub.Name).names, func(name string) bool { return name == sub.Name })...) {
-		found, _, err := readEach(ctx, resources, func(ctx context.Context, resource schema.GroupVersionResource) ([][2]string, error) {
-			list, err := client.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: "!" + v1alpha1.InheritedFromLabel})
-			if err != nil {
-				return nil, fmt.Errorf("listing %s: %w", resource.GroupResource(), err)
-			}
-			var objects [][2]string
-			for _, item := range list.Items {
-				objects = append(objects, [2]string{resource.GroupResource().String(), item.Name})
-			}
-			return objects, nil
-		})
-		if err != nil {
-			return nil, err
-		}
-		held := contents{namespace, map[string][]string{}}
-		for _, object := range found {
-			if resource, name := object[0], object[1]; !slices.Contains(standardObjects, resource+"/"+name) {
-				held.Objects[resource] = append(held.Objects[resource], name)
-			}
-		}
-		all = append(all, held)
+	for _, m := range t.members {
+		all = append(all, contentsOf(m.sub.Name, m.report))
 	}
-	return all, nil
+	for _, below := range t.unreached {
+		all = append(all, contentsOf(below.name, below.report))
+	}
+	return all
+}
+
+func contentsOf(namespace string, report teardown.Report) contents {
+	held := contents{Name: namespace, Objects: map[string][]string{}}
+	for _, object := range report.Objects {
+		resource := object.Resource.String()
+		if !object.IsCopy && !slices.Contains(derivedTypes, resource) && !slices.Contains(standardObjects, object.String()) {
+			held.Objects[resource] = append(held.Objects[resource], object.Name)
+		}
+	}
+	for _, holder := range report.Holders {
+		held.First = append(held.First, holder.Object.String())
+	}
+	for _, resource := range report.Forbidden {
+		held.Forbidden = append(held.Forbidden, resource.String())
+	}
+	for _, failure := range report.Failed {
+		held.Failed = append(held.Failed, failure.What)
+	}
+	return held
 }
 
 // metadataClient returns a metadata client that hides warnings, because it lists types that the user did not ask for.
@@ -82,32 +74,12 @@ func (c *cluster) metadataClient() (metadata.Interface, error) {
 	return metadata.NewForConfig(config)
 }
 
-// deletableTypes returns the namespaced types that can be listed and deleted. It bypasses kubectl's discovery cache, which may lack a new CRD.
-func (c *cluster) deletableTypes() ([]schema.GroupVersionResource, error) {
-	lists, err := c.kube.Discovery().ServerPreferredNamespacedResources()
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
-		return nil, err
-	}
-	resources, err := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists))
-	return slices.DeleteFunc(slices.Collect(maps.Keys(resources)), func(resource schema.GroupVersionResource) bool {
-		return slices.Contains(derivedTypes, resource.GroupResource().String())
-	}), err
-}
-
-func showContents(out *terminal, sub *v1alpha1.Subnamespace, namespaces []contents) {
-	switch {
-	case sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain:
-		out.line("Only the Subnamespace goes: its deletionPolicy retains namespace %s.", sub.Name)
-		return
-	case len(namespaces) == 0:
-		out.line("Only the Subnamespace goes: it no longer owns a namespace.")
-		return
-	}
-	out.line("These namespaces go, with all that is in them. Copies, and what you may not list, are not shown.")
+func showContents(out *terminal, namespaces []contents) {
+	out.line("These namespaces go, with all that is in them. Copies are not shown.")
 	var rows [][]styled
 	for _, namespace := range namespaces {
 		if len(namespace.Objects) == 0 {
-			rows = append(rows, []styled{bold(namespace.Name), faint("nothing")})
+			rows = append(rows, []styled{bold(namespace.Name), faint("nothing that you may list")})
 		}
 		label := namespace.Name
 		for _, resource := range slices.Sorted(maps.Keys(namespace.Objects)) {
@@ -119,4 +91,38 @@ func showContents(out *terminal, sub *v1alpha1.Subnamespace, namespaces []conten
 		}
 	}
 	out.table("  ", rows)
+
+	var first, hiding []string
+	forbidden := sets.New[string]()
+	for _, namespace := range slices.Backward(namespaces) {
+		for _, object := range namespace.First {
+			first = append(first, object+" in "+namespace.Name)
+		}
+		forbidden.Insert(namespace.Forbidden...)
+		if slices.Contains(namespace.Forbidden, rules.Subnamespaces.String()) {
+			hiding = append(hiding, namespace.Name)
+		}
+	}
+	if len(first) > 0 {
+		out.line("These go before their namespace, so that their finalizers are served: %s.", conditions.FirstFew(first))
+	}
+	if len(forbidden) > 0 {
+		out.line("%s you may not list %s. Objects of those types are not shown, and go only with their namespace, even if they have finalizers.",
+			yellow("Not checked:"), conditions.FirstFew(customFirst(sets.List(forbidden))))
+	}
+	if len(hiding) > 0 {
+		out.line("%s you may not list the Subnamespaces in %s. Any namespaces below go at the same time, and not first.", yellow("Not checked:"), conditions.FirstFew(hiding))
+	}
+}
+
+// customFirst moves Kubernetes' own types to the end, since the others are the likelier to have finalizers.
+func customFirst(resources []string) []string {
+	rank := func(resource string) int {
+		if scheme.Scheme.IsGroupRegistered(schema.ParseGroupResource(resource).Group) {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(resources, func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
+	return resources
 }

@@ -6,19 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
+	"copse.dev/copse/internal/cluster/teardown"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 type deleteOptions struct {
-	output             outputFormat
-	dry                dryRun
-	cascades, isAgreed bool
+	output                 outputFormat
+	dry                    dryRun
+	cascades, isAgreed     bool
+	waits, ignoresNotFound bool
+	timeout                time.Duration
 }
 
 // deletion is the output of kubectl copse delete -o.
@@ -26,113 +27,170 @@ type deletion struct {
 	// Namespaces are those deleted with the Subnamespace. There are none if it retains its namespace, or no longer owns it.
 	Namespaces []contents `json:"namespaces"`
 	Deleted    bool       `json:"deleted"`
+	// Gone is set if the command saw the namespace go.
+	Gone bool `json:"gone"`
+}
+
+// offboarding is one run of kubectl copse delete.
+type offboarding struct {
+	*deleteOptions
+	session  *session
+	cluster  *cluster
+	teardown *teardown.Client
+	// forEyes takes what is meant for people: standard output, or standard error with -o.
+	forEyes *terminal
+
+	// types are read anew only between rounds of steps.
+	types       teardown.Types
+	typesReadAt time.Time
+	// top is the Subnamespace that was named.
+	top *v1alpha1.Subnamespace
 }
 
 func newDelete(s *session) *cobra.Command {
 	var o deleteOptions
 	command := &cobra.Command{
-		Use:   "delete NAME -n PARENT",
-		Short: "Show what would go with a subnamespace, then delete it",
-		Example: `  kubectl copse delete checkout -n team-a
+		Use:   "delete NAME [-n PARENT]",
+		Short: "Show what would go with a subnamespace, then delete it from the leaves up",
+		Long: `Show what would go with a subnamespace, then delete it from the leaves up.
+
+It finds the parent by itself, has the server check the delete of every namespace
+below, and asks. In each namespace, the objects with finalizers go first, while
+their controllers, their Secrets and your access are still there. A parent is not
+touched until its children are gone.
+
+If something hangs, it names the object and the finalizer, and stops with everything
+above intact. Run it again to go on. It never removes a finalizer.`,
+		Example: `  kubectl copse delete checkout
   kubectl copse delete checkout -n team-a --dry-run
-  kubectl copse delete checkout -n team-a --allow-cascading-deletion --yes`,
-		Args:              arguments(1, 1),
-		ValidArgsFunction: s.completeArguments(namesOf("subnamespaces")),
+  kubectl copse delete team-a --allow-cascading-deletion --timeout 20m
+  kubectl copse delete pr-42 --yes --ignore-not-found --wait=false`,
+		Args: arguments(1, 1),
+		ValidArgsFunction: s.completeArguments(func(ctx context.Context, c *cluster, typed string) []string {
+			if *s.flags.Namespace == "" {
+				return myNamespaceNames(ctx, c, typed)
+			}
+			return namesOf("subnamespaces")(ctx, c, typed)
+		}),
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
 			return o.run(ctx, s, c, args[0])
 		}),
 	}
-	command.Flags().BoolVar(&o.cascades, cascadeFlag, false, "Also delete the namespaces below it, and volume claims")
-	command.Flags().BoolVarP(&o.isAgreed, "yes", "y", false, "Do not ask")
+	flags := command.Flags()
+	flags.BoolVar(&o.cascades, cascadeFlag, false, "Also delete the namespaces below it, and volume claims")
+	flags.BoolVarP(&o.isAgreed, "yes", "y", false, "Do not ask")
+	flags.BoolVar(&o.ignoresNotFound, "ignore-not-found", false, "Succeed if there is no such Subnamespace")
+	flags.BoolVar(&o.waits, "wait", true, "Wait until the namespace is gone. With false, return once its delete is asked for, which still comes after finalizers and children")
+	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "Stop when a namespace has made no progress for this long; 0 waits for ever")
 	o.output.addFlag(command)
 	o.dry.addFlag(command)
 	return command
 }
 
 func (o *deleteOptions) run(ctx context.Context, s *session, c *cluster, name string) error {
-	sub, err := c.copse.Subnamespaces(c.namespace).Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return withCure(fmt.Errorf("in namespace %s: %w", c.namespace, err),
-			"Name the parent with -n. A namespace that no Subnamespace owns is deleted with kubectl delete namespace.")
-	} else if err != nil {
+	if o.timeout < 0 {
+		return withCure(errors.New("--timeout is negative"), "Give a time such as 10m, or 0 for no limit.")
+	}
+	client, err := teardown.New(c.config)
+	if err != nil {
 		return err
+	}
+	d := &offboarding{deleteOptions: o, session: s, cluster: c, teardown: client, forEyes: s.out}
+	if o.output != forPeople {
+		d.forEyes = s.errOut
 	}
 	result := deletion{Namespaces: []contents{}}
-	if sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyDelete && !isDisowned(stateOf(sub.Status.Progress).Reason) {
-		if result.Namespaces, err = c.contentsBelow(ctx, sub); err != nil {
-			return fmt.Errorf("finding what would go: %w", err)
-		}
-	}
-	forEyes := s.out
-	if o.output != forPeople {
-		forEyes = s.errOut
-	}
-	showContents(forEyes, sub, result.Namespaces)
-
-	if err := o.check(ctx, c, sub); err != nil {
+	summary, err := d.deleteNamed(ctx, name, &result)
+	if err != nil {
 		return err
-	}
-	if !o.dry {
-		if !o.isAgreed && !s.agrees(ctx, "Delete "+name+"?") {
-			return withCure(errors.New("nothing was deleted"), "Answer y, or pass --yes.")
-		}
-		if err := o.delete(ctx, c, sub, len(result.Namespaces) > 0); err != nil {
-			return err
-		}
-		result.Deleted = true
 	}
 	if o.output != forPeople {
 		return o.output.print(s.out, result)
 	}
-	s.out.line("subnamespace/%s deleted from %s%s", name, c.namespace, o.dry.note())
+	s.out.line("%s", summary)
 	return nil
 }
 
-// isDisowned reports whether a Subnamespace's condition reason says that its namespace is gone, or no longer belongs to it.
-func isDisowned(reason string) bool { return reason == "NotOwned" || reason == "NamespaceMissing" }
-
-// check dry-runs the delete on the server, before the user is asked to confirm it.
-func (o *deleteOptions) check(ctx context.Context, c *cluster, sub *v1alpha1.Subnamespace) error {
-	err := c.copse.Subnamespaces(sub.Namespace).Delete(ctx, sub.Name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
-	// The server looks at this field last, so nothing else stands in the way.
-	if cause, found := apierrors.StatusCause(err, metav1.CauseTypeFieldValueRequired); found && cause.Field == "spec.allowCascadingDeletion" {
-		if o.cascades {
-			return nil
+// deleteNamed does all the work, fills in the result, and returns the last line for people.
+func (d *offboarding) deleteNamed(ctx context.Context, name string, result *deletion) (summary string, err error) {
+	sub, parent, err := d.cluster.findSubnamespace(ctx, name, *d.session.flags.Namespace != "")
+	if _, isAbsent := errors.AsType[noSubnamespace](err); isAbsent && d.ignoresNotFound {
+		return "nothing to delete: " + err.Error(), nil
+	}
+	if err != nil {
+		return "", err
+	}
+	if sub == nil {
+		result.Gone, err = d.awaitIfAsked(ctx, name, parent)
+		if result.Gone {
+			return "namespace/" + name + " is gone", err
 		}
-		return withCure(err, "--%s does that.", cascadeFlag)
+		return "namespace/" + name + " is being deleted already", err
+	}
+
+	d.top = sub
+	standing, err := d.cluster.standingOf(ctx, sub)
+	if err != nil {
+		return "", err
+	}
+	if standing.isOwned && sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyDelete {
+		err = d.deleteSubtree(ctx, result)
+	} else {
+		err = d.deleteRecordOnly(ctx, standing, result)
+	}
+	result.Deleted = !bool(d.dry)
+	return fmt.Sprintf("subnamespace/%s deleted from %s%s", name, parent, d.dry.note()), err
+}
+
+func (d *offboarding) deleteSubtree(ctx context.Context, result *deletion) error {
+	found, err := d.survey(ctx)
+	if err != nil {
+		return err
+	}
+	result.Namespaces = found.contents()
+	showContents(d.forEyes, result.Namespaces)
+	for _, failure := range found.failures() {
+		d.session.warn("%s. What it holds is not shown, and no namespace is deleted until it answers.", failure)
+	}
+	err = d.confirm(ctx, func() error { return d.checkAll(ctx, found) })
+	if err != nil || d.dry {
+		return err
+	}
+	result.Gone, err = d.tearDown(ctx, found)
+	return err
+}
+
+// deleteRecordOnly deletes a Subnamespace that takes no namespace with it.
+func (d *offboarding) deleteRecordOnly(ctx context.Context, standing standing, result *deletion) error {
+	switch {
+	case standing.isTerminating:
+		d.forEyes.line("Only the Subnamespace goes: namespace %s is being deleted already.", d.top.Name)
+	case standing.isOwned:
+		d.forEyes.line("Only the Subnamespace goes: its deletionPolicy retains namespace %s.", d.top.Name)
+	default:
+		d.forEyes.line("Only the Subnamespace goes: it no longer owns a namespace.")
+	}
+	err := d.confirm(ctx, func() error { return d.cluster.deleteRecord(ctx, d.top, true) })
+	if err != nil || d.dry {
+		return err
+	}
+	err = d.cluster.deleteRecord(ctx, d.top, false)
+	if err == nil && standing.isTerminating {
+		result.Gone, err = d.awaitIfAsked(ctx, d.top.Name, d.top.Namespace)
 	}
 	return err
 }
 
-func (o *deleteOptions) delete(ctx context.Context, c *cluster, sub *v1alpha1.Subnamespace, takesNamespace bool) error {
-	client := c.copse.Subnamespaces(sub.Namespace)
-	allowCascade := func(ctx context.Context, allowed bool) error {
-		if !o.cascades || sub.Spec.AllowCascadingDeletion {
-			return nil
-		}
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"allowCascadingDeletion":%t}}`, sub.UID, allowed)
-		_, err := client.Patch(ctx, sub.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+// confirm has the server check the delete, and asks the user. It checks again after the answer, since the question may have been open for long.
+func (d *offboarding) confirm(ctx context.Context, check func() error) error {
+	err := check()
+	if err != nil || bool(d.dry) || d.isAgreed {
 		return err
 	}
-	// What was shown rests on the spec, which may have changed while the question was open.
-	now, err := client.Get(ctx, sub.Name, metav1.GetOptions{})
-	if err == nil && now.Generation != sub.Generation {
-		return withCure(fmt.Errorf("the Subnamespace %s has changed, and nothing was deleted", sub.Name), "Run the command again.")
+	if !d.session.agrees(ctx, "Delete "+d.top.Name+"?") {
+		return withCure(errors.New("nothing was deleted"), "Answer y, or pass --yes.")
 	}
-	if err == nil {
-		err = allowCascade(ctx, true)
-	}
-	if err != nil {
-		return err
-	}
-	options := metav1.NewPreconditionDeleteOptions(string(sub.UID))
-	if !takesNamespace && sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyDelete {
-		options.PropagationPolicy = new(metav1.DeletePropagationOrphan) // the status that called the namespace disowned may be stale
-	}
-	if err := client.Delete(ctx, sub.Name, *options); err != nil {
-		return errors.Join(err, allowCascade(context.WithoutCancel(ctx), false))
-	}
-	return nil
+	return check()
 }
 
 // agrees asks a question, and reports whether the user answers yes. The end of the input counts as no.

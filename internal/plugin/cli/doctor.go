@@ -68,7 +68,8 @@ func newDoctor(s *session) *cobra.Command {
 		Long: `Check Copse's APIServices, certificates, storage, counts and admission.
 
 It also warns of a single replica under Strict quotas, of any other APIService that
-is down, and of an Argo CD that does not exclude Copse's views.
+is down, of an Argo CD that does not exclude Copse's views, and of a tree namespace
+that has been terminating for long.
 
 It changes no object: admission is tried with dry runs. A check that you lack the
 rights for is skipped; as a tenant, name one of your namespaces with -n.`,
@@ -88,7 +89,7 @@ rights for is skipped; as a tenant, name one of your namespaces with -n.`,
 				{"APIServices", c.examineAPIServices}, {"Certificates", c.examineCertificates}, {"API", c.examineAPI}, {"Storage", c.examineStorage},
 				{"Space", c.examineSpace}, {"Counts", c.examineCounts},
 				{"Admission", c.examineAdmission}, {"Webhooks", c.examineWebhooks}, {"Quotas", c.examineInterception}, {"Copies", c.examineCopyGuard}, {"Trees", c.examineTrees},
-				{"Replicas", c.examineReplicas}, {"Discovery", c.examineOtherAPIServices}, {"Argo CD", c.examineArgoCD},
+				{"Deletions", c.examineDeletions}, {"Replicas", c.examineReplicas}, {"Discovery", c.examineOtherAPIServices}, {"Argo CD", c.examineArgoCD},
 			}
 			findings, _, _ := readEach(ctx, exams, func(ctx context.Context, e exam) ([]finding, error) { return []finding{e.take(ctx, logAdvice)}, nil })
 			return showFindings(s.out, output, findings)

@@ -23,7 +23,9 @@ type treeNode struct {
 	Checks []checkState      `json:"checks,omitempty"`
 	Quotas []quotaReport     `json:"quotas,omitempty"`
 
-	Children []*treeNode `json:"children,omitempty"`
+	// Stuck are the namespaces that have been terminating for long: this one, or those below it that the caller can no longer read.
+	Stuck    []stuckNamespace `json:"stuck,omitempty"`
+	Children []*treeNode      `json:"children,omitempty"`
 }
 
 func stateOf(status v1alpha1.Progress) v1alpha1.Verdict {
@@ -48,7 +50,8 @@ func newTree(s *session) *cobra.Command {
 		Short: "Draw the namespaces that you may see, with readiness and quota use",
 		Long: `Draw the namespaces that you may see, with readiness and quota use.
 
-Each quota is shown where it begins to bind, by its tightest limit.`,
+Each quota is shown where it begins to bind, by its tightest limit. A namespace
+that has been terminating for long is named below the drawing, with what holds it.`,
 		Example: `  kubectl copse tree
   kubectl copse tree team-a
   kubectl copse tree -o json`,
@@ -70,6 +73,7 @@ Each quota is shown where it begins to bind, by its tightest limit.`,
 			for i, node := range byLevel {
 				node.describe(all, i < len(tops))
 			}
+			markStuck(byLevel, c.stuckIn(ctx, shown))
 			if output != forPeople {
 				return output.print(s.out, map[string][]*treeNode{"trees": tops})
 			}
@@ -129,6 +133,7 @@ func (node *treeNode) describe(all forest, isTop bool) {
 type drawing struct {
 	rows, notes [][]styled
 	unread      int
+	hasStuck    bool
 }
 
 func (s *session) drawTrees(tops []*treeNode) {
@@ -149,6 +154,9 @@ func (s *session) drawTrees(tops []*treeNode) {
 		s.out.line("")
 		s.out.table("", d.notes)
 	}
+	if d.hasStuck {
+		s.out.line("%s", stuckCure)
+	}
 	if d.unread > 0 {
 		s.errOut.line("Copse has no state for the namespaces marked ? (%d). If that lasts, run kubectl copse doctor.", d.unread)
 	}
@@ -163,6 +171,7 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 		status = byCondition(node.State.Condition, node.State.Condition)
 		d.noteIfStalled(node.Name, *node.State)
 	}
+	d.noteStuck(node.Stuck)
 	for i := range max(1, len(node.Checks), len(node.Quotas)) {
 		row := []styled{plain(label), status, plain(""), plain("")}
 		if i < len(node.Checks) {
