@@ -93,6 +93,8 @@ type Config struct {
 // Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
 type Engine struct {
 	Config
+	terminations terminations
+
 	grants      *grants
 	reconciling work.Queue[objects.Key]
 	statusPace  view.StatusPace[*v1alpha1.Subnamespace]
@@ -106,6 +108,7 @@ func New(config Config) *Engine {
 	e.statusPace = view.NewStatusPace[*v1alpha1.Subnamespace](&e.reconciling)
 	e.expirer = newExpirer(e)
 	e.Subnamespaces.IndexByName()
+	e.initTerminations()
 	return e
 }
 
@@ -115,8 +118,9 @@ func (e *Engine) SubnamespaceChanged(key objects.Key) {
 	e.expirer.changed(key)
 }
 
-// ForestChanged enqueues the Subnamespaces of the namespaces that changed.
+// ForestChanged enqueues the Subnamespaces of the namespaces that changed, and notes which of those are terminating.
 func (e *Engine) ForestChanged(change forest.Change) {
+	e.trackTerminations(change.Below)
 	e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...)
 }
 
@@ -127,8 +131,11 @@ func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
 	}
 }
 
-// Run starts the watches of RoleBindings and ClusterRoleBindings, which last until ctx ends.
-func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
+// Run watches RoleBindings and ClusterRoleBindings, and reads what holds terminating namespaces, until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	e.grants.follow(ctx, e.Watches)
+	e.terminations.explaining.Run(ctx)
+}
 
 // Lead keeps each Subnamespace's keys and status up to date, and ends those whose ttl has run out, until ctx ends.
 func (e *Engine) Lead(ctx context.Context) { work.Together(ctx, e.reconciling.Run, e.expirer.lead) }

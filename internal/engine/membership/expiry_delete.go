@@ -47,13 +47,27 @@ type expiryTurn struct {
 	hurries bool
 }
 
-// obstacle says why an expiry is not done. needsHelp is set if waiting will not cure that. The zero value is no obstacle.
+// obstacle says why an expiry is not done. The zero value is no obstacle.
 type obstacle struct {
-	message   string
-	needsHelp bool
+	message string
+	gravity gravity
 }
 
-func obstacleOf(err error) obstacle { return obstacle{err.Error(), isDenial(err)} }
+// gravity says when an obstacle makes an expiry Stalled: never, after stallAfter, or at once.
+type gravity int
+
+const (
+	takesTime gravity = iota - 1
+	mayPass
+	needsHelp
+)
+
+func obstacleOf(err error) obstacle {
+	if isDenial(err) {
+		return obstacle{err.Error(), needsHelp}
+	}
+	return obstacle{err.Error(), mayPass}
+}
 
 // isDenial reports whether a guard, a policy or a quota has refused a request. Each kind of them has its own status code.
 func isDenial(err error) bool {
@@ -165,8 +179,7 @@ func (t *expiryTurn) advance(ctx context.Context) (obstacle, error) {
 	}
 	isOwned := owns(r.rules, t.sub, namespace)
 	if left := objects.LongestWrite - time.Since(t.sub.CreationTimestamp.Time); !isOwned && t.sub.Status.NamespaceUID == "" && left > 0 {
-		t.progressed = time.Now()
-		return obstacle{message: "its create may still be under way"}, nil
+		return obstacle{"its create may still be under way", takesTime}, nil
 	}
 	// The guards judge the whole subtree before each turn, since it may have gained a child or a volume claim.
 	if err := t.deleteRecord(ctx, t.sub, metav1.DryRunAll); err != nil {
@@ -216,7 +229,7 @@ func (t *expiryTurn) pause(ctx context.Context, met obstacle, began time.Time) e
 
 	reason := expiry.ReasonOf(t.sub)
 	staysStalled := reason == expiry.ReasonBlocked && t.progressed.Before(began)
-	isStalled := met.needsHelp || staysStalled || idle > stallAfter
+	isStalled := met.gravity == needsHelp || met.gravity == mayPass && (staysStalled || idle > stallAfter)
 	var verdict conditions.Verdict
 	switch {
 	case isStalled && expiry.HasBegun(t.sub):
@@ -225,7 +238,7 @@ func (t *expiryTurn) pause(ctx context.Context, met obstacle, began time.Time) e
 		verdict = conditions.Stalled(expiry.ReasonRefused, "its ttl has run out, but everything stays until it is renewed or this is resolved: "+met.message)
 	case reason == expiry.ReasonExpiring || reason == expiry.ReasonBlocked:
 		verdict = conditions.Reconciling(expiry.ReasonExpiring, "its ttl has run out, and Copse is deleting it from the leaves up: "+met.message)
-	default: // a request has failed. If that was the last delete, it may yet land, so renewals are still refused.
+	default: // if the last delete has failed, it may yet land, so renewals are still refused.
 		klog.FromContext(ctx).Info("An expiry will be tried again", "subnamespace", objects.KeyOf(t.sub), "cause", met.message)
 		return nil
 	}

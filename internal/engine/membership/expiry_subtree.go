@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -78,13 +77,12 @@ func (t *expiryTurn) emptySubtree(r *reader) (obstacle, error) {
 			break
 		}
 		found := t.leaves[name]
+		found.obstacle = t.describeTerminating(name)
 		if live.Has(name) {
 			found.obstacle, err = t.emptyLeaf(r, name, parents[name], &found, discover)
-		} else {
-			found.obstacle, err = t.describeTerminating(r.ctx, name)
-		}
-		if err != nil {
-			found.obstacle = obstacleOf(err)
+			if err != nil {
+				found.obstacle = obstacleOf(err)
+			}
 		}
 		found.at = time.Now()
 		t.leaves[name] = found
@@ -109,14 +107,11 @@ func (t *expiryTurn) begin(ctx context.Context, below []*tree.Namespace) error {
 	return t.commit(ctx, conditions.Reconciling(expiry.ReasonExpiring, "its ttl has run out, and Copse is deleting it from the leaves up"))
 }
 
-// worstOf returns the obstacle to report for some leaves: one that needs help comes first.
+// worstOf returns the gravest obstacle that has been found in some leaves.
 func (t *expiryTurn) worstOf(leaves []string) (worst obstacle) {
 	for _, name := range leaves {
 		found := t.leaves[name].obstacle
-		if t.leaves[name].at.IsZero() {
-			continue
-		}
-		if worst.message == "" || found.needsHelp && !worst.needsHelp {
+		if found.message != "" && (worst.message == "" || found.gravity > worst.gravity) {
 			worst = found
 		}
 	}
@@ -160,8 +155,11 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 	}
 	if !report.MayGo() {
 		reasons := report.Reasons()
-		isRefused := slices.ContainsFunc(report.Holders, func(holder teardown.Holder) bool { return isDenial(holder.Refusal) })
-		return obstacle{fmt.Sprintf("in namespace %s, %s", name, conditions.FirstOf(reasons[0], len(reasons))), isRefused}, nil
+		found := obstacle{message: fmt.Sprintf("in namespace %s, %s", name, conditions.FirstOf(reasons[0], len(reasons)))}
+		if at := slices.IndexFunc(report.Holders, func(holder teardown.Holder) bool { return isDenial(holder.Refusal) }); at >= 0 {
+			found = obstacle{fmt.Sprintf("in namespace %s, %s", name, report.Holders[at]), needsHelp}
+		}
+		return found, nil
 	}
 	if name == t.sub.Name {
 		return obstacle{}, nil
@@ -174,23 +172,13 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 		t.progressed = time.Now()
 		err = t.Own.Subnamespaces(parent).Delete(r.ctx, name, *metav1.NewPreconditionDeleteOptions(string(owner.UID)))
 	}
-	return obstacle{message: fmt.Sprintf("namespace %s is terminating", name)}, err
+	return t.describeTerminating(name), err
 }
 
-// describeTerminating says what Kubernetes reports to be left in a namespace that is being deleted.
-func (t *expiryTurn) describeTerminating(ctx context.Context, name string) (obstacle, error) {
-	found := obstacle{message: fmt.Sprintf("namespace %s is terminating", name)}
-	namespace, err := t.Host.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return found, nil
+// describeTerminating says what holds a namespace that is being deleted, once that has lasted for long.
+func (t *expiryTurn) describeTerminating(name string) obstacle {
+	if entry, _ := t.terminations.get(name); entry.heldBy != "" {
+		return obstacle{fmt.Sprintf("namespace %s has been terminating for long: %s", name, entry.heldBy), needsHelp}
 	}
-	if err != nil {
-		return obstacle{}, err
-	}
-	for _, condition := range namespace.Status.Conditions {
-		if condition.Status == corev1.ConditionTrue {
-			found.message += "; " + condition.Message
-		}
-	}
-	return found, nil
+	return obstacle{fmt.Sprintf("namespace %s is terminating", name), takesTime}
 }

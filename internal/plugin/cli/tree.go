@@ -27,7 +27,9 @@ type treeNode struct {
 	// ExpiresAt is when the ttl of its Subnamespace runs out.
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	Children []*treeNode `json:"children,omitempty"`
+	// Stuck are the namespaces that have been terminating for long: this one, or those below it that the caller can no longer read.
+	Stuck    []stuckNamespace `json:"stuck,omitempty"`
+	Children []*treeNode      `json:"children,omitempty"`
 }
 
 func stateOf(status v1alpha1.Progress) v1alpha1.Verdict {
@@ -52,7 +54,8 @@ func newTree(s *session) *cobra.Command {
 		Short: "Draw the namespaces that you may see, with readiness and quota use",
 		Long: `Draw the namespaces that you may see, with readiness and quota use.
 
-Each quota is shown where it begins to bind, by its tightest limit.
+Each quota is shown where it begins to bind, by its tightest limit. A namespace
+that has been terminating for long is named below the drawing, with what holds it.
 A subnamespace that has a ttl shows the time that is left.`,
 		Example: `  kubectl copse tree
   kubectl copse tree team-a
@@ -75,6 +78,7 @@ A subnamespace that has a ttl shows the time that is left.`,
 			for i, node := range byLevel {
 				node.describe(all, i < len(tops))
 			}
+			markStuck(byLevel, c.stuckIn(ctx, shown))
 			if output != forPeople {
 				return output.print(s.out, map[string][]*treeNode{"trees": tops})
 			}
@@ -135,6 +139,7 @@ func (node *treeNode) describe(all forest, isTop bool) {
 type drawing struct {
 	rows, notes [][]styled
 	unread      int
+	hasStuck    bool
 }
 
 func (s *session) drawTrees(tops []*treeNode) {
@@ -155,6 +160,9 @@ func (s *session) drawTrees(tops []*treeNode) {
 		s.out.line("")
 		s.out.table("", d.notes)
 	}
+	if d.hasStuck {
+		s.out.line("%s", stuckCure)
+	}
 	if d.unread > 0 {
 		s.errOut.line("Copse has no state for the namespaces marked ? (%d). If that lasts, run kubectl copse doctor.", d.unread)
 	}
@@ -169,6 +177,7 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 		status = byCondition(node.State.Condition, node.State.Condition)
 		d.noteIfStalled(node.Name, *node.State)
 	}
+	d.noteStuck(node.Stuck)
 	for i := range max(1, len(node.Checks), len(node.Quotas)) {
 		row := []styled{plain(label), status, plain(""), plain("")}
 		if i < len(node.Checks) {
