@@ -139,7 +139,11 @@ func TestAnExpiryThatHangsIsStalledAndSaysWhy(t *testing.T) {
 	ci := admin.pipeline(t, root)
 	name, subs := ci.subnamespace(t, root), ci.copse.Subnamespaces(root)
 	ci.apply(t, name, `{apiVersion: v1, kind: ConfigMap, metadata: {name: held, finalizers: [example.com/never]}}`)
+	admin.apply(t, name, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {count/rolebindings.rbac.authorization.k8s.io: 0}}}`)
+	awaitObject(t, admin.kube.CoreV1().ResourceQuotas(name), "full", func(quota *corev1.ResourceQuota) error { return equal(len(quota.Status.Used), 1) })
 	check(t, ci.patchSubnamespace(t.Context(), root, name, `{"spec":{"ttl":"1s"}}`))
+	awaitVerdict(t, subs, name, v1alpha1.ConditionStalled, "ExpiryBlocked", expiryBinding, "exceeded quota")
+	check(t, admin.kube.CoreV1().ResourceQuotas(name).Delete(t.Context(), "full", remove))
 	awaitVerdict(t, subs, name, v1alpha1.ConditionStalled, "ExpiryBlocked", "configmaps/held", "example.com/never")
 	expect(t, equal(admin.phase(t, name), corev1.NamespaceActive))
 	expect(t, contains(ci.pluginFails(t, "create", name, "-n", root, "--ttl", "1h"), "expiry has begun", "configmaps/held", v1alpha1.RenewAnnotation))
@@ -153,7 +157,6 @@ func TestExpiryMeetsATenantsGuards(t *testing.T) {
 	kept, subs := ci.subnamespace(t, top), ci.copse.Subnamespaces(root)
 	ci.apply(t, top, `{apiVersion: v1, kind: ConfigMap, metadata: {name: held, finalizers: [example.com/never]}}`)
 	ci.apply(t, top, "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
-	check(t, ci.patchSubnamespace(t.Context(), top, kept, `{"spec":{"deletionPolicy":"Retain"}}`))
 	isRefused := func(words ...string) {
 		t.Helper()
 		awaitVerdict(t, subs, top, v1alpha1.ConditionStalled, "ExpiryRefused", words...)
@@ -161,8 +164,22 @@ func TestExpiryMeetsATenantsGuards(t *testing.T) {
 		expect(t, errors.Join(equal(admin.phase(t, top), corev1.NamespaceActive), equal(admin.phase(t, kept), corev1.NamespaceActive)))
 	}
 
-	// A cluster admin's delete would pass here.
+	admin.apply(t, root, fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %s}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces], resourceNames: [%[1]s]}]}
+  validations: [{expression: "false", message: under legal hold}]
+---
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: %[1]s}, spec: {policyName: %[1]s, validationActions: [Deny]}}`, kept))
+	eventually(t, func() error {
+		return failsWith(admin.kube.CoreV1().Namespaces().Delete(t.Context(), kept, metav1.DeleteOptions{DryRun: dryRun.DryRun}), apierrors.IsInvalid)
+	})
 	check(t, ci.patchSubnamespace(t.Context(), root, top, `{"spec":{"ttl":"1s","allowCascadingDeletion":true}}`))
+	isRefused(kept, "under legal hold")
+	// A cluster admin's delete would pass here.
+	check(t, ci.patchSubnamespace(t.Context(), top, kept, `{"spec":{"deletionPolicy":"Retain"}}`))
 	isRefused(kept, "would be retained")
 	// With Retain only the Subnamespace expires, and its namespace is then in the way.
 	expect(t, contains(ci.kubectl(t, "patch", "subns", kept, "-n", top, "--type=merge", "-p", `{"spec":{"ttl":"1s"}}`), "Warning", "its namespace stays"))
