@@ -40,14 +40,21 @@ func (a *actor) keepsVolume(t *testing.T, namespace, name string) error {
 
 func TestOffboardingThreeLevelsLeavesNothingTerminating(t *testing.T) {
 	admin.configure(t, "{resources: [{resource: secrets, mode: AllowPropagate}]}")
-	succeeds(sourceController())(t)
 	root, pipeline := newPipeline(t)
 	top := pipeline.subnamespace(t, root)
 	middle := pipeline.subnamespace(t, top)
 	leaf := pipeline.subnamespace(t, middle)
 	o := startOperator(t, top)
 	o.needsCopy = true
-	// The operator's own Deployment owns a Volume, and a claim that a pod uses keeps Kubernetes' finalizer.
+	for _, namespace := range []string{middle, leaf} {
+		eventually(t, func() error {
+			return errorOf(admin.kube.CoreV1().Secrets(namespace).Get(t.Context(), operatorSecret, get))
+		})
+	}
+	t.Parallel() // the copies stay when other tests take Secrets out of the HierarchyConfig
+
+	succeeds(sourceController())(t)
+	// The operator's own Deployment owns a Volume. The claim has only Kubernetes' finalizer, and needs the cascade.
 	pipeline.kubectl(t, "create", "deployment", "operator", "-n", top, "--image", "operator", "--replicas", "0")
 	deployment := succeeds(admin.kube.AppsV1().Deployments(top).Get(t.Context(), "operator", get))(t)
 	o.createVolume(t, top, "data", metav1.OwnerReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "operator", UID: deployment.UID, Controller: new(true)})
@@ -93,15 +100,19 @@ func TestAHangStopsTheDeleteWithAllAboveIntact(t *testing.T) {
 	pipeline.apply(t, slow, "{apiVersion: v1, kind: Secret, metadata: {name: guarded, finalizers: [example.com/guard]}}")
 
 	offboard := []string{"delete", top, "--allow-cascading-deletion", "--yes", "--wait=false"}
-	eventually(t, func() error { // the controller may take longer than the timeout to report its error
-		return contains(pipeline.pluginFails(t, append(offboard, "--timeout=2s")...),
-			"in namespace "+slow+": volumes."+volumeGroup+"/data has the finalizer "+volumeFinalizer, "its last error: the zone is in use", "run the command again")
-	})
+	stopsWith := func(parts ...string) {
+		t.Helper()
+		// A run may also stop at a step that is only slower than the timeout.
+		eventually(t, func() error { return contains(pipeline.pluginFails(t, append(offboard, "--timeout=1s")...), parts...) })
+	}
+	stopsWith("in namespace "+slow+": volumes."+volumeGroup+"/data has the finalizer "+volumeFinalizer, "run the command again")
+	resume()
+	// The extension owns a Secret, so its turn comes after the Volume's.
+	stopsWith("in namespace " + slow + ": extensions." + protocolGroup() + "/dns has the finalizer example.com/pretend; its last error: the zone is in use")
 	guarded := succeeds(admin.kube.CoreV1().Secrets(slow).Get(t.Context(), "guarded", get))(t)
 	expect(t, errors.Join(admin.keepsVolume(t, top, "data"), equal(guarded.DeletionTimestamp, nil)))
 	expect(t, equal([]bool{admin.isGoing(t, top), admin.isGoing(t, slow), admin.isGoing(t, sibling)}, []bool{false, false, true}))
 
-	resume()
 	controller.Behave(slow, "dns", failing("", ""))
 	guarded.Finalizers = nil
 	succeeds(admin.kube.CoreV1().Secrets(slow).Update(t.Context(), guarded, metav1.UpdateOptions{}))(t)
@@ -128,6 +139,19 @@ func TestDeleteLeavesAloneWhatChangedWhileItAsked(t *testing.T) {
 	expect(t, contains(string(succeeds(io.ReadAll(stderr))(t)), "the Subnamespace "+late+" has appeared in "+top))
 	expect(t, equal(command.Wait() != nil, true))
 	expect(t, errors.Join(admin.keepsVolume(t, top, "data"), equal(admin.isGoing(t, top) || admin.isGoing(t, late), false)))
+}
+
+func TestDeleteServesACallerWhoCannotSeeBelowTheParent(t *testing.T) {
+	t.Parallel()
+	root, pipeline := newPipeline(t)
+	admin.kubectl(t, "annotate", "rolebinding", "pipeline", "-n", root, v1alpha1.NoneAnnotation+"=true")
+	top := admin.subnamespace(t, root)
+	eventually(t, func() error {
+		return failsWith(errorOf(pipeline.kube.CoreV1().Namespaces().Get(t.Context(), top, get)), apierrors.IsForbidden)
+	})
+
+	expect(t, contains(pipeline.plugin(t, "delete", top, "--yes"), "Not checked: you may not list the Subnamespaces in "+top, top+": gone"))
+	expect(t, admin.lacksNamespace(t, top))
 }
 
 func TestAClusterAdminsDeleteLeavesARetainedNamespaceWhole(t *testing.T) {
