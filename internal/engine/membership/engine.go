@@ -77,18 +77,28 @@ type Config struct {
 	Intents       Intents
 	Copies        Copies
 	Budgets       Budgets
+	Teardown      Teardown
 	// StoreLoss returns an error while Copse's store is lost. Nothing is copied to a namespace then.
 	StoreLoss func() error
 	// RevisionSeen returns the revision of a namespace that kube-apiserver's admission reads. Without it, nothing waits for that cache.
 	RevisionSeen func(ctx context.Context, namespace string) (uint64, error)
+	// StoreAcceptedAt returns when an admin last accepted a lost store, or the zero time.
+	StoreAcceptedAt func(context.Context) (time.Time, error)
+	// ProbeRenewals returns nil if a tenant could renew a Subnamespace now.
+	ProbeRenewals func(context.Context) error
+	// OwnUser is the name under which the cluster knows Copse.
+	OwnUser string
 }
 
 // Engine answers requests on every replica, and keeps Subnamespaces up to date on the leader.
 type Engine struct {
 	Config
+	terminations terminations
+
 	grants      *grants
 	reconciling work.Queue[objects.Key]
 	statusPace  view.StatusPace[*v1alpha1.Subnamespace]
+	expirer     *expirer
 }
 
 // New returns an engine.
@@ -96,15 +106,21 @@ func New(config Config) *Engine {
 	e := &Engine{Config: config, grants: newGrants()}
 	e.reconciling = work.Queue[objects.Key]{Name: "subnamespaces", Workers: 4, Keys: e.Subnamespaces.Keys, Path: e.Forest.PathOf, Job: e.reconcile}
 	e.statusPace = view.NewStatusPace[*v1alpha1.Subnamespace](&e.reconciling)
+	e.expirer = newExpirer(e)
 	e.Subnamespaces.IndexByName()
+	e.initTerminations()
 	return e
 }
 
 // SubnamespaceChanged enqueues a Subnamespace that was written or deleted.
-func (e *Engine) SubnamespaceChanged(key objects.Key) { e.reconciling.Add(key) }
+func (e *Engine) SubnamespaceChanged(key objects.Key) {
+	e.reconciling.Add(key)
+	e.expirer.changed(key)
+}
 
-// ForestChanged enqueues the Subnamespaces of the namespaces that changed.
+// ForestChanged enqueues the Subnamespaces of the namespaces that changed, and notes which of those are terminating.
 func (e *Engine) ForestChanged(change forest.Change) {
+	e.trackTerminations(change.Below)
 	e.reconciling.Add(e.Subnamespaces.KeysNamed(change.Below...)...)
 }
 
@@ -115,11 +131,14 @@ func (e *Engine) EffectiveConfigChanged(changed objects.Key) {
 	}
 }
 
-// Run starts the watches of RoleBindings and ClusterRoleBindings, which last until ctx ends.
-func (e *Engine) Run(ctx context.Context) { e.grants.follow(ctx, e.Watches) }
+// Run watches RoleBindings and ClusterRoleBindings, and reads what holds terminating namespaces, until ctx ends.
+func (e *Engine) Run(ctx context.Context) {
+	e.grants.follow(ctx, e.Watches)
+	e.terminations.explaining.Run(ctx)
+}
 
-// Lead keeps each Subnamespace's keys and status up to date until ctx ends.
-func (e *Engine) Lead(ctx context.Context) { e.reconciling.Run(ctx) }
+// Lead keeps each Subnamespace's keys and status up to date, and ends those whose ttl has run out, until ctx ends.
+func (e *Engine) Lead(ctx context.Context) { work.Together(ctx, e.reconciling.Run, e.expirer.lead) }
 
 // awaitInForce waits until a namespace has all that it inherits, as of the revision written or later, and otherwise
 // says what is missing. After a later move or delete, it does not go on waiting for the place that the namespace has left.

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -22,8 +24,12 @@ type treeNode struct {
 	State  *v1alpha1.Verdict `json:"state,omitempty"`
 	Checks []checkState      `json:"checks,omitempty"`
 	Quotas []quotaReport     `json:"quotas,omitempty"`
+	// ExpiresAt is when the ttl of its Subnamespace runs out.
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
-	Children []*treeNode `json:"children,omitempty"`
+	// Stuck are the namespaces that have been terminating for long: this one, or those below it that the caller can no longer read.
+	Stuck    []stuckNamespace `json:"stuck,omitempty"`
+	Children []*treeNode      `json:"children,omitempty"`
 }
 
 func stateOf(status v1alpha1.Progress) v1alpha1.Verdict {
@@ -48,7 +54,9 @@ func newTree(s *session) *cobra.Command {
 		Short: "Draw the namespaces that you may see, with readiness and quota use",
 		Long: `Draw the namespaces that you may see, with readiness and quota use.
 
-Each quota is shown where it begins to bind, by its tightest limit.`,
+Each quota is shown where it begins to bind, by its tightest limit. A namespace
+that has been terminating for long is named below the drawing, with what holds it.
+A subnamespace that has a ttl shows the time that is left.`,
 		Example: `  kubectl copse tree
   kubectl copse tree team-a
   kubectl copse tree -o json`,
@@ -70,6 +78,7 @@ Each quota is shown where it begins to bind, by its tightest limit.`,
 			for i, node := range byLevel {
 				node.describe(all, i < len(tops))
 			}
+			markStuck(byLevel, c.stuckIn(ctx, shown))
 			if output != forPeople {
 				return output.print(s.out, map[string][]*treeNode{"trees": tops})
 			}
@@ -110,6 +119,7 @@ func arrange(f forest) (tops, byLevel []*treeNode) {
 func (node *treeNode) describe(all forest, isTop bool) {
 	status := all.members[node.Name].Status
 	node.State = status.Verdict
+	node.ExpiresAt = status.ExpiresAt
 	for _, check := range status.Checks {
 		node.Checks = append(node.Checks, checkState{check.Name, check.Verdict, check.Expected, check.Ready, check.Abandoned})
 	}
@@ -129,6 +139,7 @@ func (node *treeNode) describe(all forest, isTop bool) {
 type drawing struct {
 	rows, notes [][]styled
 	unread      int
+	hasStuck    bool
 }
 
 func (s *session) drawTrees(tops []*treeNode) {
@@ -136,7 +147,7 @@ func (s *session) drawTrees(tops []*treeNode) {
 		s.errOut.line("You may see no namespace that is in a tree. A cluster admin can start one: kubectl copse set-root NAMESPACE.")
 		return
 	}
-	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS")}}
+	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS", "")}}
 	for _, top := range tops {
 		label := top.Name
 		if top.Parent != "" {
@@ -148,6 +159,9 @@ func (s *session) drawTrees(tops []*treeNode) {
 	if len(d.notes) > 0 {
 		s.out.line("")
 		s.out.table("", d.notes)
+	}
+	if d.hasStuck {
+		s.out.line("%s", stuckCure)
 	}
 	if d.unread > 0 {
 		s.errOut.line("Copse has no state for the namespaces marked ? (%d). If that lasts, run kubectl copse doctor.", d.unread)
@@ -163,6 +177,7 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 		status = byCondition(node.State.Condition, node.State.Condition)
 		d.noteIfStalled(node.Name, *node.State)
 	}
+	d.noteStuck(node.Stuck)
 	for i := range max(1, len(node.Checks), len(node.Quotas)) {
 		row := []styled{plain(label), status, plain(""), plain("")}
 		if i < len(node.Checks) {
@@ -174,6 +189,10 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 			quota, limit := node.Quotas[i], node.Quotas[i].Limits[0]
 			name := strings.TrimPrefix(quota.Namespace+"/"+quota.Name, node.Name+"/")
 			row[3] = limit.colour(fmt.Sprintf("%s: %s %s (%d%%)", name, limit.Name, limit.fraction(), limit.Percent))
+		}
+		if i == 0 && node.ExpiresAt != nil {
+			row = append(row, plain(expiry.TimeLeft(node.ExpiresAt, time.Now())))
+			d.rows[0][len(row)-1] = bold("TIME LEFT") // until then the column is empty, and is not drawn
 		}
 		d.rows = append(d.rows, row)
 		label, status = trunk, plain("")
