@@ -9,6 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"copse.dev/copse/internal/core/tree"
 )
 
 // growthPercent returns how much the heap may grow between collections. A small heap doubles, as by Go's default.
@@ -34,9 +36,11 @@ func tuneCollector(ctx context.Context) {
 }
 
 // dropManagedFields is an informer transform. The library's admission plugins cache every namespace, and never read its managedFields.
+// It also lets the namespaces share the keys of their labels.
 func dropManagedFields(item any) (any, error) {
 	if object, ok := item.(metav1.Object); ok {
 		object.SetManagedFields(nil)
+		object.SetLabels(tree.WithSharedKeys(object.GetLabels()))
 	}
 	return item, nil
 }

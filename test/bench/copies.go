@@ -14,6 +14,18 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// allowancePerCopy is the time in which a tree gets back the allowance for one write of a rollout.
+const allowancePerCopy = 10 * time.Millisecond
+
+// rested lets the tree's allowance come back before each rollout. Rounds that followed one another at
+// once would use it up, and would then measure the deliberate pace of a backlog.
+func rested(copies int, rollout side) side {
+	return func(ctx context.Context) (float64, error) {
+		time.Sleep(time.Duration(copies) * allowancePerCopy)
+		return rollout(ctx)
+	}
+}
+
 func compareCopies(ctx context.Context, b *bench, h *host) error {
 	for _, count := range []int{50, 500} {
 		parent := fmt.Sprint("parent-of-", count)
@@ -23,9 +35,9 @@ func compareCopies(ctx context.Context, b *bench, h *host) error {
 		}
 		c := comparison{
 			work: fmt.Sprintf("One RoleBinding to %d children", count), against: "32 direct writers", unit: "ms", target: unjudged, on: h,
-			copse: h.untilBound(count+1, func(ctx context.Context, name string) error {
+			copse: rested(count, h.untilBound(count+1, func(ctx context.Context, name string) error {
 				return errorOf(h.admin.kube.RbacV1().RoleBindings(parent).Create(ctx, tenantBinding(name, "view"), create))
-			}),
+			})),
 			baseline: h.untilBound(count, func(ctx context.Context, name string) error {
 				return inParallel(ctx, count, func(ctx context.Context, i int) error {
 					return errorOf(h.admin.kube.RbacV1().RoleBindings(plain[i]).Create(ctx, tenantBinding(name, "view"), create))
@@ -58,7 +70,7 @@ func compareSubstitution(ctx context.Context, b *bench, h *host, parent string, 
 	}
 	return b.compare(ctx, comparison{
 		work: fmt.Sprintf("One ConfigMap to %d children, with substitution", children), against: "The same without", unit: "ms", target: atMost(1.3), on: h,
-		copse: fanOut("true"), baseline: fanOut("false"),
+		copse: rested(children, fanOut("true")), baseline: rested(children, fanOut("false")),
 	})
 }
 

@@ -41,16 +41,15 @@ func compareResolvers(ctx context.Context, b *bench) error {
 			return metrics["ns/op"] / unit, nil
 		}
 	}
-	resolving := func(objects, policies int, goal target) comparison {
-		work, size := fmt.Sprintf("Resolving %d objects against %d policies", objects, policies), fmt.Sprintf("/objects=%d,policies=%d", objects, policies)
-		return comparison{
-			work: work, against: "Testing every pair", unit: "ms", target: goal,
-			copse: running("Resolve"+size, "1x", 1e6, work+": MB of heap"), baseline: running("TestEveryPair"+size, "1x", 1e6, ""),
-		}
+	resolving := func(objects, policies int) side {
+		name := fmt.Sprintf("Resolve/objects=%d,policies=%d", objects, policies)
+		return running(name, "1x", 1e6, fmt.Sprintf("Resolving %d objects against %d policies: MB of heap", objects, policies))
 	}
 	for _, c := range []comparison{
-		resolving(10_000, 100, target{of: fasterBy(1).of}),
-		resolving(100_000, 1_000, fasterBy(20)),
+		{
+			work: "Resolving 100000 objects against 1000 policies", against: "A tenth of both", unit: "ms", target: atMost(12),
+			copse: resolving(100_000, 1_000), baseline: resolving(10_000, 100),
+		},
 		{
 			work: "One object event among 1000 policies", against: "Among 100", unit: "µs", target: atMost(2),
 			copse: running("Event/policies=1000", "20000x", 1e3, ""), baseline: running("Event/policies=100", "20000x", 1e3, ""),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -49,7 +50,7 @@ func atScale(namespaces int) func(context.Context, *bench) error {
 			return err
 		}
 		c := largeCluster{tree, namespaces}
-		if err := c.fill(ctx); err != nil {
+		if err := c.fill(ctx, b); err != nil {
 			return fmt.Errorf("making %s: %w", c, err)
 		}
 		if err := onCluster(1, c.compareRates)(ctx, b); err != nil {
@@ -63,19 +64,28 @@ func atScale(namespaces int) func(context.Context, *bench) error {
 }
 
 // fill adds teams with a quota each, and then namespaces and pods, all through admission.
-func (c largeCluster) fill(ctx context.Context) error {
+func (c largeCluster) fill(ctx context.Context, b *bench) error {
 	start, teams := time.Now(), numbered("crowd", c.size/namespacesPerTeam)
 	if err := errors.Join(c.addNamespaces(ctx, under(root), teams...), c.addQuotas(ctx, teams...)); err != nil {
 		return err
 	}
 	everywhere := ground{host: c.host}
-	for _, team := range teams {
-		members := numbered(team, namespacesPerTeam-1)
-		if err := c.addNamespaces(ctx, under(team), members...); err != nil {
+	var costs []fillCost
+	for tenth := range slices.Chunk(teams, len(teams)/10) {
+		cost, err := c.fillTeams(ctx, tenth)
+		if err != nil {
 			return err
 		}
-		everywhere.namespaces = append(append(everywhere.namespaces, team), members...)
+		log.Printf("  A tenth of the namespaces took %.1f s, and %.1f s of Copse's CPU", cost.seconds, cost.cpuSeconds)
+		costs = append(costs, cost)
 	}
+	for _, team := range teams {
+		everywhere.namespaces = append(append(everywhere.namespaces, team), membersOf(team)...)
+	}
+	first, last := costs[0], costs[len(costs)-1]
+	work := fmt.Sprintf("Filling a tree, the last tenth of %d namespaces against the first", c.size)
+	b.record(work+": time", last.seconds/first.seconds, c.judgedBy(atMost(1.5)))
+	b.record(work+": Copse's CPU", last.cpuSeconds/first.cpuSeconds, c.judgedBy(atMost(1.5)))
 	log.Printf("  Made %d namespaces in %.0f s", c.size, time.Since(start).Seconds())
 	start = time.Now()
 	if err := inParallel(ctx, c.pods(), everywhere.createPod); err != nil {
@@ -83,6 +93,35 @@ func (c largeCluster) fill(ctx context.Context) error {
 	}
 	log.Printf("  Made %d pods in %.0f s", c.pods(), time.Since(start).Seconds())
 	return eventually(ctx, func(ctx context.Context) error { return c.usesPods(ctx, c.pods(), root) })
+}
+
+// fillCost is what it took to add some namespaces: the time until all were usable, and Copse's CPU time from idle to idle.
+type fillCost struct{ seconds, cpuSeconds float64 }
+
+func membersOf(team string) []string { return numbered(team, namespacesPerTeam-1) }
+
+// fillTeams adds the members of one team after another.
+func (c largeCluster) fillTeams(ctx context.Context, teams []string) (fillCost, error) {
+	before, err := c.copseSecondsOnceIdle(ctx)
+	if err != nil {
+		return fillCost{}, err
+	}
+	start := time.Now()
+	for _, team := range teams {
+		if err := c.addNamespaces(ctx, under(team), membersOf(team)...); err != nil {
+			return fillCost{}, err
+		}
+	}
+	seconds := time.Since(start).Seconds()
+	after, err := c.copseSecondsOnceIdle(ctx)
+	return fillCost{seconds, after - before}, err
+}
+
+func (c largeCluster) copseSecondsOnceIdle(ctx context.Context) (float64, error) {
+	if err := c.awaitIdle(ctx, 10*time.Second, cluster.Replica(0)); err != nil {
+		return 0, err
+	}
+	return c.copseSeconds()
 }
 
 func (c largeCluster) compareRates(ctx context.Context, b *bench, empty *host) error {
@@ -95,7 +134,7 @@ func (c largeCluster) compareRates(ctx context.Context, b *bench, empty *host) e
 		baseline: tree.rate, target: c.judgedBy(atLeast(0.8)), on: c.host,
 		copse: func(ctx context.Context) (float64, error) {
 			rate, err := c.rate(ctx)
-			return rate, errors.Join(err, c.noteMemory(b, "Pod creates among", unjudged))
+			return rate, errors.Join(err, c.noteMemory(b, "Pod creates among", c.judgedBy(atMost(400))))
 		},
 	})
 }

@@ -88,14 +88,26 @@ func compareViews(ctx context.Context, b *bench, h *host) error {
 			return medianLatency(ctx, 300, 0, func(ctx context.Context, _ int) error { return errorOf(read(ctx)) })
 		}
 	}
-	var gets, events []comparison
-	for _, c := range h.viewCases(namespace) {
-		gets = append(gets, comparison{
-			work: "Get of " + c.kind, against: "Get of a ConfigMap", unit: "ms", target: atMost(2), on: h, copse: getting(c.get),
+	againstConfigMap := func(work string, goal target, read func(context.Context) (runtime.Object, error)) comparison {
+		return comparison{
+			work: work, against: "Get of a ConfigMap", unit: "ms", target: goal, on: h, copse: getting(read),
 			baseline: getting(func(ctx context.Context) (runtime.Object, error) {
 				return h.tenant.kube.CoreV1().ConfigMaps(namespace).Get(ctx, "settings", get)
 			}),
-		})
+		}
+	}
+	// A get of an EffectiveHierarchyConfig makes these two trips, one within the other.
+	gets := []comparison{
+		againstConfigMap("List of one EffectiveHierarchyConfig, which reads no twin", unjudged, func(ctx context.Context) (runtime.Object, error) {
+			return h.tenant.copse.EffectiveHierarchyConfigs(namespace).List(ctx, metav1.ListOptions{})
+		}),
+		againstConfigMap("Get of the Namespace that is its twin", unjudged, func(ctx context.Context) (runtime.Object, error) {
+			return h.tenant.kube.CoreV1().Namespaces().Get(ctx, namespace, get)
+		}),
+	}
+	var events []comparison
+	for _, c := range h.viewCases(namespace) {
+		gets = append(gets, againstConfigMap("Get of "+c.kind, atMost(2), c.get))
 		events = append(events, comparison{
 			work: "Watch event of " + c.kind, against: "That of the object", unit: "ms", target: laterBy(25), copse: c.untilViewShows, baseline: c.untilObjectShows,
 		})

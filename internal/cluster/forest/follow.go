@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -22,6 +24,8 @@ type Change struct {
 	Above []string
 	// Moved is set if some namespace's position changed.
 	Moved bool
+	// Parents are the namespaces that may have gained or lost a child. They are left out if Below has every namespace.
+	Parents []string
 }
 
 // Hold blocks changes until release is called, so the forest stays as its listener last heard of it. The listener must not call Hold.
@@ -33,7 +37,13 @@ func (f *Forest) Hold() (release func()) {
 // Follow feeds the forest from the cluster until stop is called.
 func (f *Forest) Follow(manager *watches.Manager) (stop func()) {
 	target := watches.Target{GroupResource: schema.GroupResource{Resource: "namespaces"}, DetectsSilence: true}
-	return watches.Subscribe(manager, target, watches.FromMetadata(tree.NamespaceOf), f)
+	return watches.Subscribe(manager, target, watches.FromMetadata(project), f)
+}
+
+func project(object metav1.Object) *tree.Namespace {
+	namespace := tree.NamespaceOf(object)
+	namespace.Labels = tree.WithSharedKeys(namespace.Labels)
+	return namespace
 }
 
 // Configure puts a HierarchyConfig in force.
@@ -109,6 +119,8 @@ func (f *Forest) rebuild(namespaces []*tree.Namespace) Change {
 	clear(f.namespaces)
 	clear(f.children)
 	clear(f.subtrees)
+	// In this order, each child goes at the end of its parent's list.
+	slices.SortFunc(namespaces, func(a, b *tree.Namespace) int { return strings.Compare(a.Name, b.Name) })
 	for _, namespace := range namespaces {
 		f.put(namespace.Name, namespace)
 		names.Insert(namespace.Name)
@@ -137,9 +149,8 @@ func (f *Forest) Set(key objects.Key, namespace *tree.Namespace, revision uint64
 		change.Below = f.below(key.Name).UnsortedList()
 	}
 	if change.Moved {
-		for _, name := range change.Above {
-			delete(f.subtrees, name)
-		}
+		change.Parents = slices.DeleteFunc([]string{before.Parent, after.Parent}, func(parent string) bool { return parent == "" })
+		f.noteMove(key.Name, change)
 	}
 	f.mu.Unlock()
 	f.notify(change)
@@ -169,21 +180,25 @@ func (f *Forest) Fail(problem objects.WatchProblem) {
 }
 
 func (f *Forest) put(name string, namespace *tree.Namespace) {
-	if parent, inTree := f.rules.ParentOf(f.namespaces[name]); inTree {
-		if f.children[parent].Delete(name).Len() == 0 {
-			delete(f.children, parent)
-		}
-	}
+	former, wasInTree := f.rules.ParentOf(f.namespaces[name])
+	parent, inTree := f.rules.ParentOf(namespace)
+	f.namespaces[name] = namespace
 	if namespace == nil {
 		delete(f.namespaces, name)
+	}
+	if wasInTree == inTree && former == parent {
 		return
 	}
-	f.namespaces[name] = namespace
-	if parent, inTree := f.rules.ParentOf(namespace); inTree {
-		if f.children[parent] == nil {
-			f.children[parent] = sets.New[string]()
+	if wasInTree {
+		at, _ := slices.BinarySearch(f.children[former], name)
+		f.children[former] = slices.Delete(f.children[former], at, at+1)
+		if len(f.children[former]) == 0 {
+			delete(f.children, former)
 		}
-		f.children[parent].Insert(name)
+	}
+	if inTree {
+		at, _ := slices.BinarySearch(f.children[parent], name)
+		f.children[parent] = slices.Insert(f.children[parent], at, name)
 	}
 }
 

@@ -2,14 +2,9 @@
 package forest
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/work"
 	"copse.dev/copse/internal/core/objects"
@@ -30,8 +25,8 @@ type Forest struct {
 	problem    *objects.WatchProblem
 	revision   uint64
 	namespaces map[string]*tree.Namespace
-	children   map[string]sets.Set[string] // by the parent's name, which need not exist; roots are under ""
-	subtrees   map[string]*tree.Subtree    // caches the subtrees that were asked for since they last changed
+	children   map[string][]string       // sorted, by the parent's name, which need not exist; roots are under ""
+	subtrees   map[string]*cachedSubtree // those that were asked for, by their top
 }
 
 // New returns an empty forest, under the rules of an empty config. It calls listener, which must not block, after each change.
@@ -40,8 +35,8 @@ func New(ownNamespace string, listener func(Change)) *Forest {
 		listener:   listener,
 		rules:      tree.NewRules(ownNamespace, v1alpha1.HierarchyConfigSpec{}),
 		namespaces: map[string]*tree.Namespace{},
-		children:   map[string]sets.Set[string]{},
-		subtrees:   map[string]*tree.Subtree{},
+		children:   map[string][]string{},
+		subtrees:   map[string]*cachedSubtree{},
 	}
 }
 
@@ -72,7 +67,7 @@ func (f *Forest) TreeNames() []string {
 	defer f.mu.RUnlock()
 	var names []string
 	for _, children := range f.children {
-		names = slices.AppendSeq(names, maps.Keys(children))
+		names = append(names, children...)
 	}
 	return names
 }
@@ -84,7 +79,7 @@ func (f *Forest) Roots() []string { return f.Children("") }
 func (f *Forest) Children(name string) []string {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return sets.List(f.children[name])
+	return append([]string{}, f.children[name]...)
 }
 
 // Position returns a namespace's place.
@@ -102,36 +97,4 @@ func (f *Forest) PathOf(key objects.Key) []string { return f.Path(key.Namespace)
 
 func (f *Forest) position(name string) tree.Position {
 	return f.rules.Locate(name, func(name string) *tree.Namespace { return f.namespaces[name] })
-}
-
-// Subtree returns a namespace with all its descendants, and the revision at which that holds.
-// For a namespace in no tree, the subtree is the namespace alone.
-func (f *Forest) Subtree(name string) (*tree.Subtree, uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	subtree := f.subtrees[name]
-	if subtree == nil {
-		subtree = &tree.Subtree{Members: []string{name}}
-		if _, inTree := f.rules.ParentOf(f.namespaces[name]); inTree {
-			subtree.Members = sets.List(f.below(name))
-			f.subtrees[name] = subtree
-		}
-		sum := sha256.Sum256([]byte(strings.Join(subtree.Members, " ")))
-		subtree.Digest = hex.EncodeToString(sum[:16])
-	}
-	return subtree, f.revision
-}
-
-// below returns name and the names of all its descendants.
-func (f *Forest) below(name string) sets.Set[string] {
-	found := sets.New(name)
-	for queue := []string{name}; len(queue) > 0; queue = queue[1:] {
-		for child := range f.children[queue[0]] {
-			if !found.Has(child) {
-				found.Insert(child)
-				queue = append(queue, child)
-			}
-		}
-	}
-	return found
 }

@@ -45,3 +45,54 @@ func TestEventTouchesNoMoreThanItMust(t *testing.T) {
 		t.Error("the subtree was computed again, though its members are the same")
 	}
 }
+
+// The ledger stores these digests, and a replica of an earlier release compares them with its own.
+func TestDigestsAreThoseThatTheLedgerHolds(t *testing.T) {
+	forest := New(ownNamespace, func(Change) {})
+	put(forest, "acme", "")
+	put(forest, "shop", "acme")
+	forest.Subtree("acme")
+	put(forest, "blog", "acme")
+	if subtree, _ := forest.Subtree("acme"); subtree.Digest() != "d8046021e7f47156d3181396c0b9b58e" {
+		t.Errorf("the digest of %v is %s", subtree.Members, subtree.Digest())
+	}
+	if digest := tree.Unbound.Digest(); digest != "unbound" {
+		t.Errorf("the digest of no subtree is %s", digest)
+	}
+}
+
+// oneMore returns a function that adds a namespace to a tree of some size, reads what the engines then read, and removes it again.
+func oneMore(size int) func() {
+	forest := New(ownNamespace, func(Change) {})
+	put(forest, "acme", "")
+	for i := range size {
+		put(forest, fmt.Sprint("team-", i), "acme")
+	}
+	return func() {
+		put(forest, "shop", "acme")
+		subtree, _ := forest.Subtree("acme")
+		subtree.Digest()
+		forest.Children("acme")
+		forest.ChildCounts("acme")
+		forest.Delete(objects.Key{Name: "shop"}, nil, 1)
+	}
+}
+
+// A walk of the tree shows in the allocations, since its set and its queue grow.
+func TestANewNamespaceCostsNoWalkOfItsTree(t *testing.T) {
+	small, large := testing.AllocsPerRun(10, oneMore(100)), testing.AllocsPerRun(10, oneMore(10_000))
+	if large > small+2 {
+		t.Errorf("it takes %v allocations among 10,000, and %v among 100", large, small)
+	}
+}
+
+func BenchmarkOneMoreNamespace(b *testing.B) {
+	for _, size := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint("among=", size), func(b *testing.B) {
+			run := oneMore(size)
+			for b.Loop() {
+				run()
+			}
+		})
+	}
+}

@@ -68,6 +68,12 @@ func (m model) subtree(top string) []string {
 	return members
 }
 
+func (m model) children(parent string) []string {
+	children := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return m.place(name).Parent != parent })
+	slices.Sort(children)
+	return children
+}
+
 func (m model) labelsIn(top string) (labels []map[string]string) {
 	for _, member := range m.subtree(top) {
 		if m[member] != nil {
@@ -120,7 +126,10 @@ func TestForestAgreesWithItsModel(t *testing.T) {
 			"": func(t *rapid.T) {
 				for _, name := range names {
 					checkPosition(t, forest, now, name)
-					checkSubtree(t, forest, now, name, revision, digests)
+					// A subtree that is not asked for gathers several changes.
+					if rapid.Bool().Draw(t, "asks") {
+						checkSubtree(t, forest, now, name, revision, digests)
+					}
 					checkChange(t, change, before, now, name)
 				}
 				before, change = maps.Clone(now), Change{}
@@ -139,6 +148,9 @@ func checkPosition(t *rapid.T, forest *Forest, m model, name string) {
 	if want := m.place(name); !reflect.DeepEqual(got, want) {
 		t.Fatalf("position of %s: got %+v, want %+v", name, got, want)
 	}
+	if children, want := forest.Children(name), m.children(name); !slices.Equal(children, want) {
+		t.Fatalf("children of %s: got %v, want %v", name, children, want)
+	}
 	if listed := slices.Contains(forest.TreeNames(), name); listed != got.InTree {
 		t.Fatalf("%s is among the tree names: %t", name, listed)
 	}
@@ -149,8 +161,17 @@ func checkSubtree(t *rapid.T, forest *Forest, m model, name string, revision uin
 	if want := m.subtree(name); !slices.Equal(subtree.Members, want) || at != revision {
 		t.Fatalf("subtree of %s: got %v at %d, want %v at %d", name, subtree.Members, at, want, revision)
 	}
+	wantCounts := map[string]int{}
+	for _, child := range names {
+		if parent := m.place(child).Parent; m.inTree(name) && subtree.Has(parent) {
+			wantCounts[parent]++
+		}
+	}
+	if counts := forest.ChildCounts(name); !maps.Equal(counts, wantCounts) {
+		t.Fatalf("children in the subtree of %s: got %v, want %v", name, counts, wantCounts)
+	}
 	members := strings.Join(subtree.Members, ",")
-	for key, value := range map[string]string{members: subtree.Digest, subtree.Digest: members} {
+	for key, value := range map[string]string{members: subtree.Digest(), subtree.Digest(): members} {
 		if known, found := digests[key]; found && known != value {
 			t.Fatalf("%s goes with both %s and %s", key, known, value)
 		}
@@ -161,6 +182,10 @@ func checkSubtree(t *rapid.T, forest *Forest, m model, name string, revision uin
 func checkChange(t *rapid.T, change Change, before, now model, name string) {
 	if !reflect.DeepEqual(before.place(name), now.place(name)) && (!change.Moved || !slices.Contains(change.Below, name)) {
 		t.Fatalf("the position of %s changed, and %+v does not say so", name, change)
+	}
+	isNamed := slices.Contains(change.Parents, name) || slices.Contains(change.Below, name)
+	if now.inTree(name) && !slices.Equal(before.children(name), now.children(name)) && !isNamed {
+		t.Fatalf("the children of %s changed, and %+v does not say so", name, change)
 	}
 	same := slices.Equal(before.subtree(name), now.subtree(name)) && reflect.DeepEqual(before.labelsIn(name), now.labelsIn(name))
 	if !same && !slices.Contains(change.Above, name) {

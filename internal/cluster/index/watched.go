@@ -109,30 +109,42 @@ func (w *watchedType[Facts]) replace(items map[objects.Key]*Object[Facts], isSam
 		}
 	}
 	// The items are grouped by namespace, so that each namespace is located once, and its map is made at its full size.
-	listed := map[string]*[]*entry[Facts]{}
+	listed := map[string]*[]named[Facts]{}
 	for key, item := range items {
-		if listed[key.Namespace] == nil {
-			listed[key.Namespace] = new([]*entry[Facts])
-		}
 		group := listed[key.Namespace]
-		*group = append(*group, &entry[Facts]{of: w, key: key, object: item})
+		if group == nil {
+			group = new([]named[Facts])
+			listed[key.Namespace] = group
+		}
+		*group = append(*group, named[Facts]{key.Name, item})
 	}
 	for namespace, group := range listed {
-		at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(*group))
-		for _, next := range *group {
-			item, held := next.object, entries[next.key.Name]
-			switch {
-			case held == nil:
-				next.object, entries[next.key.Name] = nil, next
-				w.count++
-				w.change(next, item, at, termsPerListedObject)
-			case !isSameForm || held.object.ResourceVersion != item.ResourceVersion:
-				w.change(held, item, at, termsPerListedObject)
-			}
-			w.index.makeRoom()
-		}
+		w.replaceIn(namespace, *group, isSameForm)
 	}
 	w.enqueueAll()
+}
+
+// named is a listed object.
+type named[Facts any] struct {
+	name   string
+	object *Object[Facts]
+}
+
+// replaceIn stores the listed objects of one namespace. Their entries share the namespace's name.
+func (w *watchedType[Facts]) replaceIn(namespace string, items []named[Facts], isSameForm bool) {
+	at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(items))
+	for _, item := range items {
+		switch held := entries[item.name]; {
+		case held == nil:
+			held = &entry[Facts]{of: w, key: objects.Key{Namespace: namespace, Name: item.name}}
+			entries[item.name] = held
+			w.count++
+			w.change(held, item.object, at, termsPerListedObject)
+		case !isSameForm || held.object.ResourceVersion != item.object.ResourceVersion:
+			w.change(held, item.object, at, termsPerListedObject)
+		}
+		w.index.makeRoom()
+	}
 }
 
 func (w *watchedType[Facts]) Set(key objects.Key, item *Object[Facts], revision uint64) {

@@ -4,6 +4,7 @@ package tree
 import (
 	"fmt"
 	"slices"
+	"unique"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -28,6 +29,15 @@ func NamespaceOf(object metav1.Object) *Namespace {
 		Labels:            object.GetLabels(),
 		Annotations:       object.GetAnnotations(),
 	}
+}
+
+// WithSharedKeys copies a namespace's labels, for keeping. Most namespaces of a tree have the same keys, so those are interned.
+func WithSharedKeys(labels map[string]string) map[string]string {
+	shared := make(map[string]string, len(labels))
+	for key, value := range labels {
+		shared[unique.Make(key).Value()] = value
+	}
+	return shared
 }
 
 // RevisionOf returns a namespace's resourceVersion as a number, or zero if the namespace is nil.

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -57,7 +56,7 @@ type resolvedFleet struct {
 }
 
 func (f fleet) resolve(b *testing.B) *resolvedFleet {
-	b.StopTimer() // the baseline's selectors are parsed beforehand too
+	b.StopTimer() // the forest and the parsed policies are there before the objects are listed
 	result := &resolvedFleet{}
 	forest := forest.New("copse-system", func(forest.Change) {})
 	index := index.New(forest, func(_ schema.GroupResource, sink watches.Sink[*object]) (stop func()) {
@@ -116,32 +115,6 @@ func BenchmarkResolve(b *testing.B) {
 		}
 		b.ReportMetric(float64(liveHeap())/1e6, "heap-MB")
 		runtime.KeepAlive(resolved)
-	})
-}
-
-// BenchmarkTestEveryPair only finds the matches: it builds no resolution.
-func BenchmarkTestEveryPair(b *testing.B) {
-	atBothSizes(b, func(b *testing.B, f fleet) {
-		parsed := make([]labels.Selector, len(f.policies))
-		for i, policy := range f.policies {
-			var err error
-			if parsed[i], err = metav1.LabelSelectorAsSelector(&policy.Spec.Downsync[0].ObjectSelectors[0]); err != nil {
-				b.Fatal(err)
-			}
-		}
-		for b.Loop() {
-			matches := make([][]objects.Key, len(parsed))
-			for key, item := range f.objects {
-				for i, each := range parsed {
-					if each.Matches(labels.Set(item.Labels)) {
-						matches[i] = append(matches[i], key)
-					}
-				}
-			}
-			if len(matches[0]) != objectsPerPolicy {
-				b.Fatalf("a policy selects %d objects", len(matches[0]))
-			}
-		}
 	})
 }
 

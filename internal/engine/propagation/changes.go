@@ -50,7 +50,7 @@ func (e *Engine) ForestChanged(change forest.Change) {
 	e.enqueueInBothLanes(change.Below...)
 	if change.Moved {
 		e.enqueueInBothLanes(e.cutOff.withAccessFrom(change.Below...)...)
-		e.publisher.Enqueue(viewKeys(change.Above)...)
+		e.publisher.Enqueue(viewKeys(change.Parents)...)
 	}
 }
 

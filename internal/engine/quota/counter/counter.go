@@ -106,14 +106,12 @@ func (c *counter) projection() watches.Projection[*Object] {
 	})
 }
 
-// unbound stands for the subtree of a quota whose target is not below it. That target may be another tenant's, so nothing there is counted or measured.
-var unbound = &tree.Subtree{Digest: "unbound"}
-
 // subtreeOf returns the namespaces that a quota binds, and the revision at which that holds.
+// A target that is not below the quota may be another tenant's, so nothing there is counted or measured.
 func (c *counter) subtreeOf(quota ledger.Quota) (*tree.Subtree, uint64) {
 	subtree, epoch := c.forest.Subtree(quota.Top())
 	if quota.Target != "" && !quota.Binds(c.forest.Path(quota.Target)) {
-		return unbound, epoch
+		return tree.Unbound, epoch
 	}
 	return subtree, epoch
 }
@@ -126,7 +124,7 @@ func (c *counter) hold(use func(Counts)) {
 
 func (c *counter) count(quota ledger.Quota) ledger.Count {
 	subtree, epoch := c.subtreeOf(quota)
-	count := ledger.Count{Members: ledger.Members{Digest: subtree.Digest, Epoch: epoch}}
+	count := ledger.Count{Members: ledger.Members{Digest: subtree.Digest(), Epoch: epoch}}
 	measures, isCurrent := c.measurerFor(quota, subtree)
 	if !isCurrent {
 		return count

@@ -31,7 +31,7 @@ func (d descendants) count(quota ledger.Quota) ledger.Count {
 	return ledger.Count{
 		// The members are the count, so the revision alone orders two counts.
 		Members: ledger.Members{Digest: "descendants", Epoch: revision}, Revision: revision, Used: namespaces(len(subtree.Members) - 1),
-		Contents: subtree.Digest, UsedIn: d.usedIn,
+		Contents: subtree.Digest(), UsedIn: d.usedIn,
 		SawDeleted: func(types.UID) bool { return false },
 		Find: func(key string) (*ledger.Seen, bool) {
 			name := ParseKey(key).Name
@@ -62,15 +62,19 @@ func (d descendants) usedIn(parts []guarantees.Part) []corev1.ResourceList {
 // usage charges each namespace to its parent. That includes top, if it is the top of a subtree that is moving in.
 func (d descendants) usage(quota ledger.Quota, top string) (map[string]corev1.ResourceList, int) {
 	subtree, _ := d.forest.Subtree(top)
-	children := map[string]int{}
-	for _, member := range subtree.Members {
-		if member != quota.Top() {
-			children[d.forest.Position(member).Parent]++
-		}
+	children := d.forest.ChildCounts(top)
+	// If the parent is a member, which takes a cycle, top is among the children already.
+	if parent := d.forest.Position(top).Parent; !subtree.Has(parent) {
+		children[parent]++
+	}
+	if subtree.Has(quota.Top()) {
+		children[d.forest.Position(quota.Top()).Parent]--
 	}
 	usage := map[string]corev1.ResourceList{}
 	for parent, count := range children {
-		usage[parent] = namespaces(count)
+		if count > 0 {
+			usage[parent] = namespaces(count)
+		}
 	}
 	return usage, 0
 }

@@ -80,7 +80,7 @@ func (l layouts) arrange(into *arranged, top string) {
 	}
 	var text []byte
 	for _, part := range layout.Parts {
-		text = fmt.Appendln(text, part.Top, part.AwaitedBy, membersOf(l.forest, part).Digest, accounting.Describe(part.Amounts, quotamath.ResourceNames(part.Amounts)))
+		text = fmt.Appendln(text, part.Top, part.AwaitedBy, membersOf(l.forest, part).Digest(), accounting.Describe(part.Amounts, quotamath.ResourceNames(part.Amounts)))
 	}
 	sum := sha256.Sum256(text)
 	into.layout, into.digest = layout, hex.EncodeToString(sum[:12])
@@ -89,7 +89,7 @@ func (l layouts) arrange(into *arranged, top string) {
 // membersOf returns the namespaces of a part. One whose target is awaited has none.
 func membersOf(forest *forest.Forest, part guarantees.Part) *tree.Subtree {
 	if part.AwaitedBy != "" {
-		return unbound
+		return tree.Unbound
 	}
 	subtree, _ := forest.Subtree(part.Top)
 	return subtree

@@ -125,6 +125,7 @@ func (all totals) follow(sum *total, subtree *tree.Subtree, objects map[string]m
 	for joined := range subtree.Without(sum.subtree) {
 		sum.add(joined, maps.Values(objects[joined]), 1)
 		all.covering[joined] = append(all.covering[joined], sum)
+		all.shareRows(joined)
 	}
 	sum.subtree = subtree
 }
@@ -170,5 +171,22 @@ func (all totals) replace(namespace string, old, next *Object) {
 		if next != nil {
 			sum.add(namespace, slices.Values([]*Object{next}), 1)
 		}
+	}
+	all.shareRows(namespace)
+}
+
+// shareRows keeps one copy of a namespace's usage where the quotas above it agree, as they do if they limit the same names.
+// Even a short ResourceList takes about 700 bytes.
+func (all totals) shareRows(namespace string) {
+	var last corev1.ResourceList
+	for _, sum := range all.covering[namespace] {
+		row := sum.byNamespace[namespace]
+		if row == nil {
+			continue
+		}
+		if !maps.Equal(row, last) {
+			last = row
+		}
+		sum.byNamespace[namespace] = last
 	}
 }

@@ -3,11 +3,14 @@ package counter
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/core/accounting"
 	"copse.dev/copse/internal/core/objects"
 )
 
@@ -63,5 +66,48 @@ func TestTotalsAgreeWithARecount(t *testing.T) {
 				}
 			},
 		})
+	})
+}
+
+func TestQuotasWithTheSameLimitsShareANamespacesRow(t *testing.T) {
+	c, running := newAcmeCounter(), podFacts(t, map[string]any{})
+	check := func(when string, want int64) {
+		above, _ := c.usage(budget("acme", ninePods), "acme")
+		own, _ := c.usage(budget("shop", ninePods), "shop")
+		row := own["shop"]
+		if row.Pods().Value() != want || reflect.ValueOf(row).Pointer() != reflect.ValueOf(above["shop"]).Pointer() {
+			t.Errorf("%s: the rows are %v and %v, want one row with %d pods", when, above["shop"], row, want)
+		}
+	}
+	c.Set(objects.Key{Namespace: "shop", Name: "first"}, &Object{Facts: running}, 11)
+	check("at the first count", 1)
+	c.Set(objects.Key{Namespace: "shop", Name: "second"}, &Object{Facts: running}, 12)
+	check("after an event", 2)
+}
+
+func TestDescendantsAreChargedToTheirParents(t *testing.T) {
+	names := []string{"acme", "shop", "blog", "lab", "guest"}
+	name := rapid.SampledFrom(names)
+	rapid.Check(t, func(t *rapid.T) {
+		trees := forest.New("copse-system", func(forest.Change) {})
+		for range rapid.IntRange(0, 8).Draw(t, "writes") {
+			place(trees, name.Draw(t, "namespace"), rapid.SampledFrom(append([]string{""}, names...)).Draw(t, "parent"), 1)
+		}
+		quota, top := budget(name.Draw(t, "quota"), nil), name.Draw(t, "top")
+		want, got := map[string]int64{}, map[string]int64{}
+		subtree, _ := trees.Subtree(top)
+		for _, member := range subtree.Members {
+			if member != quota.Top() {
+				want[trees.Position(member).Parent]++
+			}
+		}
+		rows, _ := descendants{trees}.usage(quota, top)
+		for parent, row := range rows {
+			count := row[accounting.Descendants]
+			got[parent] = count.Value()
+		}
+		if !maps.Equal(got, want) {
+			t.Fatalf("below %s, under %s: got %v, want %v", top, quota, got, want)
+		}
 	})
 }
