@@ -76,7 +76,7 @@ func (c largeCluster) fill(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		log.Printf("  A tenth of the namespaces took %.1f s, and %.1f s of Copse's CPU", cost.seconds, cost.cpuSeconds)
+		log.Printf("  A tenth of the namespaces took %.1f s, with %.1f s of Copse's CPU and %.1f s of kube-apiserver's", cost.seconds, cost.copseSeconds, cost.hostSeconds)
 		costs = append(costs, cost)
 	}
 	for _, team := range teams {
@@ -85,7 +85,8 @@ func (c largeCluster) fill(ctx context.Context, b *bench) error {
 	first, last := costs[0], costs[len(costs)-1]
 	work := fmt.Sprintf("Filling a tree, the last tenth of %d namespaces against the first", c.size)
 	b.record(work+": time", last.seconds/first.seconds, c.judgedBy(atMost(1.5)))
-	b.record(work+": Copse's CPU", last.cpuSeconds/first.cpuSeconds, c.judgedBy(atMost(1.5)))
+	b.record(work+": Copse's CPU", last.copseSeconds/first.copseSeconds, c.judgedBy(atMost(1.5)))
+	b.record(work+": kube-apiserver's CPU", last.hostSeconds/first.hostSeconds, unjudged)
 	log.Printf("  Made %d namespaces in %.0f s", c.size, time.Since(start).Seconds())
 	start = time.Now()
 	if err := inParallel(ctx, c.pods(), everywhere.createPod); err != nil {
@@ -95,14 +96,14 @@ func (c largeCluster) fill(ctx context.Context, b *bench) error {
 	return eventually(ctx, func(ctx context.Context) error { return c.usesPods(ctx, c.pods(), root) })
 }
 
-// fillCost is what it took to add some namespaces: the time until all were usable, and Copse's CPU time from idle to idle.
-type fillCost struct{ seconds, cpuSeconds float64 }
+// fillCost is what it took to add some namespaces: the time until all were usable, and the CPU time of Copse and of kube-apiserver.
+type fillCost struct{ seconds, copseSeconds, hostSeconds float64 }
 
 func membersOf(team string) []string { return numbered(team, namespacesPerTeam-1) }
 
 // fillTeams adds the members of one team after another.
 func (c largeCluster) fillTeams(ctx context.Context, teams []string) (fillCost, error) {
-	before, err := c.copseSecondsOnceIdle(ctx)
+	before, err := c.cpuSecondsOnceIdle(ctx)
 	if err != nil {
 		return fillCost{}, err
 	}
@@ -113,15 +114,19 @@ func (c largeCluster) fillTeams(ctx context.Context, teams []string) (fillCost, 
 		}
 	}
 	seconds := time.Since(start).Seconds()
-	after, err := c.copseSecondsOnceIdle(ctx)
-	return fillCost{seconds, after - before}, err
+	after, err := c.cpuSecondsOnceIdle(ctx)
+	if err != nil {
+		return fillCost{}, err
+	}
+	return fillCost{seconds, after[0] - before[0], after[1] - before[1]}, nil
 }
 
-func (c largeCluster) copseSecondsOnceIdle(ctx context.Context) (float64, error) {
+// cpuSecondsOnceIdle waits for Copse to finish its work, and returns its CPU time and that of kube-apiserver.
+func (c largeCluster) cpuSecondsOnceIdle(ctx context.Context) ([]float64, error) {
 	if err := c.awaitIdle(ctx, 10*time.Second, cluster.Replica(0)); err != nil {
-		return 0, err
+		return nil, err
 	}
-	return c.copseSeconds()
+	return c.cpuSeconds([]string{cluster.Replica(0), "kube-apiserver"})
 }
 
 func (c largeCluster) compareRates(ctx context.Context, b *bench, empty *host) error {

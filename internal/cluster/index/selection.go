@@ -201,7 +201,11 @@ func (s *Selection[Facts]) takeChanges() []Match[Facts] {
 		changes = append(changes, Match[Facts]{ID: id})
 	}
 	var lacking []*selected[Facts]
-	for _, t := range s.selected[s.drained:] {
+	changed := s.selected[s.drained:]
+	for i, t := range changed {
+		if i%Batch == 0 {
+			ReadAhead(changed[i:min(i+Batch, len(changed))], func(t **selected[Facts]) string { return (*t).entry.key.Name })
+		}
 		json, isLacking := t.contentIn(t.entry.content)
 		changes = append(changes, Match[Facts]{ID: t.entry.id(), Object: t.entry.object, Content: json, Clauses: t.clauses})
 		t.isKnown = true

@@ -109,41 +109,30 @@ func (w *watchedType[Facts]) replace(items map[objects.Key]*Object[Facts], isSam
 		}
 	}
 	// The items are grouped by namespace, so that each namespace is located once, and its map is made at its full size.
-	listed := map[string]*[]named[Facts]{}
-	for key, item := range items {
-		group := listed[key.Namespace]
-		if group == nil {
-			group = new([]named[Facts])
-			listed[key.Namespace] = group
-		}
-		*group = append(*group, named[Facts]{key.Name, item})
-	}
-	for namespace, group := range listed {
+	for namespace, group := range byNamespace(items) {
 		w.replaceIn(namespace, *group, isSameForm)
 	}
 	w.enqueueAll()
 }
 
-// named is a listed object.
-type named[Facts any] struct {
-	name   string
-	object *Object[Facts]
-}
-
 // replaceIn stores the listed objects of one namespace. Their entries share the namespace's name.
-func (w *watchedType[Facts]) replaceIn(namespace string, items []named[Facts], isSameForm bool) {
+func (w *watchedType[Facts]) replaceIn(namespace string, items []listedObject[Facts], isSameForm bool) {
 	at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(items))
-	for _, item := range items {
-		switch held := entries[item.name]; {
-		case held == nil:
-			held = &entry[Facts]{of: w, key: objects.Key{Namespace: namespace, Name: item.name}}
-			entries[item.name] = held
-			w.count++
-			w.change(held, item.object, at, termsPerListedObject)
-		case !isSameForm || held.object.ResourceVersion != item.object.ResourceVersion:
-			w.change(held, item.object, at, termsPerListedObject)
+	keys := w.routes.LabelKeys(at, keysReadAhead)
+	for batch := range slices.Chunk(items, Batch) {
+		readNamesAndLabels(batch, keys)
+		for _, item := range batch {
+			switch held := entries[item.key.Name]; {
+			case held == nil:
+				held = &entry[Facts]{of: w, key: objects.Key{Namespace: namespace, Name: item.key.Name}}
+				entries[item.key.Name] = held
+				w.count++
+				w.change(held, item.object, at, termsPerListedObject)
+			case !isSameForm || held.object.ResourceVersion != item.object.ResourceVersion:
+				w.change(held, item.object, at, termsPerListedObject)
+			}
+			w.index.makeRoom()
 		}
-		w.index.makeRoom()
 	}
 }
 

@@ -136,6 +136,22 @@ func (r Routes[Owner]) Each(at Place, name string, labels map[string]string, vis
 	}
 }
 
+// LabelKeys lists up to limit of the keys by which Each looks up the labels of an object in a place.
+func (r Routes[Owner]) LabelKeys(at Place, limit int) (keys []string) {
+	for _, scope := range at.Scopes {
+		if r[scope] == nil {
+			continue
+		}
+		for key := range r[scope][objectLabel] {
+			if len(keys) == limit {
+				return keys
+			}
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 func (f *traitIndex[Owner]) under(t Trait) []Owner { return f[t.kind][t.key][t.value] }
 
 func (f *traitIndex[Owner]) set(t Trait, owners []Owner) {

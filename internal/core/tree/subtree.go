@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"weak"
 )
 
 // Subtree is a namespace and all its descendants. It is shared: do not change it.
@@ -14,6 +15,10 @@ import (
 type Subtree struct {
 	// Members are the namespaces' names, sorted.
 	Members []string
+
+	// former is the subtree that this one was updated from, if any. joined and left are the names by which the two differ, sorted.
+	former       weak.Pointer[Subtree]
+	joined, left []string
 
 	hashing sync.Once
 	digest  string
@@ -36,18 +41,22 @@ func (s *Subtree) Digest() string {
 
 // Updated returns a new subtree, in which isMember decides anew for each of some names. It sorts only those names, and copies the rest in runs.
 func (s *Subtree) Updated(names []string, isMember func(name string) bool) *Subtree {
+	next := &Subtree{former: weak.Make(s)}
 	rest, members := s.Members, make([]string, 0, len(s.Members)+len(names))
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		at, wasMember := slices.BinarySearch(rest, name)
+		if wasMember == isMember(name) {
+			continue
+		}
 		members, rest = append(members, rest[:at]...), rest[at:]
 		if wasMember {
-			rest = rest[1:]
-		}
-		if isMember(name) {
-			members = append(members, name)
+			rest, next.left = rest[1:], append(next.left, name)
+		} else {
+			members, next.joined = append(members, name), append(next.joined, name)
 		}
 	}
-	return &Subtree{Members: slices.Clip(append(members, rest...))}
+	next.Members = slices.Clip(append(members, rest...))
+	return next
 }
 
 // Has reports whether a namespace is a member.
@@ -56,8 +65,14 @@ func (s *Subtree) Has(namespace string) bool {
 	return found
 }
 
-// Without yields the members that another subtree lacks.
+// Without yields the members that another subtree lacks. If one was updated from the other, it reads only the difference.
 func (s *Subtree) Without(other *Subtree) iter.Seq[string] {
+	switch {
+	case s.former.Value() == other:
+		return slices.Values(s.joined)
+	case other.former.Value() == s:
+		return slices.Values(other.left)
+	}
 	return func(yield func(string) bool) {
 		rest := other.Members
 		for _, member := range s.Members {

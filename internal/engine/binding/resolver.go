@@ -103,7 +103,10 @@ func (r *resolver) update(changes []index.Match[facts], states []index.TypeState
 	}
 	slices.SortFunc(changes, func(a, b index.Match[facts]) int { return a.Compare(b.ID) })
 	rest, merged := r.objects, make([]v1alpha1.BoundObject, 0, len(r.objects)+len(changes))
-	for _, change := range changes {
+	for i, change := range changes {
+		if i%index.Batch == 0 {
+			readAhead(changes[i:min(i+index.Batch, len(changes))])
+		}
 		at, found := find(rest, change.ID)
 		merged, rest = append(merged, rest[:at]...), rest[at:]
 		var before, after v1alpha1.BoundObject
@@ -127,6 +130,17 @@ func (r *resolver) update(changes []index.Match[facts], states []index.TypeState
 	merged = append(merged, rest...)
 	r.objects = merged
 	return relabel
+}
+
+// readAhead has the processor fetch the objects that are about to be hashed, all at once.
+func readAhead(batch []index.Match[facts]) {
+	index.ReadAhead(batch, func(match *index.Match[facts]) string { return match.Name })
+	index.ReadAhead(batch, func(match *index.Match[facts]) string {
+		if match.Object == nil {
+			return ""
+		}
+		return string(match.Object.Facts.uid)
+	})
 }
 
 func (r *resolver) bind(match index.Match[facts], version string) v1alpha1.BoundObject {
