@@ -109,30 +109,31 @@ func (w *watchedType[Facts]) replace(items map[objects.Key]*Object[Facts], isSam
 		}
 	}
 	// The items are grouped by namespace, so that each namespace is located once, and its map is made at its full size.
-	listed := map[string]*[]*entry[Facts]{}
-	for key, item := range items {
-		if listed[key.Namespace] == nil {
-			listed[key.Namespace] = new([]*entry[Facts])
-		}
-		group := listed[key.Namespace]
-		*group = append(*group, &entry[Facts]{of: w, key: key, object: item})
+	for namespace, group := range byNamespace(items) {
+		w.replaceIn(namespace, *group, isSameForm)
 	}
-	for namespace, group := range listed {
-		at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(*group))
-		for _, next := range *group {
-			item, held := next.object, entries[next.key.Name]
-			switch {
+	w.enqueueAll()
+}
+
+// replaceIn stores the listed objects of one namespace. Their entries share the namespace's name.
+func (w *watchedType[Facts]) replaceIn(namespace string, items []listedObject[Facts], isSameForm bool) {
+	at, entries := locate(w.index.forest, namespace), w.entriesIn(namespace, len(items))
+	keys := w.routes.LabelKeys(at, keysReadAhead)
+	for batch := range slices.Chunk(items, Batch) {
+		readNamesAndLabels(batch, keys)
+		for _, item := range batch {
+			switch held := entries[item.key.Name]; {
 			case held == nil:
-				next.object, entries[next.key.Name] = nil, next
+				held = &entry[Facts]{of: w, key: objects.Key{Namespace: namespace, Name: item.key.Name}}
+				entries[item.key.Name] = held
 				w.count++
-				w.change(next, item, at, termsPerListedObject)
-			case !isSameForm || held.object.ResourceVersion != item.ResourceVersion:
-				w.change(held, item, at, termsPerListedObject)
+				w.change(held, item.object, at, termsPerListedObject)
+			case !isSameForm || held.object.ResourceVersion != item.object.ResourceVersion:
+				w.change(held, item.object, at, termsPerListedObject)
 			}
 			w.index.makeRoom()
 		}
 	}
-	w.enqueueAll()
 }
 
 func (w *watchedType[Facts]) Set(key objects.Key, item *Object[Facts], revision uint64) {
