@@ -49,19 +49,19 @@ func (appliedQuotas) NamespaceScoped() bool   { return true }
 func (appliedQuotas) GetSingularName() string { return "appliedquota" }
 
 func (a appliedQuotas) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	found, err := a.budgets.Applied(ctx, request.NamespaceValue(ctx))
+	found, err := a.budgets.AppliedIf(ctx, request.NamespaceValue(ctx), func(item *metav1.ObjectMeta) bool { return item.Name == name })
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(found, func(item v1alpha1.AppliedQuota) bool { return item.Name == name }); i >= 0 {
-		return &found[i], nil
+	if len(found) == 0 {
+		return nil, apierrors.NewNotFound(a.resource(), name)
 	}
-	return nil, apierrors.NewNotFound(a.resource(), name)
+	return &found[0], nil
 }
 
 func (a appliedQuotas) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	found, err := a.budgets.Applied(ctx, request.NamespaceValue(ctx))
-	return &v1alpha1.AppliedQuotaList{Items: slices.DeleteFunc(found, func(item v1alpha1.AppliedQuota) bool {
-		return !isSelected(options, item.Labels, fields.Set{metav1.ObjectNameField: item.Name, "metadata.namespace": item.Namespace})
-	})}, err
+	found, err := a.budgets.AppliedIf(ctx, request.NamespaceValue(ctx), func(item *metav1.ObjectMeta) bool {
+		return isSelected(options, item.Labels, fields.Set{metav1.ObjectNameField: item.Name, "metadata.namespace": item.Namespace})
+	})
+	return &v1alpha1.AppliedQuotaList{Items: found}, err
 }

@@ -17,13 +17,14 @@ type memberships interface {
 	AwaitUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespace)
 	Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error)
 	Move(ctx context.Context, name, parent string, dryRun []string) (v1alpha1.NamespaceMoveStatus, error)
-	MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNamespace, error)
+	MyNamespace(ctx context.Context, name string) ([]v1alpha1.MyNamespace, error)
+	MyNamespaces(ctx context.Context, top string, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error)
 	Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) error
 }
 
 // budgets is what the registry needs of the quota engine.
 type budgets interface {
-	Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error)
+	AppliedIf(ctx context.Context, namespace string, isWanted func(*metav1.ObjectMeta) bool) ([]v1alpha1.AppliedQuota, error)
 }
 
 // storeUsage is what the registry needs of caps.Usage.

@@ -3,7 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
-	"slices"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -11,9 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
 )
@@ -31,7 +33,7 @@ func addMembership(g *group, members memberships) {
 			nameColumn[mine](), text("Parent", "The parent namespace.", func(m mine) string { return m.Status.Parent }), ageColumn[mine](),
 		},
 	}
-	g.selectableBy("MyNamespace", []string{metav1.ObjectNameField, "status.parent"})
+	g.selectableBy("MyNamespace", []string{metav1.ObjectNameField, "status.parent", objects.SubtreeField})
 }
 
 // namespaceMoves serves NamespaceMove, which can only be created. The resource is in no category, because kubectl get would fail on it.
@@ -66,12 +68,11 @@ type myNamespaces struct {
 	storeLoss func() error
 }
 
-func (m myNamespaces) find(ctx context.Context, only string) ([]v1alpha1.MyNamespace, error) {
-	found, err := m.members.MyNamespaces(ctx, only)
-	if err == nil && m.storeLoss() == nil {
-		err = m.members.Summarize(ctx, found)
+func (m myNamespaces) summarize(ctx context.Context, found []v1alpha1.MyNamespace) error {
+	if m.storeLoss() != nil {
+		return nil //nolint:nilerr // the views are withheld, but the namespaces and their parents are still known
 	}
-	return found, err
+	return m.members.Summarize(ctx, found)
 }
 
 func (myNamespaces) New() runtime.Object     { return &v1alpha1.MyNamespace{} }
@@ -82,22 +83,46 @@ func (myNamespaces) GetSingularName() string { return "mynamespace" }
 
 // Get returns one of the caller's namespaces. It answers NotFound for someone else's, just as for one that does not exist.
 func (m myNamespaces) Get(ctx context.Context, name string, _ *metav1.GetOptions) (runtime.Object, error) {
-	found, err := m.find(ctx, name)
+	found, err := m.members.MyNamespace(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	if len(found) == 0 {
 		return nil, apierrors.NewNotFound(m.resource(), name)
 	}
-	return &found[0], nil
+	return &found[0], m.summarize(ctx, found)
 }
 
+// List selects first, so that only the namespaces in the answer cost an access review and a summary.
 func (m myNamespaces) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	found, err := m.find(ctx, "")
-	found = slices.DeleteFunc(found, func(item v1alpha1.MyNamespace) bool {
-		return !isSelected(options, item.Labels, fields.Set{metav1.ObjectNameField: item.Name, "status.parent": item.Status.Parent})
+	top, err := selectedSubtree(options.FieldSelector)
+	if err != nil {
+		return nil, err
+	}
+	found, err := m.members.MyNamespaces(ctx, top, func(item *v1alpha1.MyNamespace) bool {
+		return isSelected(options, item.Labels, fields.Set{metav1.ObjectNameField: item.Name, "status.parent": item.Status.Parent, objects.SubtreeField: top})
 	})
-	return &v1alpha1.MyNamespaceList{Items: found}, err
+	if err != nil {
+		return nil, err
+	}
+	return &v1alpha1.MyNamespaceList{Items: found}, m.summarize(ctx, found)
+}
+
+// selectedSubtree returns the namespace whose subtree a field selector asks for, or "" if it asks for none.
+func selectedSubtree(selector fields.Selector) (top string, err error) {
+	if selector == nil {
+		return "", nil
+	}
+	for _, requirement := range selector.Requirements() {
+		if requirement.Field != objects.SubtreeField {
+			continue
+		}
+		if top != "" || requirement.Value == "" || requirement.Operator == selection.NotEquals {
+			return "", apierrors.NewBadRequest(fmt.Sprintf("the field selector %[1]s takes one namespace, as in %[1]s=team-a", objects.SubtreeField))
+		}
+		top = requirement.Value
+	}
+	return top, nil
 }
 
 func isSelected(options *internalversion.ListOptions, itemLabels labels.Set, itemFields fields.Set) bool {

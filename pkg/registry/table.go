@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/selector"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -72,7 +73,7 @@ func newTable[T conditions.Object](own []column[T]) table[T] {
 }
 
 // ConvertToTable implements rest.TableConvertor.
-func (t table[T]) ConvertToTable(_ context.Context, object, options runtime.Object) (*metav1.Table, error) {
+func (t table[T]) ConvertToTable(ctx context.Context, object, options runtime.Object) (*metav1.Table, error) {
 	result := &metav1.Table{}
 	if list, ok := object.(metav1.ListInterface); ok {
 		result.Continue, result.RemainingItemCount = list.GetContinue(), list.GetRemainingItemCount()
@@ -90,6 +91,9 @@ func (t table[T]) ConvertToTable(_ context.Context, object, options runtime.Obje
 		row, ok := item.(T)
 		if !ok {
 			return nil, fmt.Errorf("no table for %T", item)
+		}
+		if err := view.Abandoned(ctx); err != nil {
+			return nil, err
 		}
 		cells := make([]any, len(t))
 		for i, c := range t {

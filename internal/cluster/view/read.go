@@ -77,7 +77,8 @@ func (s *Store[T]) snapshot(filter Filter) ([]*version[T], uint64, error) {
 		return nil, 0, NotSynced()
 	}
 	for key, view := range s.withheld {
-		if s.entries[key.Namespace][key.Name] == nil && passes(&version[T]{view: view, fields: s.Fields(view)}, filter) {
+		isMissing := (filter.Namespace == "" || filter.Namespace == key.Namespace) && s.entries[key.Namespace][key.Name] == nil
+		if isMissing && passes(&version[T]{view: view, fields: s.Fields(view)}, filter) {
 			return nil, 0, incompleteListError(view)
 		}
 	}
@@ -94,6 +95,14 @@ func (s *Store[T]) snapshot(filter Filter) ([]*version[T], uint64, error) {
 		}
 	}
 	return versions, s.revision, nil
+}
+
+// Abandoned returns an error once a request's caller has left or its time is up. Whatever builds a long answer asks at each step.
+func Abandoned(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return apierrors.NewTimeoutError("the request ended before its answer was complete: "+err.Error(), 0)
+	}
+	return nil
 }
 
 // NotSynced returns the 503 error that a client gets in place of an empty or partial answer.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
@@ -60,8 +61,8 @@ type Budgets interface {
 	AdmitNamespace(ctx context.Context, position tree.Position, isDryRun bool) error
 	// AdmitMove reserves room for what a move takes out of a guaranteed share.
 	AdmitMove(ctx context.Context, from, to tree.Position, isDryRun bool) error
-	// Applied lists the quotas that bind a namespace.
-	Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error)
+	// AppliedIf lists the quotas that bind a namespace, and that isWanted accepts.
+	AppliedIf(ctx context.Context, namespace string, isWanted func(*metav1.ObjectMeta) bool) ([]v1alpha1.AppliedQuota, error)
 }
 
 // Config is what the engine needs.

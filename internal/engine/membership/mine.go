@@ -1,17 +1,21 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/view"
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -22,60 +26,109 @@ func readRight(namespace string) access.Right {
 	return access.Right{Verb: "get", Resource: v1alpha1.Resource("effectivehierarchyconfigs"), Namespace: namespace, Name: namespace}
 }
 
-// MyNamespaces lists, sorted, the tree namespaces that the user in ctx may read.
-// If only is set, it looks at that namespace alone.
-func (e *Engine) MyNamespaces(ctx context.Context, only string) ([]v1alpha1.MyNamespace, error) {
-	names, err := e.readable(ctx, only)
-	if err != nil {
-		return nil, apierrors.NewServiceUnavailable("finding your namespaces: " + err.Error())
+// MyNamespace returns one tree namespace if the user in ctx may read it, and otherwise none.
+func (e *Engine) MyNamespace(ctx context.Context, name string) ([]v1alpha1.MyNamespace, error) {
+	if err := e.Forest.Await(ctx, 0); err != nil {
+		return nil, cannotFind(err)
 	}
-	slices.Sort(names)
+	// The review comes first, so that the time of an answer does not tell whether someone else's namespace exists.
+	who, _ := request.UserFrom(ctx)
+	isAllowed, err := e.Rights.Allows(ctx, who, readRight(name))
+	if err != nil {
+		return nil, cannotFind(err)
+	}
+	if position := e.Forest.Position(name); isAllowed && position.InTree {
+		return []v1alpha1.MyNamespace{myNamespaceAt(position)}, nil
+	}
+	return nil, nil
+}
+
+// MyNamespaces lists, sorted, the tree namespaces that isSelected accepts and that the user in ctx may read.
+// If top is set, it looks only at that namespace and those below it.
+func (e *Engine) MyNamespaces(ctx context.Context, top string, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error) {
+	who, _ := request.UserFrom(ctx)
+	names, mayReadAll, err := e.candidates(ctx, who, top)
+	if err != nil {
+		return nil, cannotFind(err)
+	}
 	mine := []v1alpha1.MyNamespace{}
 	for _, name := range names {
-		if position := e.Forest.Position(name); position.InTree {
-			namespace := position.Namespace
-			mine = append(mine, v1alpha1.MyNamespace{
-				ObjectMeta: metav1.ObjectMeta{
-					Name: name, ResourceVersion: namespace.ResourceVersion, CreationTimestamp: namespace.CreationTimestamp,
-					// UIDOf is applied twice, so that the UID also differs from the EffectiveHierarchyConfig's.
-					UID:    view.UIDOf(&metav1.ObjectMeta{UID: view.UIDOf(namespace)}),
-					Labels: objects.WithoutOwnership(namespace.Labels),
-				},
-				Status: v1alpha1.MyNamespaceStatus{Parent: position.Parent},
-			})
+		if err := view.Abandoned(ctx); err != nil {
+			return nil, err
+		}
+		position := e.Forest.Position(name)
+		isWithin := top == "" || top == name || slices.Contains(position.Ancestors, top)
+		if !position.InTree || !isWithin {
+			continue
+		}
+		if item := myNamespaceAt(position); isSelected(&item) {
+			mine = append(mine, item)
+		}
+	}
+	if mayReadAll {
+		return mine, nil
+	}
+	return e.readable(ctx, who, mine)
+}
+
+func cannotFind(err error) error {
+	return apierrors.NewServiceUnavailable("finding your namespaces: " + err.Error())
+}
+
+// candidates lists, sorted, the namespaces that a user may be able to read. To save reviews, for a user
+// who may not read them all, it takes only those where a binding names the user.
+func (e *Engine) candidates(ctx context.Context, who user.Info, top string) (names []string, mayReadAll bool, err error) {
+	if err := e.Forest.Await(ctx, 0); err != nil {
+		return nil, false, err
+	}
+	mayReadAll, err = e.Rights.Allows(ctx, who, readRight(""))
+	switch {
+	case err != nil:
+		return nil, false, err
+	case !mayReadAll:
+		named, err := e.grants.naming(ctx, who)
+		return sets.List(named), false, err
+	case top != "":
+		subtree, _ := e.Forest.Subtree(top)
+		return subtree.Members, true, nil
+	}
+	names = e.Forest.TreeNames()
+	slices.Sort(names)
+	return names, true, nil
+}
+
+// readable removes the namespaces that a user may not read. It starts no review after one has failed, or the caller has left.
+func (e *Engine) readable(ctx context.Context, who user.Info, candidates []v1alpha1.MyNamespace) ([]v1alpha1.MyNamespace, error) {
+	reviews, reviewing := errgroup.WithContext(ctx)
+	reviews.SetLimit(concurrentReviews)
+	isAllowed := make([]bool, len(candidates))
+	for i := 0; i < len(candidates) && reviewing.Err() == nil; i++ {
+		reviews.Go(func() (err error) {
+			isAllowed[i], err = e.Rights.Allows(reviewing, who, readRight(candidates[i].Name))
+			return err
+		})
+	}
+	if err := cmp.Or(reviews.Wait(), ctx.Err()); err != nil {
+		return nil, cannotFind(err)
+	}
+	mine := candidates[:0]
+	for i := range candidates {
+		if isAllowed[i] {
+			mine = append(mine, candidates[i])
 		}
 	}
 	return mine, nil
 }
 
-// readable lists the namespaces that the user in ctx may read. To save reviews, it considers only those where a binding names the user.
-func (e *Engine) readable(ctx context.Context, only string) ([]string, error) {
-	who, _ := request.UserFrom(ctx)
-	if err := e.Forest.Await(ctx, 0); err != nil {
-		return nil, err
+func myNamespaceAt(position tree.Position) v1alpha1.MyNamespace {
+	namespace := position.Namespace
+	return v1alpha1.MyNamespace{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: namespace.Name, ResourceVersion: namespace.ResourceVersion, CreationTimestamp: namespace.CreationTimestamp,
+			// UIDOf is applied twice, so that the UID also differs from the EffectiveHierarchyConfig's.
+			UID:    view.UIDOf(&metav1.ObjectMeta{UID: view.UIDOf(namespace)}),
+			Labels: objects.WithoutOwnership(namespace.Labels),
+		},
+		Status: v1alpha1.MyNamespaceStatus{Parent: position.Parent},
 	}
-	candidates := []string{only}
-	if only == "" {
-		if everywhere, err := e.Rights.Allows(ctx, who, readRight("")); err != nil || everywhere {
-			return e.Forest.TreeNames(), err
-		}
-		named, err := e.grants.naming(ctx, who)
-		if err != nil {
-			return nil, err
-		}
-		candidates = slices.DeleteFunc(named.UnsortedList(), func(name string) bool { return !e.Forest.Position(name).InTree })
-	}
-	reviews, ctx := errgroup.WithContext(ctx)
-	reviews.SetLimit(concurrentReviews)
-	for i, name := range candidates {
-		reviews.Go(func() error {
-			allowed, err := e.Rights.Allows(ctx, who, readRight(name))
-			if !allowed {
-				candidates[i] = ""
-			}
-			return err
-		})
-	}
-	err := reviews.Wait()
-	return slices.DeleteFunc(candidates, func(name string) bool { return name == "" }), err
 }

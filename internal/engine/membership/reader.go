@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
@@ -79,16 +80,28 @@ func (r *reader) subnamespace(parent, name string) (*v1alpha1.Subnamespace, erro
 	return sub, nil
 }
 
+// kube-apiserver reads every namespace for each list by label. So the children of many parents
+// are picked from one list of all tree namespaces, and those of fewer are asked for by name.
+const parentsPerList, manyParents = 100, 1000
+
 func (r *reader) children(parents ...string) (children []*tree.Namespace, err error) {
-	for some := range slices.Chunk(parents, 100) {
-		selector := fmt.Sprintf("%s in (%s)", v1alpha1.ParentLabel, strings.Join(some, ","))
+	selectors := []string{v1alpha1.ParentLabel}
+	if len(parents) < manyParents {
+		selectors = nil
+		for some := range slices.Chunk(parents, parentsPerList) {
+			selectors = append(selectors, fmt.Sprintf("%s in (%s)", v1alpha1.ParentLabel, strings.Join(some, ",")))
+		}
+	}
+	wanted := sets.New(parents...)
+	for _, selector := range selectors {
 		list, err := r.Host.CoreV1().Namespaces().List(r.ctx, metav1.ListOptions{LabelSelector: selector})
 		if err != nil {
 			return nil, readError(err, "listing namespaces")
 		}
 		for i := range list.Items {
-			if child := tree.NamespaceOf(&list.Items[i]); child.DeletionTimestamp == nil && !r.rules.Excludes(child.Name) {
-				children = append(children, child)
+			child := &list.Items[i]
+			if wanted.Has(child.Labels[v1alpha1.ParentLabel]) && child.DeletionTimestamp == nil && !r.rules.Excludes(child.Name) {
+				children = append(children, tree.NamespaceOf(child))
 			}
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 
@@ -26,11 +27,14 @@ func (e *Engine) Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) err
 	}
 	slices.SortFunc(topDown, func(a, b *v1alpha1.MyNamespace) int { return cmp.Compare(depths[a.Name], depths[b.Name]) })
 
-	shown := map[string]sets.Set[string]{} // the quotas at or above each namespace
+	shown := map[string]sets.Set[string]{} // the quotas at or above each namespace; one that adds none shares its parent's set
 	for _, item := range topDown {
 		status := &item.Status
 		if effective, found := e.Effective.Get(objects.Key{Namespace: item.Name, Name: item.Name}); found {
 			status.Verdict = new(verdictOf(effective.Status.Progress))
+		}
+		if err := view.Abandoned(ctx); err != nil {
+			return err
 		}
 		checks, _, err := e.Checks.List(view.Filter{Namespace: item.Name})
 		if err == nil {
@@ -46,15 +50,17 @@ func (e *Engine) Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) err
 			})
 		}
 
-		quotas, err := e.Budgets.Applied(ctx, item.Name)
+		quotas, err := e.Budgets.AppliedIf(ctx, item.Name, func(quota *metav1.ObjectMeta) bool { return !shown[status.Parent].Has(quota.Name) })
 		if err == nil {
-			quotas = slices.DeleteFunc(quotas, func(quota v1alpha1.AppliedQuota) bool { return shown[status.Parent].Has(quota.Name) })
 			quotas, err = ifAllowed(quotas, item.Name, mayListQuotas)
 		}
 		if err != nil {
 			return err
 		}
-		shown[item.Name] = shown[status.Parent].Clone()
+		shown[item.Name] = shown[status.Parent]
+		if len(quotas) > 0 {
+			shown[item.Name] = shown[status.Parent].Clone()
+		}
 		for _, quota := range quotas {
 			status.Quotas = append(status.Quotas, v1alpha1.QuotaSummary{Name: quota.Name, AppliedQuotaStatus: quota.Status})
 			shown[item.Name].Insert(quota.Name)

@@ -24,6 +24,9 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 	gained, lost = []v1alpha1.MovedCopy{}, []v1alpha1.MovedCopy{}
 	e.awaitLoaded(ctx)
 	for _, position := range slices.DeleteFunc(slices.Clone(positions), isFrozen) {
+		if err := view.Abandoned(ctx); err != nil {
+			return nil, nil, err
+		}
 		byType, config := e.objectsIn(position.Path())
 		if config == nil || copies.AnyLoading(byType) {
 			return nil, nil, view.NotSynced()

@@ -19,6 +19,11 @@ import (
 // Applied lists the quotas that bind a namespace, by name; for "", those of every namespace.
 // It reads the ledger, so a quota is listed from the moment that it is in force.
 func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.AppliedQuota, error) {
+	return r.AppliedIf(ctx, namespace, func(*metav1.ObjectMeta) bool { return true })
+}
+
+// AppliedIf is Applied for only the AppliedQuotas that isWanted accepts, by their namespace, name and labels. The others are never computed.
+func (r *reporter) AppliedIf(ctx context.Context, namespace string, isWanted func(*metav1.ObjectMeta) bool) ([]v1alpha1.AppliedQuota, error) {
 	if !r.Forest.Listed() || !r.Ledger.Loaded() {
 		return nil, view.NotSynced()
 	}
@@ -26,35 +31,57 @@ func (r *reporter) Applied(ctx context.Context, namespace string) ([]v1alpha1.Ap
 	if namespace == "" {
 		namespaces = slices.Sorted(slices.Values(r.Forest.TreeNames()))
 	}
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	waiting, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	applied := []v1alpha1.AppliedQuota{}
+	candidate := &metav1.ObjectMeta{}
 	for _, name := range namespaces {
+		if err := view.Abandoned(ctx); err != nil {
+			return nil, err
+		}
 		position := r.Forest.Position(name)
-		var binding []viewed
-		for _, record := range r.Ledger.RecordsOn(position.Path()).Records {
-			quota := record.Quota
-			if twin, found := r.Quotas.Get(keyOf(quota)); !position.InTree || !found || twin.UID != quota.UID {
-				continue
-			}
-			usage, err := r.Views.Await(ctx, keyOf(quota), 0, func(usage *v1alpha1.QuotaUsage) bool { return usage.Generation >= quota.Generation })
-			if err != nil {
-				return nil, view.NotSynced()
-			}
-			binding = append(binding, viewed{quota, usage})
+		if !position.InTree {
+			continue
+		}
+		path := position.Path()
+		binding, err := r.viewsOn(waiting, path)
+		if err != nil {
+			return nil, err
 		}
 		for _, each := range binding {
+			candidate.Namespace, candidate.Name, candidate.Labels = name, appliedName(each.usage), each.usage.Labels
+			if !isWanted(candidate) {
+				continue
+			}
 			shared := appliedTo(name, each.usage, each.TreeQuotaSpec)
-			shared.Status.Available = each.availableAt(position.Path(), binding)
+			shared.Status.Available = each.availableAt(path, binding)
 			applied = append(applied, *shared.DeepCopy())
 		}
 	}
 	return applied, nil
 }
 
+// viewsOn returns the quotas that bind the last namespace of a path, once their views have caught up with the ledger. The views are shared.
+func (r *reporter) viewsOn(ctx context.Context, path []string) ([]viewed, error) {
+	records := r.Ledger.RecordsOn(path).Records
+	binding := make([]viewed, 0, len(records))
+	for _, record := range records {
+		quota := &record.Quota
+		if twin, found := r.Quotas.Get(keyOf(*quota)); !found || twin.UID != quota.UID {
+			continue
+		}
+		usage, err := r.Views.Await(ctx, keyOf(*quota), 0, func(usage *v1alpha1.QuotaUsage) bool { return usage.Generation >= quota.Generation })
+		if err != nil {
+			return nil, view.NotSynced()
+		}
+		binding = append(binding, viewed{quota, usage})
+	}
+	return binding, nil
+}
+
 // viewed is a quota with its view.
 type viewed struct {
-	ledger.Quota
+	*ledger.Quota
 	usage *v1alpha1.QuotaUsage
 }
 
@@ -87,6 +114,8 @@ func (v viewed) availableAt(path []string, binding []viewed) corev1.ResourceList
 	return underEachLimit(quotamath.Subtract(available, beyondLimit), status.Hard)
 }
 
+func appliedName(usage *v1alpha1.QuotaUsage) string { return usage.Namespace + "." + usage.Name }
+
 func appliedTo(namespace string, usage *v1alpha1.QuotaUsage, spec v1alpha1.TreeQuotaSpec) v1alpha1.AppliedQuota {
 	var here corev1.ResourceList
 	rows := usage.Status.Namespaces
@@ -95,7 +124,7 @@ func appliedTo(namespace string, usage *v1alpha1.QuotaUsage, spec v1alpha1.TreeQ
 	}
 	return v1alpha1.AppliedQuota{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace, Name: usage.Namespace + "." + usage.Name, Labels: usage.Labels,
+			Namespace: namespace, Name: appliedName(usage), Labels: usage.Labels,
 			UID:             view.UIDOf(&metav1.ObjectMeta{UID: usage.UID + types.UID(namespace)}),
 			ResourceVersion: usage.ResourceVersion, CreationTimestamp: usage.CreationTimestamp,
 		},
