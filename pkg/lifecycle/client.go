@@ -60,7 +60,7 @@ type Result struct {
 
 // Each runs a step, such as Delete or Migrate, on every object of a kind that matches. An empty
 // namespace means all, and a nil predicate matches all. The steps run at once, so that one that is
-// stuck holds up no other; the client's rate limit spaces their requests. There is a result for each
+// stuck holds up no other; the client's own limits space their requests. There is a result for each
 // object, in the server's order. The error is only that of listing them.
 func (c *Client) Each(
 	ctx context.Context, kind schema.GroupVersionKind, namespace string,

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -67,13 +68,14 @@ func parentsFirst(subs []unstructured.Unstructured) []unstructured.Unstructured 
 	for _, sub := range subs {
 		parents[sub.GetName()] = sub.GetNamespace()
 	}
-	depth := func(name string) (levels int) {
-		for ; parents[name] != "" && levels <= len(parents); name = parents[name] {
-			levels++
+	depths := map[string]int{}
+	for name := range parents {
+		// The bound ends the way up in a cycle.
+		for above := name; parents[above] != "" && depths[name] <= tree.MaxDepth; above = parents[above] {
+			depths[name]++
 		}
-		return levels
 	}
-	slices.SortStableFunc(subs, func(a, b unstructured.Unstructured) int { return cmp.Compare(depth(a.GetName()), depth(b.GetName())) })
+	slices.SortStableFunc(subs, func(a, b unstructured.Unstructured) int { return cmp.Compare(depths[a.GetName()], depths[b.GetName()]) })
 	return subs
 }
 

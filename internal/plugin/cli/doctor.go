@@ -218,10 +218,7 @@ func (c *cluster) examineTrees(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	usages, err := readEverywhereOr(ctx, []string{c.namespace}, func(ctx context.Context, namespace string) ([]v1alpha1.QuotaUsage, error) {
-		list, err := c.copse.QuotaUsages(namespace).List(ctx, metav1.ListOptions{})
-		return list.Items, err
-	})
+	usages, err := readEverywhereOr(ctx, []string{c.namespace}, c.quotaUsages)
 	var stalled []string
 	note := func(name string, status v1alpha1.Progress) {
 		if verdict := stateOf(status); verdict.Condition == v1alpha1.ConditionStalled {

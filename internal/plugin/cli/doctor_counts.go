@@ -124,8 +124,8 @@ func (c *cluster) recount(ctx context.Context, q v1alpha1.TreeQuota) ([]recount,
 // countUnder sums up what exists in a subtree. isCounted is false after an error, and for a subtree that would take too many lists.
 func (c *cluster) countUnder(ctx context.Context, top string, spec v1alpha1.TreeQuotaSpec) (total corev1.ResourceList, isCounted bool, err error) {
 	types, _ := accounting.Types(spec)
-	members, err := c.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: top + v1alpha1.DepthLabelSuffix})
-	if err != nil || len(members.Items)*len(types) > maxRecountLists {
+	members, err := c.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: top + v1alpha1.DepthLabelSuffix, Limit: maxRecountLists + 1})
+	if err != nil || members.Continue != "" || len(members.Items)*len(types) > maxRecountLists {
 		return nil, false, err
 	}
 	for _, of := range types {

@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
+	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -24,7 +26,11 @@ type forest struct {
 }
 
 func (c *cluster) forest(ctx context.Context) (forest, error) {
-	mine, err := c.copse.MyNamespaces().List(ctx, metav1.ListOptions{})
+	return c.selectedForest(ctx, fields.Everything())
+}
+
+func (c *cluster) selectedForest(ctx context.Context, selector fields.Selector) (forest, error) {
+	mine, err := c.copse.MyNamespaces().List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
 		return forest{}, fmt.Errorf("listing your namespaces: %w", err)
 	}
@@ -67,15 +73,21 @@ func (f forest) subtree(top string) forest {
 }
 
 // subtree returns what the caller can see of a namespace and all below it, or an error if that is nothing.
+// The server selects them, so a small subtree costs little in a large forest.
 func (c *cluster) subtree(ctx context.Context, top string) (forest, error) {
-	all, err := c.forest(ctx)
-	if err != nil {
-		return all, err
+	below, err := c.selectedForest(ctx, fields.OneTermEqualSelector(objects.SubtreeField, top))
+	if err == nil && len(below.names) == 0 {
+		return below, notInTree(top)
 	}
-	if below := all.subtree(top); len(below.names) > 0 {
-		return below, nil
+	return below, err
+}
+
+// subtreeOrForest is subtree, but for "" it returns all that the caller can see.
+func (c *cluster) subtreeOrForest(ctx context.Context, top string) (forest, error) {
+	if top == "" {
+		return c.forest(ctx)
 	}
-	return forest{}, notInTree(top)
+	return c.subtree(ctx, top)
 }
 
 func notInTree(namespace string) error {
@@ -120,10 +132,15 @@ func readEverywhereOr[T any](ctx context.Context, namespaces []string, list func
 	return items, err
 }
 
-// The typed clients return an empty list along with an error, so these two functions need no error check.
+// The typed clients return an empty list along with an error, so these functions need no error check.
 
 func (c *cluster) effectiveConfigs(ctx context.Context, namespace string) ([]v1alpha1.EffectiveHierarchyConfig, error) {
 	list, err := c.copse.EffectiveHierarchyConfigs(namespace).List(ctx, metav1.ListOptions{})
+	return list.Items, err
+}
+
+func (c *cluster) quotaUsages(ctx context.Context, namespace string) ([]v1alpha1.QuotaUsage, error) {
+	list, err := c.copse.QuotaUsages(namespace).List(ctx, metav1.ListOptions{})
 	return list.Items, err
 }
 

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -132,15 +133,15 @@ func (c *cluster) quotasBinding(ctx context.Context, namespace string) ([]quotaR
 			return nil, notInTree(namespace)
 		}
 	}
+	users, err := c.usersOf(ctx, applied)
+	if err != nil {
+		return nil, fmt.Errorf("reading who uses the quotas: %w", err)
+	}
 	reports := []quotaReport{}
 	for _, quota := range applied {
 		report := reportOn(quota)
-		users, err := c.usersOf(ctx, report)
-		if err != nil {
-			return nil, fmt.Errorf("reading who uses %s/%s: %w", report.Namespace, report.Name, err)
-		}
 		for i := range report.Limits {
-			report.Limits[i].split(users)
+			report.Limits[i].split(users[quota.Name])
 		}
 		reports = append(reports, report)
 	}
@@ -148,24 +149,41 @@ func (c *cluster) quotasBinding(ctx context.Context, namespace string) ([]quotaR
 	return reports, nil
 }
 
-// usersOf splits a quota's usage by namespace: all of it for a caller who may read the quota, and otherwise their own part.
-func (c *cluster) usersOf(ctx context.Context, quota quotaReport) ([]v1alpha1.NamespaceUsage, error) {
-	usage, err := c.copse.QuotaUsages(quota.Namespace).Get(ctx, quota.Name, metav1.GetOptions{})
-	if !apierrors.IsForbidden(err) {
-		return usage.Status.Namespaces, err
+// usersOf splits the usage of some quotas by namespace: all of it for a caller who may read the quota, and otherwise their own part.
+// However many quotas the caller may not read, it reads each of their namespaces once.
+func (c *cluster) usersOf(ctx context.Context, quotas []v1alpha1.AppliedQuota) (quotaUsers, error) {
+	usages, forbidden, err := readEach(ctx, quotas, func(ctx context.Context, quota v1alpha1.AppliedQuota) ([]v1alpha1.QuotaUsage, error) {
+		home, name, _ := strings.Cut(quota.Name, ".")
+		usage, err := c.copse.QuotaUsages(home).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return []v1alpha1.QuotaUsage{*usage}, nil
+	})
+	users := usersIn(usages)
+	if err != nil || len(forbidden) == 0 {
+		return users, err
 	}
 	mine, err := c.forest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	applied, _, err := readEach(ctx, mine.subtree(quota.Namespace).names, c.appliedQuotas)
-	var users []v1alpha1.NamespaceUsage
-	for _, other := range applied {
-		if other.Name == quota.Namespace+"."+quota.Name {
-			users = append(users, v1alpha1.NamespaceUsage{Name: other.Namespace, Used: other.Status.UsedHere})
-		}
+	unread, homes, namespaces := sets.New[string](), sets.New[string](), sets.New[string]()
+	for _, quota := range forbidden {
+		home, _, _ := strings.Cut(quota.Name, ".")
+		unread.Insert(quota.Name)
+		homes.Insert(home)
 	}
+	for home := range homes {
+		namespaces.Insert(mine.subtree(home).names...)
+	}
+	applied, _, err := readEach(ctx, sets.List(namespaces), c.appliedQuotas)
+	users.addParts(applied, unread)
 	return users, err
+}
+
+func reportOnSummary(quota v1alpha1.QuotaSummary) quotaReport {
+	return reportOn(v1alpha1.AppliedQuota{ObjectMeta: metav1.ObjectMeta{Name: quota.Name}, Status: quota.AppliedQuotaStatus})
 }
 
 func reportOn(applied v1alpha1.AppliedQuota) quotaReport {

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -19,25 +18,18 @@ const asCSV outputFormat = "csv"
 
 // quotasBelow reports on every quota that binds top or a namespace below it, with the use of those namespaces. For "" it takes all that the caller may see.
 func (c *cluster) quotasBelow(ctx context.Context, top string) ([]quotaReport, error) {
-	all, err := c.forest(ctx)
+	shown, err := c.subtreeOrForest(ctx, top)
 	if err != nil {
 		return nil, err
 	}
-	shown := all
-	if top != "" {
-		if shown = all.subtree(top); len(shown.names) == 0 {
-			return nil, notInTree(top)
-		}
-	}
-	// A MyNamespace lists a quota only where it begins to bind, so the ancestors are needed too.
 	reports, homes := map[string]quotaReport{}, sets.New[string]()
-	for _, name := range slices.Concat(all.wayUp(top), shown.names) {
-		for _, quota := range all.members[name].Status.Quotas {
-			reports[quota.Name] = reportOn(v1alpha1.AppliedQuota{ObjectMeta: metav1.ObjectMeta{Name: quota.Name}, Status: quota.AppliedQuotaStatus})
+	for _, name := range shown.names {
+		for _, quota := range shown.members[name].Status.Quotas {
+			reports[quota.Name] = reportOnSummary(quota)
 			homes.Insert(reports[quota.Name].Namespace)
 		}
 	}
-	users, err := c.usersOfAll(ctx, sets.KeySet(reports), homes, shown)
+	users, err := c.usersOfAll(ctx, sets.KeySet(reports), homes, shown, top == "")
 	if err != nil {
 		return nil, fmt.Errorf("reading who uses the quotas: %w", err)
 	}
@@ -57,29 +49,48 @@ func (c *cluster) quotasBelow(ctx context.Context, top string) ([]quotaReport, e
 
 // usersOfAll splits the usage of quotas by namespace. A QuotaUsage has all the rows of its quota. Only
 // for a quota whose QuotaUsage the caller may not read does it take the AppliedQuotas of each namespace.
-func (c *cluster) usersOfAll(ctx context.Context, quotas, homes sets.Set[string], shown forest) (map[string][]v1alpha1.NamespaceUsage, error) {
-	users := map[string][]v1alpha1.NamespaceUsage{}
+func (c *cluster) usersOfAll(ctx context.Context, quotas, homes sets.Set[string], shown forest, isWholeForest bool) (quotaUsers, error) {
 	if len(quotas) == 0 {
-		return users, nil
+		return nil, nil
 	}
-	usages, err := readEverywhereOr(ctx, sets.List(homes), func(ctx context.Context, namespace string) ([]v1alpha1.QuotaUsage, error) {
-		list, err := c.copse.QuotaUsages(namespace).List(ctx, metav1.ListOptions{})
-		return list.Items, err
-	})
-	for _, usage := range usages {
-		users[usage.Namespace+"."+usage.Name] = usage.Status.Namespaces
-	}
+	usages, err := readIn(ctx, sets.List(homes), isWholeForest, c.quotaUsages)
+	users := usersIn(usages)
 	unread := quotas.Difference(sets.KeySet(users))
 	if err != nil || len(unread) == 0 {
 		return users, err
 	}
-	applied, err := readEverywhereOr(ctx, shown.names, c.appliedQuotas)
+	applied, err := readIn(ctx, shown.names, isWholeForest, c.appliedQuotas)
+	users.addParts(applied, unread)
+	return users, err
+}
+
+// readIn lists in some namespaces. It tries one cluster-wide list only for the whole forest: for a subtree, that would read all the other trees too.
+func readIn[T any](ctx context.Context, namespaces []string, isWholeForest bool, list func(context.Context, string) ([]T, error)) ([]T, error) {
+	if isWholeForest {
+		return readEverywhereOr(ctx, namespaces, list)
+	}
+	items, _, err := readEach(ctx, namespaces, list)
+	return items, err
+}
+
+// quotaUsers has the usage of each quota by namespace, under the name of the quota's AppliedQuotas.
+type quotaUsers map[string][]v1alpha1.NamespaceUsage
+
+func usersIn(usages []v1alpha1.QuotaUsage) quotaUsers {
+	users := quotaUsers{}
+	for _, usage := range usages {
+		users[usage.Namespace+"."+usage.Name] = usage.Status.Namespaces
+	}
+	return users
+}
+
+// addParts adds what each namespace takes of the unread quotas, whose QuotaUsage the caller may not read.
+func (users quotaUsers) addParts(applied []v1alpha1.AppliedQuota, unread sets.Set[string]) {
 	for _, item := range applied {
 		if unread.Has(item.Name) {
 			users[item.Name] = append(users[item.Name], v1alpha1.NamespaceUsage{Name: item.Namespace, Used: item.Status.UsedHere})
 		}
 	}
-	return users, err
 }
 
 // listUsers prints a line for each namespace under each limit.

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -55,20 +54,17 @@ Each quota is shown where it begins to bind, by its tightest limit.`,
 		Args:              arguments(0, 1),
 		ValidArgsFunction: s.completeArguments(myNamespaceNames),
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
-			all, err := c.forest(ctx)
+			top := cmp.Or(append(args, *s.flags.Namespace)...)
+			if drawsAll {
+				top = ""
+			}
+			shown, err := c.subtreeOrForest(ctx, top)
 			if err != nil {
 				return err
 			}
-			shown := all
-			if top := cmp.Or(append(args, *s.flags.Namespace)...); top != "" && !drawsAll {
-				shown = all.subtree(top)
-				if len(shown.names) == 0 {
-					return notInTree(top)
-				}
-			}
 			tops, byLevel := arrange(shown)
-			for i, node := range byLevel {
-				node.describe(all, i < len(tops))
+			for _, node := range byLevel {
+				node.describe(shown)
 			}
 			if output != forPeople {
 				return output.print(s.out, map[string][]*treeNode{"trees": tops})
@@ -106,21 +102,15 @@ func arrange(f forest) (tops, byLevel []*treeNode) {
 	return tops, byLevel
 }
 
-// describe fills in a node's state, checks and quotas. A top node also gets its ancestors' quotas, since those namespaces are not drawn.
-func (node *treeNode) describe(all forest, isTop bool) {
+// describe fills in a node's state, checks and quotas. The server gives a top node its ancestors' quotas too, since those namespaces are not listed.
+func (node *treeNode) describe(all forest) {
 	status := all.members[node.Name].Status
 	node.State = status.Verdict
 	for _, check := range status.Checks {
 		node.Checks = append(node.Checks, checkState{check.Name, check.Verdict, check.Expected, check.Ready, check.Abandoned})
 	}
-	sources := []string{node.Name}
-	if isTop {
-		sources = all.wayUp(node.Name)
-	}
-	for _, name := range sources {
-		for _, quota := range all.members[name].Status.Quotas {
-			node.Quotas = append(node.Quotas, reportOn(v1alpha1.AppliedQuota{ObjectMeta: metav1.ObjectMeta{Name: quota.Name}, Status: quota.AppliedQuotaStatus}))
-		}
+	for _, quota := range status.Quotas {
+		node.Quotas = append(node.Quotas, reportOnSummary(quota))
 	}
 	slices.SortFunc(node.Quotas, tightestFirst)
 }

@@ -60,7 +60,7 @@ func (t *translation) findUncopied() {
 	modes := t.plan.CopiedTypes()
 	byName := func(a, b ObjectKey) int { return cmp.Compare(a.String(), b.String()) }
 	for _, key := range slices.SortedFunc(maps.Keys(t.finalized), byName) {
-		if t.isMember(key.Namespace) && !t.isInCopseTree(key.Namespace) && !t.copied.Has(key) && mayBeCopied(modes[key.Resource], t.finalized[key]) {
+		if t.members.Has(key.Namespace) && !t.isInCopseTree(key.Namespace) && !t.copied.Has(key) && mayBeCopied(modes[key.Resource], t.finalized[key]) {
 			t.plan.Uncopied = append(t.plan.Uncopied, key)
 			t.note(key.String(), "HNC does not copy it, because it has a finalizer, and Copse would; --apply annotates it %s=true, "+
 				"and before you apply the printed manifests you must do so yourself", v1alpha1.NoneAnnotation)

@@ -62,6 +62,7 @@ func (t *translation) translateMembers(places []place) {
 			member.Namespace = t.manifestOf(member, above)
 		}
 		t.plan.Members = append(t.plan.Members, member)
+		t.members.Insert(member.Name)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	"copse.dev/copse/pkg/apis/tenancy/validation"
@@ -52,6 +53,8 @@ type translation struct {
 	*State
 	settings settings
 	plan     Plan
+	// members names the namespaces in plan.Members.
+	members sets.Set[string]
 }
 
 func (t *translation) note(about, format string, args ...any) {
@@ -60,7 +63,7 @@ func (t *translation) note(about, format string, args ...any) {
 
 // Translate turns HNC's objects into a Plan. The result does not depend on the order in which they were added.
 func (s *State) Translate() (*Plan, error) {
-	t := &translation{State: s, plan: Plan{Notes: slices.Clone(s.notes)}}
+	t := &translation{State: s, plan: Plan{Notes: slices.Clone(s.notes)}, members: sets.New[string]()}
 	t.readSettings()
 	places, err := t.places()
 	if err != nil {
@@ -101,14 +104,10 @@ func sorted[T any](items map[string]T) []T {
 	return values
 }
 
-func (t *translation) isMember(name string) bool {
-	return slices.ContainsFunc(t.plan.Members, func(m Member) bool { return m.Name == name })
-}
-
 func (t *translation) translateQuotas() {
 	for _, held := range sorted(t.quotas) {
 		about := describe("HierarchicalResourceQuota", held)
-		if !t.isMember(held.Namespace) {
+		if !t.members.Has(held.Namespace) {
 			t.note(about, "left out, as its namespace is")
 			continue
 		}

@@ -18,16 +18,19 @@ func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 		return later, nil
 	}
 	merged := &Snapshot{Namespaces: slices.Clone(later.Namespaces), Objects: slices.Clone(later.Objects), RemovingSource: earlier.RemovingSource}
+	current := merged.NamespacesByName()
+	var departed []Namespace
 	for _, namespace := range earlier.Namespaces {
-		switch now := merged.Namespace(namespace.Name); {
+		switch now := current[namespace.Name]; {
 		case now == nil:
-			merged.Namespaces = append(merged.Namespaces, namespace)
+			departed = append(departed, namespace)
 		case now.UID != namespace.UID:
 			return nil, fmt.Errorf("it holds an earlier namespace named %s", namespace.Name)
 		case earlier.RemovingSource: // removing changes a Subnamespace's deletionPolicy
 			now.Subnamespace = namespace.Subnamespace
 		}
 	}
+	merged.Namespaces = append(merged.Namespaces, departed...)
 
 	var vanished []Object
 	for _, before := range earlier.Objects {
@@ -56,7 +59,7 @@ func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 		}
 	}
 	for _, object := range vanished {
-		if key := KeyOf(object.Manifest); earlier.RemovingSource || objects.IsExtension(object.Manifest) || referenced.Has(key) || later.Namespace(key.Namespace) == nil {
+		if key := KeyOf(object.Manifest); earlier.RemovingSource || objects.IsExtension(object.Manifest) || referenced.Has(key) || current[key.Namespace] == nil {
 			merged.Objects = append(merged.Objects, object)
 		}
 	}

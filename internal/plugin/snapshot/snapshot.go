@@ -79,12 +79,13 @@ func (s *Snapshot) Find(key Key) *Object {
 	return nil
 }
 
-// Namespace returns the saved namespace with the name, or nil if there is none.
-func (s *Snapshot) Namespace(name string) *Namespace {
-	if i := slices.IndexFunc(s.Namespaces, func(n Namespace) bool { return n.Name == name }); i >= 0 {
-		return &s.Namespaces[i]
+// NamespacesByName returns the saved namespaces. The pointers are into s.Namespaces, so they hold only until that grows.
+func (s *Snapshot) NamespacesByName() map[string]*Namespace {
+	byName := make(map[string]*Namespace, len(s.Namespaces))
+	for i := range s.Namespaces {
+		byName[s.Namespaces[i].Name] = &s.Namespaces[i]
 	}
-	return nil
+	return byName
 }
 
 // Extensions returns the objects that speak the extension protocol.

@@ -27,11 +27,13 @@ func (c Changes) IsEmpty() bool { return len(c.Namespaces)+len(c.Objects) == 0 }
 // add records the changes of a plan. One run makes several plans, so their changes accumulate.
 func (c *Changes) add(p *plan) {
 	c.Objects = c.Objects.Union(p.pending)
+	changed := sets.New[string]()
 	for _, at := range p.places {
 		if at.isChanged {
-			c.Namespaces = c.Namespaces.Union(sets.New(at.saved.Name))
+			changed.Insert(at.saved.Name)
 		}
 	}
+	c.Namespaces = c.Namespaces.Union(changed)
 }
 
 // findPending sets p.pending to the saved objects that must still be written in the target.

@@ -22,7 +22,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/flowcontrol"
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/client"
@@ -32,8 +31,7 @@ import (
 )
 
 const (
-	parallelRequests  = 16
-	requestsPerSecond = 400
+	parallelRequests = 16
 	// catchUpTime is how long a write is retried while something that it depends on is still being set up.
 	catchUpTime = 15 * time.Second
 )
@@ -79,7 +77,8 @@ type Cluster struct {
 func Connect(config *rest.Config, options lifecycle.Options, report Reporter) (*Cluster, error) {
 	options.WithoutMachineState = true // this package refuses Workers itself, before it writes anything
 	config = rest.CopyConfig(config)
-	config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(requestsPerSecond, requestsPerSecond)
+	config.QPS = -1
+	config.Wrap(limitInFlight(maxInFlight))
 	quiet := rest.CopyConfig(config)
 	quiet.WarningHandlerWithContext = rest.NoWarnings{}
 

@@ -54,6 +54,16 @@ type plan struct {
 	byName map[string]*place
 	// pending are the objects that were still to be written when findPending looked.
 	pending sets.Set[snapshot.Key]
+	// children has the names of each saved namespace's saved children.
+	children map[string][]string
+}
+
+func newPlan(saved *snapshot.Snapshot) *plan {
+	p := &plan{Snapshot: saved, byName: map[string]*place{}, children: map[string][]string{}}
+	for _, namespace := range saved.Namespaces[1:] {
+		p.children[*namespace.Parent] = append(p.children[*namespace.Parent], namespace.Name)
+	}
+	return p
 }
 
 // locate looks up the snapshot's namespaces in the target, and returns the plan for restoring them.
@@ -63,7 +73,7 @@ func (c *Cluster) locate(ctx context.Context, saved *snapshot.Snapshot, options 
 		return nil, fmt.Errorf("reaching the target: %w", err)
 	}
 	var found problems
-	p := &plan{Snapshot: saved, byName: map[string]*place{}}
+	p := newPlan(saved)
 	for i := range saved.Namespaces {
 		at := &place{saved: &saved.Namespaces[i], parent: saved.Namespaces[i].Parent}
 		isParentFixed := i > 0 || options.Parent != nil

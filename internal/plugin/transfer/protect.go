@@ -94,8 +94,9 @@ func (c *Cluster) awaitCopies(ctx context.Context, found *problems, p *plan, obj
 		found.add(err)
 		return
 	}
+	objectsIn := byNamespace(objects)
 	forEach(found, parallelRequests, p.places, func(at *place) error {
-		due, err := c.dueIn(ctx, at, objects, config)
+		due, err := c.dueIn(ctx, at, objectsIn, config)
 		if err != nil {
 			return err
 		}
@@ -126,7 +127,7 @@ func (c *Cluster) readConfig(ctx context.Context, p *plan) (v1alpha1.HierarchyCo
 }
 
 // dueIn returns the items that a namespace must hold: its own, and those that Copse copies to it in the target.
-func (c *Cluster) dueIn(ctx context.Context, at *place, items []*unstructured.Unstructured, config v1alpha1.HierarchyConfigSpec) ([]*unstructured.Unstructured, error) {
+func (c *Cluster) dueIn(ctx context.Context, at *place, itemsIn map[string][]*unstructured.Unstructured, config v1alpha1.HierarchyConfigSpec) ([]*unstructured.Unstructured, error) {
 	name, effective := at.saved.Name, &v1alpha1.EffectiveHierarchyConfig{}
 	excluded, err := selector.ParseLabels(config.ExcludeObjects)
 	if err == nil && at.depth > 0 {
@@ -136,14 +137,12 @@ func (c *Cluster) dueIn(ctx context.Context, at *place, items []*unstructured.Un
 		return nil, fmt.Errorf("reading what namespace %s inherits: %w", name, err)
 	}
 	path := append(slices.Clone(effective.Status.Ancestors), name)
-	var due []*unstructured.Unstructured
-	for _, object := range items {
-		if object.GetNamespace() == name {
-			due = append(due, object)
-		}
-		if !slices.Contains(effective.Status.Ancestors, object.GetNamespace()) {
-			continue
-		}
+	var above []*unstructured.Unstructured
+	for _, ancestor := range effective.Status.Ancestors {
+		above = append(above, itemsIn[ancestor]...)
+	}
+	due := slices.Clone(itemsIn[name])
+	for _, object := range above {
 		client, err := c.kinds.For(ctx, object)
 		if err != nil {
 			return nil, err

@@ -34,6 +34,7 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 		found.add(fmt.Errorf("reading the target's quotas: %w; or give --skip-quota-check", err))
 		return
 	}
+	absentIn, remadeIn := byNamespace(absent), byNamespace(remade)
 	for _, b := range budgets {
 		var needed corev1.ResourceList
 		for name := range b.binds {
@@ -42,12 +43,12 @@ func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, abs
 				needed = quota.Add(needed, one)
 			}
 		}
-		for _, object := range absent {
+		for _, object := range b.bound(absentIn) {
 			needed = quota.Add(needed, b.cost(object))
 		}
 		// A subtree may have been above its own quota. Its workloads then get what fits, and checkSavedQuotas warns of that.
 		isSaved := p.Find(b.key) != nil
-		for _, object := range remade {
+		for _, object := range b.bound(remadeIn) {
 			if cost := b.cost(object); !isSaved && len(cost) > 0 && !c.has(ctx, p, object) {
 				needed = quota.Add(needed, cost)
 			}
@@ -67,16 +68,24 @@ func (c *Cluster) has(ctx context.Context, p *plan, object listed) bool {
 	return err == nil
 }
 
-// cost returns what an object takes of the quota, as far as that can be read. The dry run reports an object that cannot be measured.
-func (b *budget) cost(object listed) corev1.ResourceList {
-	return b.costIn(object.GetNamespace(), object)
+func byNamespace[T metav1.Object](objects []T) map[string][]T {
+	objectsIn := map[string][]T{}
+	for _, object := range objects {
+		objectsIn[object.GetNamespace()] = append(objectsIn[object.GetNamespace()], object)
+	}
+	return objectsIn
 }
 
-// costIn is the cost of an object, or of its copy, in a namespace.
-func (b *budget) costIn(namespace string, object listed) corev1.ResourceList {
-	if !b.binds.Has(namespace) {
-		return nil
+// bound returns the objects in the namespaces that the quota binds.
+func (b *budget) bound(objectsIn map[string][]listed) (objects []listed) {
+	for name := range b.binds {
+		objects = append(objects, objectsIn[name]...)
 	}
+	return objects
+}
+
+// cost returns what an object, or a copy of it, takes of the quota, as far as that can be read. The dry run reports an object that cannot be measured.
+func (b *budget) cost(object listed) corev1.ResourceList {
 	cost, _ := accounting.Cost(object.resource, object.Object, &b.spec)
 	return cost
 }

@@ -44,7 +44,7 @@ func (c *Cluster) enforceQuotas(ctx context.Context, p *plan, surplus []*unstruc
 		if err != nil {
 			return fmt.Errorf("%s: %w", objects.Name(manifest), err)
 		}
-		if len(boundBy(p.Snapshot, held.Namespace, held.Spec.Target)) == 0 {
+		if len(p.boundBy(held.Namespace, held.Spec.Target)) == 0 {
 			c.report.Warn(fmt.Sprintf("%s binds nothing that is restored: its target %s was not below it", objects.Name(manifest), held.Spec.Target))
 			return nil
 		}
@@ -123,6 +123,7 @@ func (c *Cluster) targetingFromAbove(ctx context.Context, saved *snapshot.Snapsh
 		return nil, fmt.Errorf("reading the ancestors of namespace %s: %w", top, err)
 	}
 	var targeting []*v1alpha1.TreeQuota
+	byName := saved.NamespacesByName()
 	for _, ancestor := range effective.Status.Ancestors {
 		quotas, err := c.copse.TreeQuotas(ancestor).List(ctx, metav1.ListOptions{})
 		if apierrors.IsForbidden(err) {
@@ -132,7 +133,7 @@ func (c *Cluster) targetingFromAbove(ctx context.Context, saved *snapshot.Snapsh
 			return nil, fmt.Errorf("listing the TreeQuotas in namespace %s: %w", ancestor, err)
 		}
 		for i, held := range quotas.Items {
-			if saved.Namespace(held.Spec.Target) != nil {
+			if byName[held.Spec.Target] != nil {
 				targeting = append(targeting, &quotas.Items[i])
 			}
 		}

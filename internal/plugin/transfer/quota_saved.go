@@ -24,22 +24,33 @@ import (
 // Its data is restored all the same, ahead of the quota. Nothing that can run is ever restored ahead of a quota.
 
 // subtreeOf names a saved namespace and those below it.
-func subtreeOf(saved *snapshot.Snapshot, top string) sets.Set[string] {
-	names := sets.New[string]()
-	for _, namespace := range saved.Namespaces { // parents come first
-		if namespace.Name == top || namespace.Parent != nil && names.Has(*namespace.Parent) {
-			names.Insert(namespace.Name)
-		}
+func (p *plan) subtreeOf(top string) []string {
+	if p.byName[top] == nil {
+		return nil
+	}
+	names := []string{top}
+	for i := 0; i < len(names); i++ {
+		names = append(names, p.children[names[i]]...)
 	}
 	return names
 }
 
+// ancestorsOf names the saved namespaces above a saved one, nearest first.
+func (p *plan) ancestorsOf(name string) (ancestors []string) {
+	for name != p.Namespaces[0].Name {
+		name = *p.byName[name].saved.Parent
+		ancestors = append(ancestors, name)
+	}
+	return ancestors
+}
+
 // boundBy returns the saved namespaces that a TreeQuota binds, given the quota's namespace and its spec.target.
-func boundBy(saved *snapshot.Snapshot, namespace, target string) sets.Set[string] {
-	if !subtreeOf(saved, namespace).Has(cmp.Or(target, namespace)) {
+func (p *plan) boundBy(namespace, target string) sets.Set[string] {
+	top := cmp.Or(target, namespace)
+	if p.byName[top] == nil || top != namespace && !slices.Contains(p.ancestorsOf(top), namespace) {
 		return nil
 	}
-	return subtreeOf(saved, cmp.Or(target, namespace))
+	return sets.New(p.subtreeOf(top)...)
 }
 
 // savedBudgets returns the snapshot's own quotas that the target lacks, except Warn quotas, which refuse nothing.
@@ -53,7 +64,7 @@ func (p *plan) savedBudgets(isAbsent func(*unstructured.Unstructured) bool) ([]*
 		}
 		b := &budget{key: snapshot.KeyOf(manifest), spec: typed.Spec, binds: sets.New(typed.Namespace)}
 		if stageOf(manifest) == stageTreeQuotas {
-			b.binds = boundBy(p.Snapshot, typed.Namespace, typed.Spec.Target)
+			b.binds = p.boundBy(typed.Namespace, typed.Spec.Target)
 		}
 		if isAbsent(manifest) && b.spec.Enforcement != v1alpha1.EnforcementWarn {
 			budgets = append(budgets, b)
@@ -70,15 +81,16 @@ func (c *Cluster) checkSavedQuotas(found *problems, p *plan, absent, remade []li
 	}
 	budgets, err := p.savedBudgets(func(manifest *unstructured.Unstructured) bool { return keys.Has(snapshot.KeyOf(manifest)) })
 	found.add(err)
+	absentIn, remadeIn := byNamespace(absent), byNamespace(remade)
 	for _, b := range budgets {
-		needed := b.costOfRunning(absent)
+		needed := b.costOfRunning(absentIn)
 		for _, name := range exceeded(needed, b.spec.Hard) {
 			amount, hard := needed[name], b.spec.Hard[name]
 			found.add(fmt.Errorf("the subtree's own %s %s/%s lacks room for %s: needed %s, limited %s; raise it in the source and start again, "+
 				"or give --skip-quota-check, raise it in the target when the restore stops at it, and run the command again",
 				b.key.Kind, b.key.Namespace, b.key.Name, name, &amount, &hard))
 		}
-		needed = quota.Add(needed, b.costOfRunning(remade))
+		needed = quota.Add(needed, b.costOfRunning(remadeIn))
 		for _, name := range exceeded(needed, b.spec.Hard) {
 			amount, hard := needed[name], b.spec.Hard[name]
 			c.report.Warn(fmt.Sprintf("the subtree is above its own %s %s/%s for %s: used %s, limited %s; in the target, its workloads get only what fits",
@@ -87,9 +99,9 @@ func (c *Cluster) checkSavedQuotas(found *problems, p *plan, absent, remade []li
 	}
 }
 
-func (b *budget) costOfRunning(objects []listed) corev1.ResourceList {
+func (b *budget) costOfRunning(objectsIn map[string][]listed) corev1.ResourceList {
 	var sum corev1.ResourceList
-	for _, object := range objects {
+	for _, object := range b.bound(objectsIn) {
 		if stageOf(object.Unstructured).canRun() {
 			sum = quota.Add(sum, b.cost(object))
 		}
@@ -150,7 +162,7 @@ func (p *plan) copiesOf(budgets []*budget) []*budget {
 
 // descendantsWithCopies returns the descendants of a namespace that held copies of a type when they were saved.
 func (p *plan) descendantsWithCopies(namespace string, resource schema.GroupResource) []string {
-	return slices.DeleteFunc(sets.List(subtreeOf(p.Snapshot, namespace)), func(name string) bool {
+	return slices.DeleteFunc(p.subtreeOf(namespace), func(name string) bool {
 		return name == namespace || !slices.Contains(p.byName[name].saved.Inherits, resource.String())
 	})
 }
@@ -177,24 +189,38 @@ func (c *Cluster) listKind(ctx context.Context, kind schema.GroupVersionKind, na
 	return objects, nil
 }
 
+// dataFor returns a namespace's own data, and that of its ancestors of the types that it held copies of.
+func (p *plan) dataFor(name string, dataIn map[string][]listed) []listed {
+	data := slices.Clone(dataIn[name])
+	for _, ancestor := range p.ancestorsOf(name) {
+		for _, object := range dataIn[ancestor] {
+			if slices.Contains(p.byName[name].saved.Inherits, object.resource.String()) {
+				data = append(data, object)
+			}
+		}
+	}
+	return data
+}
+
 // surplusOf returns the data that counts towards an exceeded limit, when the data, its copies and what the target holds are added up.
 func (p *plan) surplusOf(budgets []*budget, data, held []listed) []*unstructured.Unstructured {
 	surplus := map[snapshot.Key]*unstructured.Unstructured{}
+	dataIn, heldIn := byNamespace(data), byNamespace(held)
 	for _, b := range budgets {
 		var total corev1.ResourceList
-		for _, object := range held {
+		for _, object := range b.bound(heldIn) {
 			total = quota.Add(total, b.cost(object))
 		}
-		costs := make([]corev1.ResourceList, len(data))
-		for i, object := range data {
-			for _, name := range append(p.descendantsWithCopies(object.GetNamespace(), object.resource), object.GetNamespace()) {
-				costs[i] = quota.Add(costs[i], b.costIn(name, object))
+		costs := map[listed]corev1.ResourceList{}
+		for name := range b.binds {
+			for _, object := range p.dataFor(name, dataIn) {
+				cost := b.cost(object)
+				costs[object], total = quota.Add(costs[object], cost), quota.Add(total, cost)
 			}
-			total = quota.Add(total, costs[i])
 		}
 		passed := exceeded(total, b.spec.Hard)
-		for i, object := range data {
-			if len(quota.Mask(costs[i], passed)) > 0 {
+		for object, cost := range costs {
+			if len(quota.Mask(cost, passed)) > 0 {
 				surplus[snapshot.KeyOf(object.Unstructured)] = object.Unstructured
 			}
 		}

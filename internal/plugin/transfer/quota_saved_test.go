@@ -16,12 +16,20 @@ import (
 	"copse.dev/copse/test/proptest"
 )
 
+func planOf(namespaces []snapshot.Namespace) *plan {
+	p := newPlan(&snapshot.Snapshot{Namespaces: namespaces})
+	for name, saved := range p.NamespacesByName() {
+		p.byName[name] = &place{saved: saved}
+	}
+	return p
+}
+
 // The model writes every Secret and its copies into a tree, and counts those below the quota's target.
 func TestDataGoesAheadOfAQuotaOnlyIfItWouldNotFit(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		secrets := corev1.Resource("secrets")
 		isCopied := rapid.Bool().Draw(t, "isCopied")
-		p := &plan{Snapshot: &snapshot.Snapshot{}, byName: map[string]*place{}}
+		var namespaces []snapshot.Namespace
 		paths := map[string][]string{}
 		var names []string
 		for i := range rapid.IntRange(1, 5).Draw(t, "namespaces") {
@@ -33,9 +41,10 @@ func TestDataGoesAheadOfAQuotaOnlyIfItWouldNotFit(t *testing.T) {
 				saved.Inherits = []string{secrets.String()}
 			}
 			saved.Parent = &parent
-			p.Namespaces, p.byName[saved.Name] = append(p.Namespaces, saved), &place{saved: &saved}
+			namespaces = append(namespaces, saved)
 			paths[saved.Name], names = append(slices.Clone(paths[parent]), saved.Name), append(names, saved.Name)
 		}
+		p := planOf(namespaces)
 		home, target := rapid.SampledFrom(names).Draw(t, "home"), rapid.SampledFrom(names).Draw(t, "target")
 		limit := rapid.IntRange(0, 6).Draw(t, "limit")
 		isBound := func(name string) bool {
@@ -66,7 +75,7 @@ func TestDataGoesAheadOfAQuotaOnlyIfItWouldNotFit(t *testing.T) {
 			counted = nil
 		}
 
-		b := &budget{binds: boundBy(p.Snapshot, home, target), spec: v1alpha1.TreeQuotaSpec{
+		b := &budget{binds: p.boundBy(home, target), spec: v1alpha1.TreeQuotaSpec{
 			Hard: corev1.ResourceList{corev1.ResourceSecrets: *resource.NewQuantity(int64(limit), resource.DecimalSI)},
 		}}
 		var got []string

@@ -35,8 +35,9 @@ func (t *Transfer) removeSource(ctx context.Context) error {
 	}
 	var found problems
 	live.checkReleased(&found)
+	byName := t.Saved.NamespacesByName()
 	for _, namespace := range live.Namespaces {
-		if saved := t.Saved.Namespace(namespace.Name); saved == nil || saved.UID != namespace.UID {
+		if saved := byName[namespace.Name]; saved == nil || saved.UID != namespace.UID {
 			found.add(fmt.Errorf("namespace %s is new", namespace.Name))
 		}
 	}
@@ -73,9 +74,10 @@ func (t *Transfer) hasSaved(object snapshot.Object) bool {
 
 // removeNamespaces deletes the source's namespaces, children first, so that no delete has to cascade. Kubernetes empties them afterwards.
 func (t *Transfer) removeNamespaces(ctx context.Context, live *survey) error {
+	byName := live.NamespacesByName()
 	for _, namespace := range slices.Backward(t.Saved.Namespaces) {
 		var err error
-		now := live.Namespace(namespace.Name)
+		now := byName[namespace.Name]
 		switch {
 		case now != nil && now.Subnamespace == nil:
 			err = t.Source.kube.CoreV1().Namespaces().Delete(ctx, namespace.Name, *metav1.NewPreconditionDeleteOptions(string(namespace.UID)))

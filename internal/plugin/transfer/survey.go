@@ -60,6 +60,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	var found problems
 	items, readable := c.listAll(ctx, &found, s.Namespaces, options)
 	saved := map[snapshot.Key]snapshot.Object{}
+	byName := s.NamespacesByName()
 	for _, object := range items {
 		if object.GetKind() == "PersistentVolumeClaim" && object.resource.Group == "" && !options.WithoutVolumeData {
 			found.add(fmt.Errorf("%s has data that no snapshot holds; copy that yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
@@ -75,7 +76,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		case isFinished:
 			c.report.Warn(objects.Name(object.Unstructured) + " is not saved: it has finished, and would run again")
 		case isCopy:
-			s.addCopy(object)
+			s.addCopy(object, byName)
 		case isRemade:
 			s.remade = append(s.remade, object)
 		}
@@ -115,12 +116,12 @@ func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot
 	return err
 }
 
-func (s *survey) addCopy(object listed) {
-	if s.Namespace(sourceOf(object.Unstructured)) == nil {
+func (s *survey) addCopy(object listed, byName map[string]*snapshot.Namespace) {
+	if byName[sourceOf(object.Unstructured)] == nil {
 		return
 	}
 	s.remade = append(s.remade, object)
-	namespace := s.Namespace(object.GetNamespace())
+	namespace := byName[object.GetNamespace()]
 	namespace.Inherits = sets.List(sets.New(namespace.Inherits...).Insert(object.resource.String()))
 }
 
@@ -181,6 +182,9 @@ func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Na
 	var mu sync.Mutex // guards objects, readable and forbidden
 	forbidden := map[schema.GroupResource][]string{}
 	forEach(found, parallelRequests, tasks, func(t task) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		var items []listed
 		err := pager.New(func(ctx context.Context, page metav1.ListOptions) (runtime.Object, error) {
 			return c.lister.Resource(t.resource).Namespace(t.namespace).List(ctx, page)

@@ -97,8 +97,9 @@ func (t *Transfer) update(ctx context.Context) (*survey, error) {
 	if err != nil {
 		return nil, t.misfiled(err)
 	}
+	byName := live.NamespacesByName()
 	for _, namespace := range merged.Namespaces {
-		if !merged.RemovingSource && live.Namespace(namespace.Name) == nil {
+		if !merged.RemovingSource && byName[namespace.Name] == nil {
 			t.Source.report.Warn(fmt.Sprintf("the subtree no longer has namespace %s, so it is taken from %s", namespace.Name, t.File))
 		}
 	}

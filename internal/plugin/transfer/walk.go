@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/internal/core/tree"
@@ -27,28 +29,53 @@ var (
 // walk reads a subtree's namespaces, parents first, and skips those that are being deleted.
 // While a transfer is removing them, a namespace that can no longer be read counts as deleted.
 func (c *Cluster) walk(ctx context.Context, top string, isRemoving bool) (found []snapshot.Namespace, err error) {
-	for queue := []string{top}; len(queue) > 0; queue = queue[1:] {
-		name := queue[0]
-		live, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-		switch {
-		case isRemoving && isNotFoundOrForbidden(err), name != top && apierrors.IsNotFound(err):
-			continue
-		case err != nil:
-			return nil, fmt.Errorf("reading namespace %s: %w", name, err)
-		case live.DeletionTimestamp != nil && name == top && !isRemoving:
-			return nil, fmt.Errorf("namespace %s is being deleted", name)
-		case live.DeletionTimestamp != nil:
-			continue
-		case slices.ContainsFunc(found, func(seen snapshot.Namespace) bool { return seen.Name == name }):
-			return nil, fmt.Errorf("namespace %s is its own ancestor; move it out of that cycle first", name)
+	seen := sets.New[string]()
+	for level := []string{top}; len(level) > 0; {
+		saved, children := make([]*snapshot.Namespace, len(level)), make([][]string, len(level))
+		reads, reading := errgroup.WithContext(ctx)
+		reads.SetLimit(parallelRequests)
+		for i, name := range level {
+			reads.Go(func() (err error) {
+				saved[i], children[i], err = c.visit(reading, name, name == top, isRemoving)
+				return err
+			})
 		}
-		saved, children, err := c.describe(ctx, live, name == top)
-		if err != nil {
-			return nil, fmt.Errorf("reading the place of namespace %s: %w", name, err)
+		if err := reads.Wait(); err != nil {
+			return nil, err
 		}
-		found, queue = append(found, saved), append(queue, children...)
+		for _, namespace := range saved {
+			if namespace == nil {
+				continue
+			}
+			if seen.Has(namespace.Name) {
+				return nil, fmt.Errorf("namespace %s is its own ancestor; move it out of that cycle first", namespace.Name)
+			}
+			seen.Insert(namespace.Name)
+			found = append(found, *namespace)
+		}
+		level = slices.Concat(children...)
 	}
 	return found, nil
+}
+
+// visit reads one namespace of a walk. It returns nil for one that the walk skips.
+func (c *Cluster) visit(ctx context.Context, name string, isTop, isRemoving bool) (*snapshot.Namespace, []string, error) {
+	live, err := c.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case isRemoving && isNotFoundOrForbidden(err), !isTop && apierrors.IsNotFound(err):
+		return nil, nil, nil
+	case err != nil:
+		return nil, nil, fmt.Errorf("reading namespace %s: %w", name, err)
+	case live.DeletionTimestamp != nil && isTop && !isRemoving:
+		return nil, nil, fmt.Errorf("namespace %s is being deleted", name)
+	case live.DeletionTimestamp != nil:
+		return nil, nil, nil
+	}
+	saved, children, err := c.describe(ctx, live, isTop)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the place of namespace %s: %w", name, err)
+	}
+	return &saved, children, nil
 }
 
 func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace, isTop bool) (saved snapshot.Namespace, children []string, err error) {
