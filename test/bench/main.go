@@ -35,6 +35,7 @@ var suites = []suite{
 	{"full", atScale(targetSize)},
 	{"neighbours", compareNeighbours},
 	{"roots", onCluster(1, compareRoots)},
+	{"commands", compareCommands},
 }
 
 func main() {
