@@ -19,7 +19,7 @@ var listCases = []listCase{
 	{"mynamespaces", nil, wholeTree},
 	{"hierarchyconfigs", nil, just(1)},
 	{"effectivehierarchyconfigs", just(1), wholeTree},
-	{"subnamespaces", func(size int) int { return teams - 1 + (size-1)/100 }, func(size int) int { return furnished(size) - 1 }},
+	{"subnamespaces", counting(func(i int) bool { return isOwned(i) && parentAt(i) == treeRoot }), counting(isOwned)},
 	{"treequotas", just(1), furnished},
 	{"quotausages", just(1), furnished},
 	{"appliedquotas", just(1), appliedQuotas},
@@ -32,19 +32,10 @@ var listCases = []listCase{
 }
 
 // appliedQuotas counts, for each namespace, the quotas on its path. The root and its first nine children all have one.
-func appliedQuotas(size int) (count int) {
-	for i := range size {
-		if i > 0 {
-			count++ // the root's
-		}
-		if i > 0 && parentAt(i) != treeRoot {
-			count++
-		}
-		if isFurnished(i) {
-			count++
-		}
-	}
-	return count
+func appliedQuotas(size int) int {
+	belowRoot := size - 1
+	belowChildren := counting(func(i int) bool { return i > 0 && parentAt(i) != treeRoot })(size)
+	return belowRoot + belowChildren + furnished(size)
 }
 
 func (c listCase) asCases() (cases []scaleCase) {

@@ -61,7 +61,7 @@ var commandCases = []commandCase{
 	{asOwner, "transfer ns-1 --to-context " + string(inTarget) + " --parent " + landingNamespace + " --dry-run", names(teamNamespace, oneTeam)},
 	{asOwner, "doctor -n ns-0", hasSize("that you may see: %d\n")},
 	{asAdmin, "doctor", hasSize("of the namespaces (%d)")},
-	{asAdmin, "backup", names(anyNamespace, furnished)},
+	{asAdmin, "backup", names(anyNamespace, counting(func(i int) bool { return isFurnished(i) || isOwned(i) }))},
 	{asOwner, "import hnc -f " + hncFile, names(anyNamespace, wholeTree)},
 	{asOwner, "version", names("kubectl copse version", just(1))},
 	{asOwner, "__complete tree ns-", names(anyNamespace, wholeTree)},
@@ -115,7 +115,8 @@ func (g *grove) plugin(ctx context.Context, who caller, line string) (string, er
 	var stdout, stderr bytes.Buffer
 	command.Stdout, command.Stderr = &stdout, &stderr
 	if err := command.Run(); err != nil {
-		return "", fmt.Errorf("%w:\n%.2000s\n%.2000s", err, &stderr, &stdout)
+		// A command's error comes last, and doctor gives its findings on the standard output.
+		return "", fmt.Errorf("%w:\n%.2000s\n%s", err, &stdout, stderr.Bytes()[max(0, stderr.Len()-1000):])
 	}
 	return stdout.String(), nil
 }

@@ -23,7 +23,7 @@ import (
 // is a child of the one with its last digit. So the subtree of ns-1, which is called the team, is a tenth of the tree.
 //
 // Every namespace has a pod. The first ten of each hundred are furnished: each has a quota, a check, a BindingPolicy and a RoleBinding,
-// is named by a ClusterBindingPolicy, and puts a Secret in the root. A Subnamespace owns each of them but the root.
+// is named by a ClusterBindingPolicy, and puts a Secret in the root. Subnamespaces own these, apart from the root, and the whole team.
 const (
 	teams            = 10
 	treeRoot, team   = "ns-0", "ns-1"
@@ -32,6 +32,8 @@ const (
 
 func nameAt(i int) string    { return fmt.Sprint("ns-", i) }
 func isFurnished(i int) bool { return i%100 < teams }
+
+func isOwned(i int) bool { return i > 0 && (isFurnished(i) || i%teams == 1) }
 
 func parentAt(i int) string {
 	switch {
@@ -48,8 +50,21 @@ type amount func(size int) int
 
 func wholeTree(size int) int { return size }
 func oneTeam(size int) int   { return size / teams }
-func furnished(size int) int { return size/100*teams + min(size%100, teams) }
 func just(count int) amount  { return func(int) int { return count } }
+
+// counting gives the number of the namespaces that pass a test.
+func counting(test func(i int) bool) amount {
+	return func(size int) (count int) {
+		for i := range size {
+			if test(i) {
+				count++
+			}
+		}
+		return count
+	}
+}
+
+var furnished = counting(isFurnished)
 
 // caller is who makes a request. Its text is also the name of a context in the kubeconfig.
 type caller string
@@ -88,6 +103,10 @@ func newGrove(ctx context.Context, h *host, target *rest.Config) (*grove, error)
 	if err := errors.Join(ownerErr, leadErr, h.addNamespace(ctx, treeRoot, ""), h.bind(ctx, treeRoot, "admin", "owner")); err != nil {
 		return nil, err
 	}
+	// Many quotas are made at once, and each would warn that it is not in force yet.
+	quiet := rest.CopyConfig(h.Admin)
+	quiet.WarningHandlerWithContext = rest.NoWarnings{}
+	h.admin = newUser(quiet)
 	g := &grove{host: h, users: map[caller]user{}}
 	kubeconfig := clientcmdapi.NewConfig()
 	for who, config := range map[caller]*rest.Config{asOwner: owner, asLead: lead, asAdmin: h.Admin, inTarget: target} {
@@ -130,7 +149,7 @@ func (g *grove) growTo(ctx context.Context, size int) error {
 }
 
 func (g *grove) addMember(ctx context.Context, i int) error {
-	if !isFurnished(i) {
+	if !isOwned(i) {
 		return g.addNamespace(ctx, nameAt(i), parentAt(i))
 	}
 	return errorOf(g.admin.copse.Subnamespaces(parentAt(i)).Create(ctx, &v1alpha1.Subnamespace{ObjectMeta: named(nameAt(i))}, create))
