@@ -25,7 +25,9 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
-	if err := root.ExecuteContext(ctx); err != nil {
+	err := root.ExecuteContext(ctx)
+	s.errOut.clearStatus()
+	if err != nil {
 		s.report(ctx, err)
 		return 1
 	}

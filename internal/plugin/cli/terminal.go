@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,19 +15,28 @@ import (
 type terminal struct {
 	// coloured is true on a terminal, unless NO_COLOR is set or TERM is dumb.
 	coloured bool
+	// redraws is true on a terminal, unless TERM is dumb.
+	redraws bool
 
-	mu     sync.Mutex // guards writer
+	mu     sync.Mutex // guards the rest
 	writer io.Writer
+	// status is the line of progress that is on the screen, or empty.
+	status string
 }
 
 func newTerminal(writer io.Writer) *terminal {
-	return &terminal{writer: writer, coloured: printers.AllowsColorOutput(writer)}
+	redraws := printers.IsTerminal(writer) && os.Getenv("TERM") != "dumb"
+	return &terminal{writer: writer, coloured: printers.AllowsColorOutput(writer), redraws: redraws}
 }
 
 // Write passes on bytes that are already safe to show.
 func (t *terminal) Write(text []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.status != "" {
+		_, _ = io.WriteString(t.writer, eraseLine)
+		defer func() { _, _ = io.WriteString(t.writer, t.status) }()
+	}
 	return t.writer.Write(text)
 }
 
