@@ -46,7 +46,11 @@ func run(action string, replicas int) error {
 		if local.Binaries, err = cluster.FindBinaries(ctx, root, os.Stderr); err != nil {
 			return err
 		}
-		return local.Up(ctx)
+		err = local.Up(ctx)
+		if errors.Is(err, cluster.ErrStoreLost) {
+			return fmt.Errorf("%w\nRun source .local/env first; kubectl copse doctor then lists what is missing. To start afresh instead, run make down and make up", err)
+		}
+		return err
 	}
 	return errors.New("usage: cluster [-replicas N] binaries|up|down")
 }

@@ -69,6 +69,7 @@ type ports struct {
 }
 
 // Up starts whatever is not running, and restarts Copse so that it is the current build.
+// If Copse's store is lost, it leaves everything running and returns ErrStoreLost.
 func (c *Cluster) Up(ctx context.Context) error {
 	if err := c.prepare(); err != nil {
 		return fmt.Errorf("preparing %s: %w", c.Dir, err)

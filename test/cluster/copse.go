@@ -116,7 +116,7 @@ func (c *Cluster) startCopse(ctx context.Context) error {
 			return err
 		}
 	}
-	return c.AwaitAvailable(ctx)
+	return c.awaitAvailableOrLost(ctx)
 }
 
 func (c *Cluster) rolesAreAggregated(ctx context.Context) error {
@@ -192,19 +192,21 @@ func (c *Cluster) Leader(ctx context.Context) (int, error) {
 
 // AwaitAvailable waits until Copse answers through kube-apiserver, and discovery lists it.
 func (c *Cluster) AwaitAvailable(ctx context.Context) error {
+	return c.await(ctx, "kube-apiserver", c.checkAvailable)
+}
+
+func (c *Cluster) checkAvailable(ctx context.Context) error {
 	client := c.admin.Discovery().RESTClient()
-	return c.await(ctx, "kube-apiserver", func(ctx context.Context) error {
-		if err := c.PokeAPIService(ctx); err != nil {
+	if err := c.PokeAPIService(ctx); err != nil {
+		return err
+	}
+	for _, view := range []string{"effectivehierarchyconfigs", "quotausages", "readinessstatuses", "bindingresolutions"} {
+		if err := client.Get().AbsPath(groupPath, "namespaces", Namespace, view).MaxRetries(0).Do(ctx).Error(); err != nil {
 			return err
 		}
-		for _, view := range []string{"effectivehierarchyconfigs", "quotausages", "readinessstatuses", "bindingresolutions"} {
-			if err := client.Get().AbsPath(groupPath, "namespaces", Namespace, view).MaxRetries(0).Do(ctx).Error(); err != nil {
-				return err
-			}
-		}
-		_, _, err := c.admin.Discovery().ServerGroupsAndResources()
-		return err
-	})
+	}
+	_, _, err := c.admin.Discovery().ServerGroupsAndResources()
+	return err
 }
 
 // PokeAPIService makes kube-apiserver look for Copse before its backoff ends, as a change of endpoints would.

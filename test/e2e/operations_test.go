@@ -55,6 +55,9 @@ func loseAndRestore(t *testing.T, owner *actor) {
 	owner.apply(t, root, own("ClusterBindingPolicy", "everywhere", "{clusterSelectors: [{}]}"))
 	check(t, tenant.createPod(t, shop, "first"))
 	backup := owner.plugin(t, "backup")
+	late := unique("sub")
+	tenant.apply(t, team, own("Subnamespace", late, "{labels: {env: test}, annotations: {allow.copse.dev/registries: 'a.example.com, b.example.com'}}"))
+	awaitObject(t, owner.kube.CoreV1().ConfigMaps(late), "kube-root-ca.crt", passesAlways)
 	written := func() string {
 		return owner.kubectl(t, "get", "namespaces,rolebindings,configmaps,validatingwebhookconfigurations", "-A", "-l", "!velero.io/exclude-from-backup", "-o=custom-columns=:metadata.name,:metadata.resourceVersion") +
 			owner.kubectl(t, "get", "rolebindings,configmaps", "-A", "-l", v1alpha1.InheritedFromLabel, "-o=custom-columns=:metadata.name,:metadata.resourceVersion")
@@ -63,8 +66,8 @@ func loseAndRestore(t *testing.T, owner *actor) {
 
 	check(t, owner.cluster.Signal(t.Context(), cluster.Replica(0), syscall.SIGKILL))
 	check(t, os.RemoveAll(filepath.Join(owner.cluster.Dir, "data", "copse")))
-	check(t, owner.cluster.StartReplica(t.Context(), 0))
 	const why = "store cannot be trusted"
+	check(t, failsWith(owner.cluster.Up(t.Context()), func(err error) bool { return errors.Is(err, cluster.ErrStoreLost) }, why, "kubectl annotate configmap"))
 	var refusal error
 	eventually(t, func() error {
 		refusal = tenant.createPod(t, shop, "second")
@@ -84,13 +87,31 @@ func loseAndRestore(t *testing.T, owner *actor) {
 
 	succeeds(owner.tryKubectl(t.Context(), backup, "apply", "--server-side", "--force-conflicts", "-f", "-"))(t)
 	check(t, failsWith(tenant.createPod(t, shop, "second"), apierrors.IsServiceUnavailable, why))
+	report := owner.pluginFails(t, "doctor")
+	check(t, errors.Join(contains(report, late+" (in "+team+")", "kubectl copse doctor --print-claims | kubectl create -f -"), lacks(report, shop+" (in ")))
+	claims := owner.plugin(t, "doctor", "--print-claims")
+	succeeds(owner.tryKubectl(t.Context(), claims, "create", "-f", "-"))(t)
 	owner.kubectl(t, strings.Fields(regexp.MustCompile(`annotate configmap .*`).FindString(refusal.Error()))...)
-	check(t, owner.cluster.AwaitAvailable(t.Context()))
+	check(t, owner.cluster.Up(t.Context()))
+	checkClaims(t, owner, tenant, team, late, claims)
 	eventually(t, owner.uses(t, root, "pods", "1"))
 	awaitVerdict(t, tenant.copse.Subnamespaces(team), shop, "Ready", "Propagated")
 	check(t, errors.Join(equal(owner.plugin(t, "backup"), backup), equal(written(), before)))
 	check(t, tenant.createPod(t, shop, "second"))
 	check(t, failsWith(tenant.createPod(t, shop, "third"), apierrors.IsForbidden, "exceeded quota"))
+
+	retained := unique("sub")
+	tenant.apply(t, team, own("Subnamespace", retained, "{deletionPolicy: Retain}"))
+	check(t, tenant.copse.Subnamespaces(team).Delete(t.Context(), retained, remove))
+	check(t, errors.Join(lacks(owner.plugin(t, "doctor", "--print-claims"), retained), contains(owner.plugin(t, "doctor", "--print-claims=all"), retained)))
+}
+
+// checkClaims checks that the claims hold, and that doctor also finds what is missing once the store is accepted. It leaves no claim behind.
+func checkClaims(t *testing.T, owner, tenant *actor, parent, name, claims string) {
+	claim := awaitVerdict(t, tenant.copse.Subnamespaces(parent), name, "Ready", "Propagated")
+	check(t, errors.Join(equal(claim.Spec.Labels["env"], "test"), equal(len(claim.Spec.Annotations), 1)))
+	succeeds(owner.tryKubectl(t.Context(), claims, "delete", "-f", "-"))(t)
+	check(t, equal(owner.plugin(t, "doctor", "--print-claims"), claims))
 }
 
 func runSecondStore(t *testing.T, owner *actor) {

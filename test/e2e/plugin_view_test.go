@@ -36,8 +36,12 @@ func newCompany(t *testing.T) company {
 
 // says looks for parts in what the plugin printed, with the company's names in capitals and runs of spaces as one.
 func (c company) says(output string, parts ...string) error {
+	return contains(c.shortened(output), parts...)
+}
+
+func (c company) shortened(output string) string {
 	output = strings.NewReplacer(c.shop, "SHOP", c.a, "A", c.b, "B", c.acme, "ACME").Replace(output)
-	return contains(regexp.MustCompile(" +").ReplaceAllString(output, " "), parts...)
+	return regexp.MustCompile(" +").ReplaceAllString(output, " ")
 }
 
 func lacks(text string, parts ...string) error {

@@ -8,9 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/plugin/audit"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -39,9 +43,60 @@ func (s *session) completeArguments(positions ...candidates) cobra.CompletionFun
 	}
 }
 
-// completeNamespaceFlag completes the value of --namespace, wherever the flag stands among the arguments.
-func (s *session) completeNamespaceFlag(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return s.completeArguments(allNamespaceNames)(command, nil, typed)
+// completeFlagFrom completes the value of a flag from the cluster, wherever the flag stands among the arguments.
+func (s *session) completeFlagFrom(command *cobra.Command, name string, values candidates) {
+	utilruntime.Must(command.RegisterFlagCompletionFunc(name, func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return s.completeArguments(values)(command, nil, typed)
+	}))
+}
+
+// subjectNames lists the subjects that the RoleBindings in the namespace of -n name, both with and without their kind.
+func subjectNames(ctx context.Context, c *cluster, _ string) []string {
+	bindings, _ := c.roleBindingsIn(ctx, c.namespace, nil)
+	names := sets.New[string]()
+	for _, grant := range audit.Grants(audit.Scope{
+		Ancestors: map[string]sets.Set[string]{c.namespace: nil}, Bindings: map[string][]rbacv1.RoleBinding{c.namespace: bindings},
+	}) {
+		names.Insert(grant.Subject.String(), grant.Subject.Name)
+	}
+	return sets.List(names)
+}
+
+// completeGetArguments completes TYPE[,TYPE...], TYPE NAME and TYPE/NAME.
+func (s *session) completeGetArguments(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return s.completeArguments(func(ctx context.Context, c *cluster, typed string) []string {
+		typeName, _, hasType := strings.Cut(typed, "/")
+		switch {
+		case hasType:
+			return withPrefix(typeName+"/", c.namesInSubtree(ctx, typeName))
+		case len(args) == 0:
+			earlier := typed[:strings.LastIndex(typed, ",")+1]
+			return withPrefix(earlier, append(typeNames(ctx, c, typed), "all"))
+		case strings.Contains(args[0], "/"):
+			return typesThenNames(ctx, c, typed)
+		}
+		return c.namesInSubtree(ctx, args[0])
+	})(command, nil, typed)
+}
+
+func withPrefix(prefix string, names []string) []string {
+	for i := range names {
+		names[i] = prefix + names[i]
+	}
+	return names
+}
+
+// namesInSubtree lists the names that objects of a type have, in as much of the subtree as can be read in time.
+func (c *cluster) namesInSubtree(ctx context.Context, typeName string) []string {
+	resource, err := c.namespacedType(typeName)
+	if err != nil {
+		return nil
+	}
+	below, _ := c.subtree(ctx, c.namespace)
+	names, _, _ := readEach(ctx, below.names, func(ctx context.Context, namespace string) ([]string, error) {
+		return c.names(ctx, resource, namespace), nil
+	})
+	return sets.List(sets.New(names...))
 }
 
 func myNamespaceNames(ctx context.Context, c *cluster, _ string) []string {

@@ -62,6 +62,7 @@ type exam struct {
 
 func newDoctor(s *session) *cobra.Command {
 	var output outputFormat
+	var claims claimsFlag
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check Copse's APIServices, certificates, storage, counts and admission",
@@ -69,6 +70,9 @@ func newDoctor(s *session) *cobra.Command {
 
 It also warns of a single replica under Strict quotas, of any other APIService that
 is down, and of an Argo CD that does not exclude Copse's views.
+
+After a store is lost, it lists the namespaces whose Subnamespace is missing.
+--print-claims prints the Subnamespaces that claim them, for kubectl create -f.
 
 It changes no object: admission is tried with dry runs. A check that you lack the
 rights for is skipped; as a tenant, name one of your namespaces with -n.`,
@@ -83,18 +87,23 @@ rights for is skipped; as a tenant, name one of your namespaces with -n.`,
 			if err := c.reachCopse(ctx); errors.Is(err, errNotInstalled) {
 				return err
 			}
+			if claims != "" {
+				return claims.print(ctx, s, c, output)
+			}
 			logAdvice := c.logAdvice(ctx)
 			exams := []exam{
 				{"APIServices", c.examineAPIServices}, {"Certificates", c.examineCertificates}, {"API", c.examineAPI}, {"Storage", c.examineStorage},
 				{"Space", c.examineSpace}, {"Counts", c.examineCounts},
 				{"Admission", c.examineAdmission}, {"Webhooks", c.examineWebhooks}, {"Quotas", c.examineInterception}, {"Copies", c.examineCopyGuard}, {"Trees", c.examineTrees},
 				{"Replicas", c.examineReplicas}, {"Discovery", c.examineOtherAPIServices}, {"Argo CD", c.examineArgoCD},
+				{"Subnamespaces", c.examineSubnamespaces},
 			}
 			findings, _, _ := readEach(ctx, exams, func(ctx context.Context, e exam) ([]finding, error) { return []finding{e.take(ctx, logAdvice)}, nil })
 			return showFindings(s.out, output, findings)
 		}),
 	}
 	output.addFlag(command)
+	claims.addFlag(command)
 	return command
 }
 

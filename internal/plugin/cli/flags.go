@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf16"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,19 @@ const (
 func (o *outputFormat) addFlag(command *cobra.Command) {
 	command.Flags().VarP(o, "output", "o", "Print json or yaml")
 	completeFlag(command, "output", string(asJSON), string(asYAML))
+}
+
+// addFlagWithCSV is addFlag for a command that also prints CSV. That command calls checkWithCSV before it runs.
+func (o *outputFormat) addFlagWithCSV(command *cobra.Command) {
+	command.Flags().StringVarP((*string)(o), "output", "o", "", "Print json, yaml or csv")
+	completeFlag(command, "output", string(asJSON), string(asYAML), string(asCSV))
+}
+
+func (o *outputFormat) checkWithCSV() error {
+	if !slices.Contains([]outputFormat{forPeople, asJSON, asYAML, asCSV}, *o) {
+		return withCure(fmt.Errorf("--output cannot be %q", *o), "Use json, yaml or csv.")
+	}
+	return nil
 }
 
 func (o *outputFormat) String() string { return string(*o) }

@@ -2,165 +2,157 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"path"
+	"math"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
+	kubectlget "k8s.io/kubectl/pkg/cmd/get"
 
 	"copse.dev/copse/internal/core/conditions"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
-const asWideTable outputFormat = "wide"
-
 type getOptions struct {
-	output   outputFormat
-	selected metav1.ListOptions
+	printFlags *kubectlget.PrintFlags
+	selected   metav1.ListOptions
+
+	ignoresNotFound                   bool
+	watches, watchesOnly, showsEvents bool
 }
 
 func newGet(s *session) *cobra.Command {
-	var o getOptions
+	o := getOptions{printFlags: kubectlget.NewGetPrintFlags()}
 	command := &cobra.Command{
-		Use:   "get TYPE[,TYPE...] -n NAMESPACE",
-		Short: "List objects in a namespace and all below it",
-		Example: `  kubectl copse get pods -n team-a
+		Use:   "get (TYPE[,TYPE...] [NAME...] | TYPE/NAME...) -n NAMESPACE",
+		Short: "List or watch objects in a namespace and all below it",
+		Long: `List or watch objects in a namespace and all below it.
+
+It takes the types, names, selectors and output formats of kubectl get, and categories
+such as all. A name is looked for in each namespace. If one name finds one object, that
+object is printed alone; otherwise json, yaml and templates are given a List.
+
+--watch follows namespaces as they join and leave the subtree, and says so on standard
+error. It goes on across restarts of Copse and of kube-apiserver.`,
+		Example: `  kubectl copse get all -n team-a
   kubectl copse get deploy,svc -n team-a -l app=shop -o wide
-  kubectl copse get rolebindings -n team-a -o yaml`,
-		Args:              arguments(1, 1),
-		ValidArgsFunction: s.completeArguments(typeNames),
-		RunE: s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
-			return o.run(ctx, s, c, strings.Split(args[0], ","))
-		}),
+  kubectl copse get configmap settings -n team-a -o yaml
+  kubectl copse get pods -n team-a -o custom-columns=NS:.metadata.namespace,NODE:.spec.nodeName
+  kubectl copse get pods -n team-a --watch`,
+		Args:              arguments(1, math.MaxInt),
+		ValidArgsFunction: s.completeGetArguments,
+		RunE: func(command *cobra.Command, args []string) error {
+			o.watches = o.watches || o.watchesOnly
+			printer, err := newGetPrinter(s, &o)
+			if err != nil {
+				return usageError(command, err)
+			}
+			c, err := s.cluster()
+			if err != nil {
+				return err
+			}
+			return o.run(command.Context(), s, c, printer, args)
+		},
 	}
-	command.Flags().StringVarP(&o.selected.LabelSelector, "selector", "l", "", "Label selector, such as app=shop")
-	command.Flags().StringVar(&o.selected.FieldSelector, "field-selector", "", "Field selector, such as status.phase=Pending")
-	command.Flags().StringVarP((*string)(&o.output), "output", "o", "", "Print json, yaml or wide")
-	completeFlag(command, "output", string(asJSON), string(asYAML), string(asWideTable))
+	o.printFlags.AddFlags(command)
+	flags := command.Flags()
+	flags.StringVarP(&o.selected.LabelSelector, "selector", "l", "", "Label selector, such as app=shop")
+	flags.StringVar(&o.selected.FieldSelector, "field-selector", "", "Field selector, such as status.phase=Pending")
+	flags.BoolVar(&o.ignoresNotFound, "ignore-not-found", false, "Succeed even if no namespace has an object of a given name")
+	flags.BoolVarP(&o.watches, "watch", "w", false, "After listing, print each change")
+	flags.BoolVar(&o.watchesOnly, "watch-only", false, "Print each change, and no list first")
+	flags.BoolVar(&o.showsEvents, "output-watch-events", false, "With --watch, say whether each object was added, modified or deleted")
 	return command
 }
 
-func (o *getOptions) run(ctx context.Context, s *session, c *cluster, typeNames []string) error {
-	if !slices.Contains([]outputFormat{forPeople, asWideTable, asJSON, asYAML}, o.output) {
-		return withCure(fmt.Errorf("--output cannot be %q", o.output), "Use json, yaml or wide.")
-	}
-	below, err := c.subtree(ctx, c.namespace)
+// getResult is what the first list of one type has found.
+type getResult struct {
+	query *getQuery
+	plan  readPlan
+	// lists has an entry for each of the plan's places that could be read.
+	lists []getList
+	// items are those of the subtree, in the order of their namespaces.
+	items []getItem
+}
+
+func (o *getOptions) run(ctx context.Context, s *session, c *cluster, printer *getPrinter, args []string) error {
+	below, err := c.findSubtree(ctx, s.errOut)
 	if err != nil {
 		return err
 	}
-	objects := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "v1", "kind": "List"}}
-	for i, typeName := range typeNames {
-		resource, err := c.namespacedType(typeName)
+	queries, err := o.queriesFor(c, args, printer.isTable())
+	if err != nil {
+		return err
+	}
+	var results []getResult
+	var failures []error
+	for _, query := range queries {
+		result, err := o.list(ctx, s, c, query, below)
 		if err != nil {
-			return err
-		}
-		var forbidden []string
-		var tables []metav1.Table
-		if o.output == asJSON || o.output == asYAML {
-			var items []unstructured.Unstructured
-			items, forbidden, err = readEach(ctx, below.names, o.objectsOf(c, resource))
-			objects.Items = append(objects.Items, items...)
-		} else {
-			tables, forbidden, err = readEach(ctx, below.names, o.tablesOf(c, resource))
+			return fmt.Errorf("listing %s: %w", query, err)
 		}
 		switch {
-		case err != nil:
-			return fmt.Errorf("listing %s: %w", resource.GroupResource(), err)
-		case len(forbidden) == len(below.names):
-			return withCure(fmt.Errorf("you may not list %s in %s or below it", resource.GroupResource(), c.namespace), "Ask an admin of %s for the right.", c.namespace)
-		case len(forbidden) > 0:
-			s.warn("you may not list %s in %s", resource.GroupResource(), conditions.FirstFew(forbidden))
-		}
-		if err := o.show(s, tables, resource, i > 0); err != nil {
-			return err
+		case len(result.lists) > 0:
+			results = append(results, result)
+			failures = append(failures, o.missingNames(c, result)...)
+		case query.isFromCategory:
+			s.warn("you may not list %s in %s or below it", query, c.namespace)
+		default:
+			failures = append(failures, mayNotList(query.String(), c.namespace))
 		}
 	}
-	if o.output == asJSON || o.output == asYAML {
-		return o.output.print(s.out, objects)
+	switch {
+	case len(results) == 0 && len(failures) == 0:
+		return mayNotList(args[0], c.namespace)
+	case len(results) == 0, o.watches && len(failures) > 0:
+		return errors.Join(failures...)
+	case o.watches:
+		return watchSubtree(ctx, s, c, printer, below, results)
 	}
-	return nil
+	return errors.Join(printer.printResults(results), errors.Join(failures...))
 }
 
-func (o *getOptions) objectsOf(c *cluster, resource schema.GroupVersionResource) func(context.Context, string) ([]unstructured.Unstructured, error) {
-	return func(ctx context.Context, namespace string) ([]unstructured.Unstructured, error) {
-		list, err := c.dynamic.Resource(resource).Namespace(namespace).List(ctx, o.selected)
-		if err != nil {
-			return nil, err
-		}
-		for i := range list.Items {
-			list.Items[i].SetManagedFields(nil)
-		}
-		return list.Items, nil
-	}
+func mayNotList(what, top string) error {
+	return withCure(fmt.Errorf("you may not list %s in %s or below it", what, top), "Ask an admin of %s for the right.", top)
 }
 
-// tablesOf returns a function that lists one namespace's objects as a Table, with the columns that kubectl get shows.
-func (o *getOptions) tablesOf(c *cluster, resource schema.GroupVersionResource) func(context.Context, string) ([]metav1.Table, error) {
-	prefix := path.Join("/apis", resource.GroupVersion().String())
-	if resource.Group == "" {
-		prefix = path.Join("/api", resource.Version)
+func (o *getOptions) list(ctx context.Context, s *session, c *cluster, query *getQuery, below forest) (getResult, error) {
+	result := getResult{query: query}
+	if o.watches {
+		result.plan = c.planWatch(ctx, query.mapping.Resource, below.names)
+	} else {
+		result.plan = c.planRead(ctx, query.mapping.Resource, below.names, listCost)
 	}
-	return func(ctx context.Context, namespace string) ([]metav1.Table, error) {
-		var table metav1.Table
-		answer := c.kube.CoreV1().RESTClient().Get().AbsPath(prefix).Namespace(namespace).Resource(resource.Resource).
-			SpecificallyVersionedParams(&o.selected, metav1.ParameterCodec, metav1.SchemeGroupVersion).
-			SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").Do(ctx)
-		if err := answer.Error(); err != nil {
-			return nil, err
-		}
-		body, _ := answer.Raw()
-		err := json.Unmarshal(body, &table)
-		return []metav1.Table{table}, err
+	lists, forbidden, err := readAsPlanned(ctx, s.errOut, result.plan, func(ctx context.Context, namespace string, onPage func(int)) ([]getList, error) {
+		list, err := query.list(ctx, namespace, onPage)
+		return []getList{list}, err
+	})
+	if len(lists) > 0 && len(forbidden) > 0 {
+		s.warn("you may not list %s in %s", query, conditions.FirstFew(forbidden))
 	}
+	result.lists = lists
+	for _, list := range lists {
+		result.items = append(result.items, list.items...)
+	}
+	result.items = slices.DeleteFunc(result.items, func(item getItem) bool { return !below.has(item.GetNamespace()) })
+	slices.SortFunc(result.items, byNamespaceAndName)
+	return result, err
 }
 
-// show prints the namespaces' tables as one, with a column that says where each copy is from.
-func (o *getOptions) show(s *session, tables []metav1.Table, resource schema.GroupVersionResource, followsAnother bool) error {
-	if len(tables) == 0 {
+// missingNames returns an error for each name that no namespace has. A watch waits for such objects instead.
+func (o *getOptions) missingNames(c *cluster, result getResult) (errs []error) {
+	if o.ignoresNotFound || o.watches {
 		return nil
 	}
-	isShown := func(column int) bool {
-		return column < len(tables[0].ColumnDefinitions) && (tables[0].ColumnDefinitions[column].Priority == 0 || o.output == asWideTable)
+	missing := result.query.names.Clone()
+	for _, item := range result.items {
+		missing.Delete(item.GetName())
 	}
-	rows, hasCopies := [][]styled{heading("NAMESPACE")}, false
-	for i, column := range tables[0].ColumnDefinitions {
-		if isShown(i) {
-			rows[0] = append(rows[0], bold(strings.ToUpper(column.Name)))
-		}
+	for _, name := range sets.List(missing) {
+		errs = append(errs, withCure(fmt.Errorf("%s %q not found in %s or below it", result.query, name, c.namespace),
+			"Leave the name out to see what there is, or pass --ignore-not-found."))
 	}
-	for _, table := range tables {
-		for _, row := range table.Rows {
-			var object metav1.PartialObjectMetadata
-			if err := json.Unmarshal(row.Object.Raw, &object); err != nil {
-				return fmt.Errorf("reading the server's table of %s: %w", resource.GroupResource(), err)
-			}
-			cells := []styled{plain(object.Namespace)}
-			for i, cell := range row.Cells {
-				if isShown(i) && cell != nil {
-					cells = append(cells, plain(cell))
-				} else if isShown(i) {
-					cells = append(cells, plain(""))
-				}
-			}
-			from := object.Labels[v1alpha1.InheritedFromLabel]
-			rows, hasCopies = append(rows, append(cells, plain(from))), hasCopies || from != ""
-		}
-	}
-	if len(rows) == 1 {
-		s.errOut.line("No %s found in the subtree.", resource.GroupResource())
-		return nil
-	}
-	if hasCopies {
-		rows[0] = append(rows[0], bold("INHERITED FROM"))
-	}
-	if followsAnother {
-		s.out.line("")
-	}
-	s.out.table("", rows)
-	return nil
+	return errs
 }

@@ -81,21 +81,17 @@ numbers, such as cores and bytes.`,
 		Args:              arguments(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		PreRunE: func(command *cobra.Command, _ []string) error {
-			if !slices.Contains([]outputFormat{forPeople, asJSON, asYAML, asCSV}, o.output) {
-				return withCure(fmt.Errorf("--output cannot be %q", o.output), "Use json, yaml or csv.")
-			}
 			if o.takesAll && o.takesSubtree {
 				return usageError(command, errors.New("give -A or --subtree, not both"))
 			}
-			return nil
+			return o.output.checkWithCSV()
 		},
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error { return o.run(ctx, s, c) }),
 	}
 	flags := command.Flags()
 	flags.BoolVarP(&o.takesAll, "all-namespaces", "A", false, "List the use of every namespace that you may see")
 	flags.BoolVar(&o.takesSubtree, "subtree", false, "List the use of the namespace and all below it")
-	flags.StringVarP((*string)(&o.output), "output", "o", "", "Print json, yaml or csv")
-	completeFlag(command, "output", string(asJSON), string(asYAML), string(asCSV))
+	o.output.addFlagWithCSV(command)
 	return command
 }
 

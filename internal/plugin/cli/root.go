@@ -10,7 +10,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/klog/v2"
 
@@ -48,9 +47,9 @@ func newRoot(s *session) *cobra.Command {
 	var logging flag.FlagSet
 	klog.InitFlags(&logging)
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
-	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", s.completeNamespaceFlag))
+	s.completeFlagFrom(root, "namespace", allNamespaceNames)
 
-	addGroup(root, "See and explain", newTree(s), newQuota(s), newFit(s), newWhy(s), newGet(s), newWait(s))
+	addGroup(root, "See and explain", newTree(s), newQuota(s), newFit(s), newWhy(s), newWho(s), newGet(s), newWait(s))
 	addGroup(root, "Change trees", newCreate(s), newDelete(s), newSetParent(s), newSetRoot(s))
 	addGroup(root, "Reconcile, save and transfer", newExt(s), newSnapshot(s), newRestore(s), newTransfer(s))
 	addGroup(root, "Run Copse",

@@ -10,6 +10,9 @@ import (
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
+// maxColumnWidth keeps one huge cell, such as a subject's name, from padding every other row to its length.
+const maxColumnWidth = 300
+
 func plain(value any) styled { return styled{value: value} }
 
 func heading(titles ...string) []styled {
@@ -22,17 +25,21 @@ func heading(titles ...string) []styled {
 
 // table writes rows in columns. A tabwriter would count the colours' bytes as width.
 func (t *terminal) table(indent string, rows [][]styled) {
-	widths := map[int]int{}
+	t.continueTable(indent, rows, map[int]int{})
+}
+
+// continueTable is table for rows that follow others. It widens the columns in widths as needed.
+func (t *terminal) continueTable(indent string, rows [][]styled, widths map[int]int) {
 	for _, row := range rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], widthOf(cell))
+			widths[i] = max(widths[i], min(widthOf(cell), maxColumnWidth))
 		}
 	}
 	for _, row := range rows {
 		format, args := "%s", []any{indent}
 		for i, cell := range row {
 			if widths[i] > 0 {
-				format, args = format+"%v%*s", append(args, cell, widths[i]-widthOf(cell)+3, "")
+				format, args = format+"%v%*s", append(args, cell, max(widths[i]-widthOf(cell), 0)+3, "")
 			}
 		}
 		t.line(format, args...)

@@ -31,13 +31,22 @@ func (c *cluster) mappingOf(name string) (*meta.RESTMapping, error) {
 	return mapper.RESTMapping(kind.GroupKind(), kind.Version)
 }
 
-func (c *cluster) namespacedType(name string) (resource schema.GroupVersionResource, err error) {
+func (c *cluster) namespacedMapping(name string) (*meta.RESTMapping, error) {
 	mapping, err := c.mappingOf(name)
+	if err == nil && mapping.Scope.Name() != meta.RESTScopeNameNamespace {
+		return nil, inNoNamespace(mapping.Resource.GroupResource().String())
+	}
+	return mapping, err
+}
+
+func inNoNamespace(types string) error {
+	return withCure(errors.New(types+" are in no namespace, and so in no tree"), "Use kubectl get, or kubectl copse tree for namespaces.")
+}
+
+func (c *cluster) namespacedType(name string) (resource schema.GroupVersionResource, err error) {
+	mapping, err := c.namespacedMapping(name)
 	if err != nil {
 		return resource, err
-	}
-	if mapping.Scope.Name() != meta.RESTScopeNameNamespace {
-		return resource, withCure(errors.New(mapping.Resource.GroupResource().String()+" are in no namespace, and so in no tree"), "Use kubectl get, or kubectl copse tree for namespaces.")
 	}
 	return mapping.Resource, nil
 }

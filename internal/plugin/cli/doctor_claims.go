@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"copse.dev/copse/internal/core/conditions"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/core/tree"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
+)
+
+// acceptStoreAnnotation is in the cure that Copse gives with each refusal while its store is lost, and in no other.
+const acceptStoreAnnotation = "copse.dev/accept-store"
+
+// claimsFlag is doctor's flag --print-claims.
+type claimsFlag string
+
+const (
+	claimMissing claimsFlag = "missing"
+	claimAll     claimsFlag = "all"
+)
+
+func (f *claimsFlag) addFlag(command *cobra.Command) {
+	const name = "print-claims"
+	command.Flags().StringVar((*string)(f), name, "", "In place of the checks, print a Subnamespace for each namespace whose own is missing; =all adds those that look retained")
+	command.Flags().Lookup(name).NoOptDefVal = string(claimMissing)
+	completeFlag(command, name, string(claimMissing), string(claimAll))
+}
+
+// unclaimed holds the namespaces that a Subnamespace in their present parent made or claimed, and that have none now.
+type unclaimed struct {
+	// missing are those whose Subnamespace may have been lost with the store. retained are those whose Subnamespace this store has seen deleted.
+	missing, retained []*tree.Namespace
+}
+
+// findUnclaimed sorts out the namespaces with no Subnamespace. storeBegan is when the present store came into use, or nil if that is not known.
+// A namespace does not record that it was retained. But one that was made after storeBegan had its Subnamespace in this store.
+func findUnclaimed(namespaces []*tree.Namespace, subs []v1alpha1.Subnamespace, storeBegan *metav1.Time) (found unclaimed) {
+	stored, live := sets.New[objects.Key](), sets.New[string]()
+	for _, sub := range subs {
+		stored.Insert(objects.KeyOf(&sub))
+	}
+	for _, namespace := range namespaces {
+		if namespace.DeletionTimestamp == nil {
+			live.Insert(namespace.Name)
+		}
+	}
+	for _, namespace := range namespaces {
+		parent := namespace.Labels[v1alpha1.ParentLabel]
+		hasMoved := namespace.Annotations[v1alpha1.SubnamespaceOfAnnotation] != parent
+		switch {
+		case hasMoved, !live.HasAll(namespace.Name, parent), stored.Has(objects.Key{Namespace: parent, Name: namespace.Name}):
+		case storeBegan != nil && storeBegan.Before(&namespace.CreationTimestamp):
+			found.retained = append(found.retained, namespace)
+		default:
+			found.missing = append(found.missing, namespace)
+		}
+	}
+	return found
+}
+
+func (c *cluster) readUnclaimed(ctx context.Context) (unclaimed, error) {
+	// The namespaces come first, because a new Subnamespace is stored before its namespace is made.
+	listed, err := c.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.ParentLabel})
+	if err != nil {
+		return unclaimed{}, err
+	}
+	var namespaces []*tree.Namespace
+	for i := range listed.Items {
+		namespaces = append(namespaces, tree.NamespaceOf(&listed.Items[i]))
+	}
+	subs, err := c.copse.Subnamespaces(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return unclaimed{}, err
+	}
+	began, err := c.storeBegan(ctx)
+	return findUnclaimed(namespaces, subs.Items, began), err
+}
+
+// storeBegan returns the creation time of the HierarchyConfig, which every store has from its start. It is nil while the store is lost.
+func (c *cluster) storeBegan(ctx context.Context) (*metav1.Time, error) {
+	_, refusal := c.effectiveConfigs(ctx, metav1.NamespaceSystem)
+	if apierrors.IsServiceUnavailable(refusal) && strings.Contains(refusal.Error(), acceptStoreAnnotation) {
+		return nil, nil
+	}
+	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return &config.CreationTimestamp, err
+}
+
+func (c *cluster) examineSubnamespaces(ctx context.Context) (string, error) {
+	found, err := c.readUnclaimed(ctx)
+	switch {
+	case err != nil:
+		return "", err
+	case len(found.missing) > 0:
+		problem := fmt.Errorf("these namespaces have no Subnamespace, which was lost with the store unless they were retained before that: %s", strings.Join(underParents(found.missing), ", "))
+		return "", concern{withCure(problem, "Restore your backup first. Then claim the rest, with the labels and annotations that they have: kubectl copse doctor --print-claims | kubectl create -f -")}
+	case len(found.retained) > 0:
+		return "these are newer than the store and have none, so they count as retained: " + conditions.FirstFew(underParents(found.retained)), nil
+	}
+	return "no namespace lacks the Subnamespace that made it", nil
+}
+
+func underParents(namespaces []*tree.Namespace) (names []string) {
+	for _, namespace := range namespaces {
+		names = append(names, namespace.Name+" (in "+namespace.Labels[v1alpha1.ParentLabel]+")")
+	}
+	return names
+}
+
+// print writes the Subnamespaces that claim the namespaces.
+func (f *claimsFlag) print(ctx context.Context, s *session, c *cluster, output outputFormat) error {
+	if *f != claimMissing && *f != claimAll {
+		return withCure(fmt.Errorf("--print-claims cannot be %q", *f), "Use it alone, or with =all.")
+	}
+	found, err := c.readUnclaimed(ctx)
+	if err != nil {
+		return fmt.Errorf("finding the namespaces with no Subnamespace: %w", err)
+	}
+	namespaces := found.missing
+	if *f == claimAll {
+		namespaces = slices.Concat(found.missing, found.retained)
+	}
+	claims := []v1alpha1.Subnamespace{}
+	for _, namespace := range namespaces {
+		claims = append(claims, claimOf(namespace))
+	}
+	if len(claims) == 0 {
+		s.errOut.line("No Subnamespace is missing.")
+	} else {
+		s.warn("each claim has the deletionPolicy Retain and no ttl, because what was set is not known")
+	}
+	return output.print(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": claims})
+}
+
+// claimOf returns a Subnamespace that changes nothing on its namespace. One with an empty spec would take off the labels and allow-lists that the lost one had set.
+func claimOf(namespace *tree.Namespace) v1alpha1.Subnamespace {
+	_, asked := tree.Own(namespace)
+	return v1alpha1.Subnamespace{
+		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "Subnamespace"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Labels[v1alpha1.ParentLabel], Name: namespace.Name},
+		Spec:       v1alpha1.SubnamespaceSpec{Labels: asked.Labels, Annotations: asked.Annotations, DeletionPolicy: v1alpha1.DeletionPolicyRetain},
+	}
+}
