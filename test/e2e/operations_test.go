@@ -104,6 +104,8 @@ func loseAndRestore(t *testing.T, owner *actor) {
 	tenant.apply(t, team, own("Subnamespace", retained, "{deletionPolicy: Retain}"))
 	check(t, tenant.copse.Subnamespaces(team).Delete(t.Context(), retained, remove))
 	check(t, errors.Join(lacks(owner.plugin(t, "doctor", "--print-claims"), retained), contains(owner.plugin(t, "doctor", "--print-claims=all"), retained)))
+	owner.kubectl(t, "annotate", "namespace", late, v1alpha1.SubnamespaceOfAnnotation+"-")
+	check(t, lacks(owner.plugin(t, "doctor", "--print-claims"), late))
 }
 
 // checkClaims checks that the claims hold, and that doctor also finds what is missing once the store is accepted. It leaves no claim behind.

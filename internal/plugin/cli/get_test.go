@@ -72,6 +72,22 @@ func TestAWatchResumesAndListsAgainWithoutMissingOrRepeating(t *testing.T) {
 	}
 }
 
+func TestAViewThatARestartHasOnlyRenumberedIsNotPrintedAgain(t *testing.T) {
+	known := knownObjects{}
+	var changes []int
+	for version, status := range []string{"True", "True", "False"} {
+		list, err := (&getQuery{}).decodeList(fmt.Appendf(nil, `{"kind":"List","items":[{"kind":"View","metadata":{"namespace":"a","name":"a","resourceVersion":"%d"},
+			"status":{"conditions":[{"status":%q,"lastTransitionTime":"2026-01-01T00:00:0%[1]dZ"}]}}]}`, version, status))
+		if err != nil {
+			t.Fatal(err)
+		}
+		changes = append(changes, len(known.replace(list, true)))
+	}
+	if !slices.Equal(changes, []int{1, 0, 1}) {
+		t.Errorf("the lists gave %v changes", changes)
+	}
+}
+
 func TestAWatchKeepsWithinItsShareOfATreesWatches(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel() // so no feed sends a request

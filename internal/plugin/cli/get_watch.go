@@ -6,14 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"copse.dev/copse/internal/core/objects"
 )
 
 // maxCopseWatches is how many watches of Copse's own kinds one command opens. A whole tree may have 1,000, and its tenants' controllers need them too.
@@ -36,8 +33,8 @@ type watchedType struct {
 	feeds map[string]*watchFeed
 	// plannedFor is how many members there were when that was chosen.
 	plannedFor int
-	// known holds the latest state of each object that the feeds cover, by namespace and name. That of the members has been printed.
-	known map[string]map[string]getItem
+	// known has all that the feeds cover. What it has of the members has been printed.
+	known knownObjects
 	// outages counts the feeds that are down for another reason than missing rights.
 	outages int
 }
@@ -79,12 +76,12 @@ func watchSubtree(ctx context.Context, s *session, c *cluster, printer *getPrint
 }
 
 func (w *subtreeWatch) addType(ctx context.Context, first getResult) error {
-	t := &watchedType{query: first.query, feeds: map[string]*watchFeed{}, plannedFor: len(w.members), known: map[string]map[string]getItem{}}
+	t := &watchedType{query: first.query, feeds: map[string]*watchFeed{}, plannedFor: len(w.members), known: knownObjects{}}
 	w.types = append(w.types, t)
 	revisions := map[string]string{}
 	for _, list := range first.lists {
 		revisions[list.namespace] = list.ResourceVersion
-		t.replace(list)
+		t.known.replace(list, t.query.isCopses())
 	}
 	if err := w.setFeeds(ctx, t, first.plan.places, revisions); err != nil {
 		return err
@@ -139,9 +136,9 @@ func (w *subtreeWatch) setMembers(ctx context.Context, members sets.Set[string])
 	}
 	for _, t := range w.types {
 		// A cluster-wide feed knows the objects of a namespace that joins. Otherwise its new feed will list them.
-		changes := t.allIn(joined, watch.Added)
+		changes := t.known.allIn(joined, watch.Added)
 		if w.printer.showsEvents {
-			changes = append(t.allIn(left, watch.Deleted), changes...)
+			changes = append(t.known.allIn(left, watch.Deleted), changes...)
 		}
 		if err := w.printer.printEach(t.query, changes); err != nil {
 			return err
@@ -180,9 +177,9 @@ func (w *subtreeWatch) handle(report feedReport) error {
 	case report.failure != nil:
 		return w.handleFailure(t, feed, report.failure)
 	case report.listed != nil:
-		changes = t.replace(*report.listed)
+		changes = t.known.replace(*report.listed, t.query.isCopses())
 	case report.changed != nil:
-		t.note(*report.changed)
+		t.known.note(*report.changed)
 		changes = []getItem{*report.changed}
 	default:
 		t.setFailure(feed, nil)
@@ -238,75 +235,4 @@ func (t *watchedType) setFailure(feed *watchFeed, failure error) {
 	if failure != nil && !apierrors.IsForbidden(failure) {
 		t.outages++
 	}
-}
-
-// allIn returns the known objects of some namespaces, sorted, as events of one type.
-func (t *watchedType) allIn(namespaces []string, event watch.EventType) (items []getItem) {
-	for _, namespace := range namespaces {
-		for _, item := range t.known[namespace] {
-			items = append(items, item.as(event))
-		}
-	}
-	slices.SortFunc(items, byNamespaceAndName)
-	return items
-}
-
-func (t *watchedType) note(item getItem) {
-	namespace := item.GetNamespace()
-	if t.known[namespace] == nil {
-		t.known[namespace] = map[string]getItem{}
-	}
-	if item.event == watch.Deleted {
-		delete(t.known[namespace], item.GetName())
-	} else {
-		t.known[namespace][item.GetName()] = item
-	}
-	if len(t.known[namespace]) == 0 {
-		delete(t.known, namespace)
-	}
-}
-
-// replace takes in a new list, and returns how it differs from what was known: first what has gone, and then the rest.
-func (t *watchedType) replace(list getList) []getItem {
-	covered := []string{list.namespace}
-	if list.namespace == metav1.NamespaceAll {
-		covered = slices.Collect(maps.Keys(t.known))
-	}
-	listed := map[objects.Key]getItem{}
-	for _, item := range list.items {
-		listed[objects.KeyOf(item)] = item
-	}
-	var changes []getItem
-	for _, old := range t.allIn(covered, watch.Deleted) {
-		if now, found := listed[objects.KeyOf(old)]; !found || now.GetUID() != old.GetUID() {
-			t.note(old)
-			changes = append(changes, old)
-		}
-	}
-	for _, item := range list.items {
-		if old, found := t.known[item.GetNamespace()][item.GetName()]; !found {
-			changes = append(changes, item.as(watch.Added))
-		} else if !t.isUnchanged(old, item) {
-			changes = append(changes, item.as(watch.Modified))
-		}
-		t.note(item)
-	}
-	return changes
-}
-
-// isUnchanged compares two states of one object. A restart of Copse gives every view a new resourceVersion and new transition times, which is no change.
-func (t *watchedType) isUnchanged(old, now getItem) bool {
-	if old.GetResourceVersion() == now.GetResourceVersion() {
-		return true
-	}
-	content := func(item getItem) map[string]any {
-		object := item.DeepCopy()
-		object.SetResourceVersion("")
-		object.SetManagedFields(nil)
-		for _, condition := range objects.Entries(object.Object, "status", "conditions") {
-			delete(condition, "lastTransitionTime")
-		}
-		return object.Object
-	}
-	return t.query.isCopses() && equality.Semantic.DeepEqual(content(old), content(now))
 }
