@@ -50,10 +50,6 @@ func exactly(count int) target {
 	return target{"exactly " + strconv.Itoa(count), ratio, func(r float64) bool { return r == float64(count) }}
 }
 
-func fasterBy(times float64) target {
-	return target{"at least " + short(times) + " times faster", func(copse, baseline float64) float64 { return baseline / copse }, atLeast(times).isMet}
-}
-
 func laterBy(milliseconds float64) target {
 	return target{"at most " + short(milliseconds) + " ms later", func(copse, baseline float64) float64 { return copse - baseline }, atMost(milliseconds).isMet}
 }

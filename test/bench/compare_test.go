@@ -13,7 +13,6 @@ func TestCompareAlternatesAndJudgesTheMedianOfTheRounds(t *testing.T) {
 	}{
 		{atLeast(2), "2 (0.5 to 3) | at least 2"},
 		{atMost(1.5), "2 (0.5 to 3) | at most 1.5: **missed**"},
-		{fasterBy(20), "0.5 (0.333 to 2) | at least 20 times faster: **missed**"},
 		{laterBy(25), "2 (-4 to 2) | at most 25 ms later"},
 	} {
 		b, order := &bench{rounds: 3}, ""

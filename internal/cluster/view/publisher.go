@@ -180,7 +180,7 @@ func (p *Publisher[T]) describe(view T, key objects.Key, twin metav1.Object) {
 	view.SetUID(UIDOf(twin))
 	view.SetGeneration(twin.GetGeneration())
 	view.SetCreationTimestamp(twin.GetCreationTimestamp())
-	view.SetLabels(withoutWithheldLabel(objects.WithoutOwnership(twin.GetLabels())))
+	view.SetLabels(withoutWithheldLabel(labelsOf(twin)))
 
 	var previous []metav1.Condition
 	if held, found := p.store.Get(key); found && held.GetUID() == view.GetUID() {
@@ -189,6 +189,16 @@ func (p *Publisher[T]) describe(view T, key objects.Key, twin metav1.Object) {
 		previous = stored.GetProgress().Conditions // so that a restart does not move the times
 	}
 	conditions.SetTransitionTimes(view.GetProgress(), previous, metav1.Now())
+}
+
+// labelsOf returns a twin's labels, less those of deploy tools. Neither a twin nor a view is ever changed, so they share the map if they can.
+func labelsOf(twin metav1.Object) map[string]string {
+	for key := range twin.GetLabels() {
+		if objects.IsOwnership(key) {
+			return objects.WithoutOwnership(twin.GetLabels())
+		}
+	}
+	return twin.GetLabels()
 }
 
 // UIDOf derives a view's UID from its twin's. The two must differ, because

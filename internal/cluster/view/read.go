@@ -78,7 +78,7 @@ func (s *Store[T]) snapshot(filter Filter) ([]*version[T], uint64, error) {
 	}
 	for key, view := range s.withheld {
 		isMissing := (filter.Namespace == "" || filter.Namespace == key.Namespace) && s.entries[key.Namespace][key.Name] == nil
-		if isMissing && passes(&version[T]{view: view, fields: s.Fields(view)}, filter) {
+		if isMissing && passes(&version[T]{view: view, fields: listFields(s.Fields(view))}, filter) {
 			return nil, 0, incompleteListError(view)
 		}
 	}

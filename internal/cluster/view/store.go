@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,7 +57,7 @@ type entry[T any] struct {
 // version is one state of a view. It never changes.
 type version[T any] struct {
 	view     T
-	fields   fields.Set
+	fields   fieldList
 	revision uint64
 }
 
@@ -146,8 +147,8 @@ func (s *Store[T]) Set(view T, twinRevision uint64) {
 	}
 	s.revision++
 	view.SetResourceVersion(formatRevision(s.revision))
-	held.version = &version[T]{view: view, fields: s.Fields(view), revision: s.revision}
-	if before != nil && maps.Equal(before.view.GetLabels(), view.GetLabels()) && maps.Equal(before.fields, held.version.fields) {
+	held.version = &version[T]{view: view, fields: listFields(s.Fields(view)), revision: s.revision}
+	if before != nil && maps.Equal(before.view.GetLabels(), view.GetLabels()) && slices.Equal(before.fields, held.version.fields) {
 		before = held.version // selectors cannot tell the two versions apart, so the old content can go
 	}
 	s.record(held, &event[T]{revision: s.revision, before: before, after: held.version})

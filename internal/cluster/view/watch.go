@@ -31,7 +31,7 @@ func passes[T conditions.Object](v *version[T], filter Filter) bool {
 	return v != nil &&
 		(filter.Namespace == "" || filter.Namespace == v.view.GetNamespace()) &&
 		(filter.Labels == nil || filter.Labels.Matches(labels.Set(v.view.GetLabels()))) &&
-		(filter.Fields == nil || filter.Fields.Matches(v.fields))
+		(filter.Fields == nil || filter.Fields.Matches(&v.fields))
 }
 
 // WatchOptions says what a watch covers and where it starts.

@@ -44,7 +44,7 @@ func Stalled(reason, message string) Verdict {
 
 // At expands the verdict into the three conditions, for one generation. SetTransitionTimes adds their transition times.
 func (v Verdict) At(generation int64) v1alpha1.Progress {
-	result := v1alpha1.Progress{ObservedGeneration: generation}
+	result := v1alpha1.Progress{ObservedGeneration: generation, Conditions: make([]metav1.Condition, 0, 3)}
 	for _, name := range []string{v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled} {
 		condition := metav1.Condition{Type: name, Status: metav1.ConditionFalse, Reason: v.Reason, ObservedGeneration: generation}
 		if name == v.Condition {
@@ -81,7 +81,11 @@ func SetTransitionTimes(next *v1alpha1.Progress, previous []metav1.Condition, no
 
 // Clip cuts a message to 1,024 characters, because it may quote text from a user's object.
 func Clip(message string) string {
-	return fmt.Sprintf("%.1024s", message)
+	const limit = 1024
+	if len(message) <= limit {
+		return message // not a copy, since thousands of views have the same message
+	}
+	return fmt.Sprintf("%.*s", limit, message)
 }
 
 // FirstOf returns the first of several findings with a count of the rest, as in "x (and 2 more)".

@@ -2905,7 +2905,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "terminating lists the namespace itself if it is being deleted, and those of its children that are being deleted and that the caller can no longer read.",
+							Description: "terminating lists the namespace itself if it is being deleted. It also lists the namespaces below it that are being deleted and are not in the answer, unless a namespace in between is not being deleted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{

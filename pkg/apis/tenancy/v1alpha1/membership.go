@@ -208,8 +208,8 @@ type MyNamespaceStatus struct {
 	// expiresAt is when the ttl of its Subnamespace runs out, if it has one.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
-	// terminating lists the namespace itself if it is being deleted, and those of its children that are being
-	// deleted and that the caller can no longer read.
+	// terminating lists the namespace itself if it is being deleted. It also lists the namespaces below it that are
+	// being deleted and are not in the answer, unless a namespace in between is not being deleted.
 	// +optional
 	// +listType=atomic
 	Terminating []TerminatingNamespace `json:"terminating,omitempty"`
