@@ -43,12 +43,14 @@ type batcher struct {
 	writer   *writer
 	shares   work.Shares
 
-	mu      sync.Mutex                   // guards waiting
+	mu      sync.Mutex                   // guards the rest
 	waiting map[lane]*work.Fair[*waiter] // a key is present while that lane's batches run
+	// gathering has, for each lane that pauses for more requests, the function that ends the pause.
+	gathering map[lane]context.CancelFunc
 }
 
 func newBatcher(config *Config, counters *counter.Set, writer *writer) *batcher {
-	return &batcher{Config: config, counters: counters, writer: writer, waiting: map[lane]*work.Fair[*waiter]{}}
+	return &batcher{Config: config, counters: counters, writer: writer, waiting: map[lane]*work.Fair[*waiter]{}, gathering: map[lane]context.CancelFunc{}}
 }
 
 // submit queues a request in a lane, and waits for one judgement of it.
@@ -70,6 +72,7 @@ func (b *batcher) submit(ctx context.Context, in lane, request *waiter) outcome 
 		b.waiting[in] = &work.Fair[*waiter]{}
 	}
 	b.waiting[in].Push(w.path, &w)
+	b.endGatheringIfEnough(in)
 	b.mu.Unlock()
 	if !running {
 		go b.drain(context.WithoutCancel(ctx), in)
@@ -95,7 +98,10 @@ func (b *batcher) drain(ctx context.Context, in lane) {
 		decided := b.decide(ctx, in, waiting[:batchSize(waiting)])
 		left = waiting[decided:]
 		if decided == 0 || len(left) == 0 {
-			time.Sleep(rests.after(decided, time.Since(began)))
+			pause := rests.after(decided, time.Since(began))
+			forRivals := rests.partForRivals(pause)
+			time.Sleep(forRivals)
+			b.gather(in, pause-forRivals)
 		}
 	}
 }
