@@ -112,6 +112,7 @@ type site struct {
 	host     *fakeHost
 	endpoint string
 	etcd     *clientv3.Client
+	embedded *Embedded
 }
 
 func newSite(t *testing.T) site {
@@ -119,11 +120,12 @@ func newSite(t *testing.T) site {
 	t.Parallel()
 	embedded, err := StartEmbedded(t.Context(), t.TempDir(), smallSize)
 	must(t, err)
+	embedded.Stop = sync.OnceFunc(embedded.Stop) // a test may stop it early
 	t.Cleanup(embedded.Stop)
 	etcd, err := dial(storagebackend.TransportConfig{ServerList: []string{embedded.Endpoint}})
 	must(t, err)
 	t.Cleanup(func() { _ = etcd.Close() })
-	return site{t, &fakeHost{hostState: hostState{revision: 100}}, embedded.Endpoint, etcd}
+	return site{t, &fakeHost{hostState: hostState{revision: 100}}, embedded.Endpoint, etcd, embedded}
 }
 
 // replica is a Store that runs until stop is called. Its client stays open after that, as if the process were paused.
@@ -135,10 +137,14 @@ type replica struct {
 // start returns once the replica is ready, or wants to start again.
 func (s site) start(keeper Keeper) replica {
 	s.Helper()
-	store, err := Open(Config{
+	config := Config{
 		Storage: &storagebackend.Config{Prefix: "/copse", Transport: storagebackend.TransportConfig{ServerList: []string{s.endpoint}}},
 		Keeper:  keeper, Host: s.host, Namespace: "copse-system", Cluster: s.host, Contact: &watches.Contact{}, RecordChanged: func(ledger.Quota) {},
-	})
+	}
+	if keeper == KeptByProcess {
+		config.Embedded = s.embedded
+	}
+	store, err := Open(config)
 	must(s.T, err)
 	ctx, cancel := context.WithCancel(s.Context())
 	var running sync.WaitGroup
