@@ -33,12 +33,24 @@ func withForwardedFilters(reviews http.Handler, c *genericapiserver.Config) http
 	handler := filters.WithAuthorization(reviews, c.Authorization.Authorizer, c.Serializer)
 	handler = filters.WithAudit(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc)
 	handler = filters.WithAuthentication(handler, c.Authentication.Authenticator, unauthorized, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
+	handler = readingUntilDeadline(handler)
 	handler = filters.WithRequestDeadline(handler, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc, c.Serializer, c.RequestTimeout)
 	handler = serverfilters.WithWaitGroup(handler, c.LongRunningFunc, c.NonLongRunningRequestWaitGroup)
 	handler = filters.WithRequestInfo(handler, c.RequestInfoResolver)
 	handler = filters.WithRequestReceivedTimestamp(handler)
 	handler = serverfilters.WithPanicRecovery(handler, c.RequestInfoResolver)
 	return filters.WithAuditInit(handler)
+}
+
+// readingUntilDeadline ends the read of a body when the request's time is up. A kube-apiserver that is
+// cut off in the middle of a review would otherwise hold the handler, and with it Copse's shutdown.
+func readingUntilDeadline(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if deadline, found := r.Context().Deadline(); found {
+			_ = http.NewResponseController(w).SetReadDeadline(deadline) // it fails only on a connection that is closed
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 // cutShortBy cancels the requests in flight when the store changes. Otherwise they would wait for
