@@ -12,6 +12,10 @@ const (
 	// It waits for that most whenever other replicas compete.
 	mostGathering = 8
 	longestGather = 200 * time.Millisecond
+	// A slow commit waits for the disk or the network, so gathering more saves little CPU time, and only holds up the tree's clients.
+	// Without rivals, a pause therefore passes briefGather only as far as slowGathering commits do.
+	briefGather   = 20 * time.Millisecond
+	slowGathering = 2
 )
 
 // batchPacer spaces a lane's batches while requests arrive concurrently, because a commit costs much the same for ten as for one.
@@ -30,5 +34,6 @@ func (g *batchPacer) after(decided int, took time.Duration) time.Duration {
 	case g.hasRivals:
 		return min(mostGathering*took, longestGather)
 	}
-	return min(time.Duration(min(decided-1, mostGathering))*took, longestGather)
+	wanted := time.Duration(min(decided-1, mostGathering)) * took
+	return min(wanted, max(briefGather, slowGathering*took), longestGather)
 }
