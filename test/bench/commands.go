@@ -21,6 +21,8 @@ var (
 
 const (
 	growth, mostGrowth = 10, 12
+	// mostFixedGrowth is for work whose answer is the same in both trees. Under mostGrowth it could read the whole tree and pass.
+	mostFixedGrowth = 2
 	// Quick work is repeated for sampleTime, and gives its median.
 	sampleTime = 150 * time.Millisecond
 	// cpuSampleTime is long beside the 10 ms in which Linux counts CPU time.
@@ -32,6 +34,15 @@ type scaleCase struct {
 	name string
 	// once does the work, fails unless its answer is complete, and returns how long the work alone took.
 	once func(context.Context, *grove) (milliseconds float64, err error)
+	// isFixed is set if the answer does not grow with the tree.
+	isFixed bool
+}
+
+func (c scaleCase) target() target {
+	if c.isFixed {
+		return atMost(mostFixedGrowth)
+	}
+	return atMost(mostGrowth)
 }
 
 func compareCommands(ctx context.Context, b *bench) error {
@@ -66,7 +77,7 @@ func timedCases() (cases []scaleCase) {
 func cpuCases() (cases []scaleCase) {
 	for _, who := range []caller{asOwner, asAdmin} {
 		list := listRequest{who: who, resource: "mynamespaces", want: wholeTree}
-		cases = append(cases, scaleCase{fmt.Sprintf("Copse's CPU for a list of `mynamespaces` under a root quota, %s", who), list.once})
+		cases = append(cases, scaleCase{name: fmt.Sprintf("Copse's CPU for a list of `mynamespaces` under a root quota, %s", who), once: list.once})
 	}
 	return cases
 }
@@ -110,7 +121,7 @@ func (b *bench) compareSizes(ctx context.Context, small, large *grove, size int,
 	for _, c := range cases {
 		err := b.compare(ctx, comparison{
 			work: fmt.Sprintf("%s, %d namespaces", c.name, large.size), against: fmt.Sprintf("%d namespaces", small.size), unit: "ms",
-			copse: measure(c, large), baseline: measure(c, small), target: atMost(mostGrowth), on: large.host,
+			copse: measure(c, large), baseline: measure(c, small), target: c.target(), on: large.host,
 		})
 		if ctx.Err() != nil {
 			return ctx.Err()

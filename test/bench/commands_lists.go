@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -31,6 +32,9 @@ var listCases = []listCase{
 	{"clusterbindingresolutions", nil, furnished},
 }
 
+// growingViews have a row for each namespace or object, so even one of them grows with the tree.
+var growingViews = []string{"quotausages", "bindingresolutions"}
+
 // appliedQuotas counts, for each namespace, the quotas on its path. The root and its first nine children all have one.
 func appliedQuotas(size int) int {
 	belowRoot := size - 1
@@ -50,7 +54,8 @@ func (c listCase) asCases() (cases []scaleCase) {
 		if request.namespace != "" {
 			name = fmt.Sprintf("List of the root's `%s`, %s", c.resource, request.who)
 		}
-		cases = append(cases, scaleCase{name, request.inBothForms})
+		isFixed := request.want(100) == request.want(1000) && !slices.Contains(growingViews, c.resource)
+		cases = append(cases, scaleCase{name, request.inBothForms, isFixed})
 	}
 	return cases
 }

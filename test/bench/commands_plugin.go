@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,13 +30,17 @@ const (
 
 	releaseFile, hncFile, snapshotFile = "release.yaml", "hnc.yaml", "team.json"
 	saveTeam                           = "snapshot ns-1 -o"
+	drawLeaf, createOne                = "tree ns-11", "create extra -n ns-0 --dry-run"
 )
+
+// fixedLines give the same answer in a tree of any size.
+var fixedLines = []string{drawLeaf, createOne, "version"}
 
 // The commands that list every type in every namespace work on the team, because the whole tree would take them minutes.
 var commandCases = []commandCase{
 	{asOwner, "tree", names(anyNamespace, wholeTree)},
 	{asAdmin, "tree", names(anyNamespace, wholeTree)},
-	{asAdmin, "tree ns-11", names(`ns-11\b`, just(1))},
+	{asAdmin, drawLeaf, names(`ns-11\b`, just(1))},
 	{asOwner, "quota -n ns-0 -o json", names(anyNamespace, wholeTree)},
 	{asLead, "quota -n ns-1 -o json", names(teamNamespace, oneTeam)},
 	{asOwner, "quota -n ns-0 --subtree", names(anyNamespace, wholeTree)},
@@ -47,7 +52,7 @@ var commandCases = []commandCase{
 	{asOwner, "get pods -n ns-0", names(anyNamespace, wholeTree)},
 	{asOwner, "who -n ns-0 --subtree", names(`member-\d+`, furnished)},
 	{asOwner, "wait all -n ns-0", hasSize("Ready, %d/%[1]d ready")},
-	{asOwner, "create extra -n ns-0 --dry-run", names("namespace/extra", just(1))},
+	{asOwner, createOne, names("namespace/extra", just(1))},
 	{asOwner, "delete ns-1 -n ns-0 --allow-cascading-deletion --dry-run -o json", names(teamNamespace, oneTeam)},
 	{asOwner, "set-parent ns-1 ns-2 --dry-run", names(teamNamespace, oneTeam)},
 	{asAdmin, "set-root ns-1 --dry-run", names(teamNamespace, oneTeam)},
@@ -84,7 +89,7 @@ func hasSize(format string) func(string, int) error {
 }
 
 func (c commandCase) asCase() scaleCase {
-	return scaleCase{fmt.Sprintf("`%s`, %s", c.line, c.who), c.once}
+	return scaleCase{fmt.Sprintf("`%s`, %s", c.line, c.who), c.once, slices.Contains(fixedLines, c.line)}
 }
 
 func (c commandCase) once(ctx context.Context, g *grove) (milliseconds float64, err error) {

@@ -71,3 +71,18 @@ func TestAnAnswerThatLacksANamespaceFails(t *testing.T) {
 		t.Error("two of three namespaces passed")
 	}
 }
+
+func TestWorkWithAFixedAnswerMayNotGrowWithTheTree(t *testing.T) {
+	mayGrow := map[string]bool{}
+	for _, c := range timedCases() {
+		mayGrow[c.name] = c.target().isMet([]float64{growth})
+	}
+	for name, want := range map[string]bool{
+		"`tree ns-11`, cluster-admin": false, "List of the root's `treequotas`, tenant": false,
+		"`tree`, cluster-admin": true, "List of all `treequotas`, cluster-admin": true, "List of the root's `quotausages`, tenant": true,
+	} {
+		if got, found := mayGrow[name]; !found || got != want {
+			t.Errorf("%s: found %t, may take ten times as long: %t", name, found, got)
+		}
+	}
+}

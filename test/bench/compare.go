@@ -22,15 +22,15 @@ type comparison struct {
 	on *host
 }
 
-// target says how the two sides of a round are compared, and what must hold of the median.
+// target says how the two sides of a round are compared, and what must hold of the rounds' results.
 type target struct {
 	text  string
 	of    func(copse, baseline float64) float64
-	isMet func(float64) bool
+	isMet func(results []float64) bool
 }
 
 func (t target) verdictOn(results []float64) string {
-	if t.isMet != nil && !t.isMet(median(results)) {
+	if t.isMet != nil && !t.isMet(results) {
 		return t.text + ": **missed**"
 	}
 	return t.text
@@ -39,15 +39,20 @@ func (t target) verdictOn(results []float64) string {
 func ratio(copse, baseline float64) float64 { return copse / baseline }
 
 func atLeast(limit float64) target {
-	return target{"at least " + short(limit), ratio, func(r float64) bool { return r >= limit }}
+	return target{"at least " + short(limit), ratio, func(results []float64) bool { return median(results) >= limit }}
 }
 
 func atMost(limit float64) target {
-	return target{"at most " + short(limit), ratio, func(r float64) bool { return r <= limit }}
+	return target{"at most " + short(limit), ratio, func(results []float64) bool { return median(results) <= limit }}
+}
+
+// neverAbove is for a peak, which the median of the rounds would hide.
+func neverAbove(limit float64) target {
+	return target{"never above " + short(limit), ratio, func(results []float64) bool { return slices.Max(results) <= limit }}
 }
 
 func exactly(count int) target {
-	return target{"exactly " + strconv.Itoa(count), ratio, func(r float64) bool { return r == float64(count) }}
+	return target{"exactly " + strconv.Itoa(count), ratio, func(results []float64) bool { return median(results) == float64(count) }}
 }
 
 func laterBy(milliseconds float64) target {

@@ -13,6 +13,8 @@ func TestCompareAlternatesAndJudgesTheMedianOfTheRounds(t *testing.T) {
 	}{
 		{atLeast(2), "2 (0.5 to 3) | at least 2"},
 		{atMost(1.5), "2 (0.5 to 3) | at most 1.5: **missed**"},
+		{atMost(2.5), "2 (0.5 to 3) | at most 2.5"},
+		{neverAbove(2.5), "2 (0.5 to 3) | never above 2.5: **missed**"},
 		{laterBy(25), "2 (-4 to 2) | at most 25 ms later"},
 	} {
 		b, order := &bench{rounds: 3}, ""

@@ -139,7 +139,7 @@ func (c largeCluster) compareRates(ctx context.Context, b *bench, empty *host) e
 		baseline: tree.rate, target: c.judgedBy(atLeast(0.8)), on: c.host,
 		copse: func(ctx context.Context) (float64, error) {
 			rate, err := c.rate(ctx)
-			return rate, errors.Join(err, c.noteMemory(b, "Pod creates among", c.judgedBy(atMost(400))))
+			return rate, errors.Join(err, c.noteMemory(b, "Pod creates among", c.judgedBy(neverAbove(400))))
 		},
 	})
 }
@@ -192,7 +192,7 @@ func (c largeCluster) restart(ctx context.Context, b *bench) (milliseconds float
 	b.note(fmt.Sprintf("Restart with %s: ms until all is counted and shown", c), millisecondsSince(start), unjudged)
 
 	time.Sleep(2 * time.Second) // for any write that would follow
-	memoryErr := c.noteMemory(b, "Restart with", c.judgedBy(atMost(400)))
+	memoryErr := c.noteMemory(b, "Restart with", c.judgedBy(neverAbove(400)))
 	writes, err := writesSince(ctx, etcd, before.Header.Revision)
 	b.note(fmt.Sprintf("Restart with %s: other writes to the host", c), float64(len(writes)), atMost(0))
 	if len(writes) > 0 {
