@@ -159,7 +159,7 @@ func (o *Options) newServer(config *genericapiserver.RecommendedConfig, h *host,
 	proxy := rememberProxy(config.Authentication.RequestHeaderConfig, config.Authentication.Authenticator)
 	config.Authentication.Authenticator = proxy
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericapiserver.Config) http.Handler {
-		reviews := webhook.Handler{Quota: engines.quota, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
+		reviews := webhook.Handler{Quota: sparingExpiry{engines.quota}, Membership: engines.membership, Objects: reader{host: h.dynamic}, Store: engines.store.Guard, OwnUser: h.user}
 		api = engines.guardedByStore(withTextChecks(api, config.MaxRequestBodyBytes))
 		api = traffic.NewLimiter(usage, o.caps.TreeWatches, config.MaxRequestBodyBytes).Wrap(api)
 		// Reviews are served like any request, without being a resource in discovery.

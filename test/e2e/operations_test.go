@@ -54,6 +54,9 @@ func loseAndRestore(t *testing.T, owner *actor) {
 	tenant.apply(t, root, own("ReadinessCheck", "up", "{mode: Once, targets: [{resources: [pods]}]}"))
 	owner.apply(t, root, own("ClusterBindingPolicy", "everywhere", "{clusterSelectors: [{}]}"))
 	check(t, tenant.createPod(t, shop, "first"))
+	retained := unique("sub")
+	tenant.apply(t, team, own("Subnamespace", retained, "{deletionPolicy: Retain}"))
+	check(t, tenant.copse.Subnamespaces(team).Delete(t.Context(), retained, remove))
 	backup := owner.plugin(t, "backup")
 	late := unique("sub")
 	tenant.apply(t, team, own("Subnamespace", late, "{labels: {env: test}, annotations: {allow.copse.dev/registries: 'a.example.com, b.example.com'}}"))
@@ -88,32 +91,26 @@ func loseAndRestore(t *testing.T, owner *actor) {
 	succeeds(owner.tryKubectl(t.Context(), backup, "apply", "--server-side", "--force-conflicts", "-f", "-"))(t)
 	check(t, failsWith(tenant.createPod(t, shop, "second"), apierrors.IsServiceUnavailable, why))
 	report := owner.pluginFails(t, "doctor")
-	check(t, errors.Join(contains(report, late+" (in "+team+")", "kubectl copse doctor --print-claims | kubectl create -f -"), lacks(report, shop+" (in ")))
+	check(t, errors.Join(contains(report, late+" (in "+team+")", "kubectl copse doctor --print-claims | kubectl create -f -"), lacks(report, shop+" (in "), lacks(report, retained)))
 	claims := owner.plugin(t, "doctor", "--print-claims")
 	succeeds(owner.tryKubectl(t.Context(), claims, "create", "-f", "-"))(t)
 	owner.kubectl(t, strings.Fields(regexp.MustCompile(`annotate configmap .*`).FindString(refusal.Error()))...)
 	check(t, owner.cluster.Up(t.Context()))
-	checkClaims(t, owner, tenant, team, late, claims)
+	claim := awaitVerdict(t, tenant.copse.Subnamespaces(team), late, "Ready", "Propagated")
+	check(t, errors.Join(equal(claim.Spec.Labels["env"], "test"), equal(len(claim.Spec.Annotations), 1)))
 	eventually(t, owner.uses(t, root, "pods", "1"))
 	awaitVerdict(t, tenant.copse.Subnamespaces(team), shop, "Ready", "Propagated")
-	check(t, errors.Join(equal(owner.plugin(t, "backup"), backup), equal(written(), before)))
+	check(t, equal(written(), before))
+	succeeds(owner.tryKubectl(t.Context(), claims, "delete", "-f", "-"))(t)
+	check(t, equal(owner.plugin(t, "backup"), backup))
 	check(t, tenant.createPod(t, shop, "second"))
 	check(t, failsWith(tenant.createPod(t, shop, "third"), apierrors.IsForbidden, "exceeded quota"))
 
-	retained := unique("sub")
-	tenant.apply(t, team, own("Subnamespace", retained, "{deletionPolicy: Retain}"))
-	check(t, tenant.copse.Subnamespaces(team).Delete(t.Context(), retained, remove))
-	check(t, errors.Join(lacks(owner.plugin(t, "doctor", "--print-claims"), retained), contains(owner.plugin(t, "doctor", "--print-claims=all"), retained)))
-	owner.kubectl(t, "annotate", "namespace", late, v1alpha1.SubnamespaceOfAnnotation+"-")
-	check(t, lacks(owner.plugin(t, "doctor", "--print-claims"), late))
-}
-
-// checkClaims checks that the claims hold, and that doctor also finds what is missing once the store is accepted. It leaves no claim behind.
-func checkClaims(t *testing.T, owner, tenant *actor, parent, name, claims string) {
-	claim := awaitVerdict(t, tenant.copse.Subnamespaces(parent), name, "Ready", "Propagated")
-	check(t, errors.Join(equal(claim.Spec.Labels["env"], "test"), equal(len(claim.Spec.Annotations), 1)))
-	succeeds(owner.tryKubectl(t.Context(), claims, "delete", "-f", "-"))(t)
+	// The claim's delete has marked its namespace as retained. Without the mark, doctor also finds it once the store is accepted.
+	check(t, errors.Join(lacks(owner.plugin(t, "doctor", "--print-claims"), late), contains(owner.plugin(t, "doctor", "--print-claims=all"), late, retained)))
+	owner.kubectl(t, "annotate", "namespace", late, v1alpha1.RetainedAnnotation+"-")
 	check(t, equal(owner.plugin(t, "doctor", "--print-claims"), claims))
+	owner.kubectl(t, "annotate", "namespace", late, v1alpha1.RetainedAnnotation+"=true")
 }
 
 func runSecondStore(t *testing.T, owner *actor) {

@@ -27,8 +27,9 @@ type expirer struct {
 	timing, deleting work.Queue[objects.Key]
 	probing          *work.Single
 	unbinding        *work.Single
-	shares           work.Shares
-	pace             view.StatusPace[*v1alpha1.Subnamespace]
+	// warningShares and deletingShares bound what one tenant's ttls have Copse ask of the cluster.
+	warningShares, deletingShares work.Shares
+	pace                          view.StatusPace[*v1alpha1.Subnamespace]
 	// acceptedAt is read before the queues of a term start.
 	acceptedAt time.Time
 

@@ -19,48 +19,53 @@ import (
 // Copse may not list or delete objects of any type. So it binds a ClusterRole to itself in each namespace that it is about to empty.
 
 const (
-	// expiryRole names that ClusterRole, which the chart defines, and the RoleBinding.
-	expiryRole = "copse:expiry"
+	// ExpiryRole names that ClusterRole, which the chart defines, and the RoleBinding.
+	ExpiryRole = "copse:expiry"
 	// unbindDelay gathers the expiries that stop into one list of the bindings, and unbindInterval repeats it while any is left.
 	unbindDelay    = time.Second
 	unbindInterval = time.Minute
 )
 
-var expiryRoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: expiryRole}
+var expiryRoleRef = rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: ExpiryRole}
+
+// IsExpiryBinding reports whether a RoleBinding has the name and the role of the one with which Copse empties a namespace.
+func IsExpiryBinding(binding *rbacv1.RoleBinding) bool {
+	return binding.Name == ExpiryRole && binding.RoleRef == expiryRoleRef
+}
 
 // bind makes sure that a namespace has the binding. isNew says that kube-apiserver may not honour it yet.
 func (x *expirer) bind(ctx context.Context, namespace string) (isNew bool, err error) {
 	bindings := x.Host.RbacV1().RoleBindings(namespace)
 	self := rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: x.OwnUser}
-	held, err := bindings.Get(ctx, expiryRole, metav1.GetOptions{})
+	held, err := bindings.Get(ctx, ExpiryRole, metav1.GetOptions{})
 	switch {
-	case err == nil && held.RoleRef == expiryRoleRef && len(held.Subjects) == 1 && held.Subjects[0] == self:
+	case err == nil && IsExpiryBinding(held) && len(held.Subjects) == 1 && held.Subjects[0] == self:
 		return false, nil
 	case err == nil: // someone has taken the name, or changed the binding
-		err = bindings.Delete(ctx, expiryRole, *metav1.NewPreconditionDeleteOptions(string(held.UID)))
+		err = bindings.Delete(ctx, ExpiryRole, *metav1.NewPreconditionDeleteOptions(string(held.UID)))
 	}
 	if err == nil || apierrors.IsNotFound(err) {
 		_, err = bindings.Create(ctx, &rbacv1.RoleBinding{
-			ObjectMeta: metav1.ObjectMeta{Name: expiryRole, Annotations: map[string]string{v1alpha1.NoneAnnotation: "true"}},
+			ObjectMeta: metav1.ObjectMeta{Name: ExpiryRole, Annotations: map[string]string{v1alpha1.NoneAnnotation: "true"}},
 			RoleRef:    expiryRoleRef, Subjects: []rbacv1.Subject{self},
 		}, metav1.CreateOptions{})
 	}
 	if err != nil {
-		return false, fmt.Errorf("to find the objects with finalizers, Copse must be able to create the RoleBinding %s in namespace %s: %w", expiryRole, namespace, err)
+		return false, fmt.Errorf("to find the objects with finalizers, Copse must be able to create the RoleBinding %s in namespace %s: %w", ExpiryRole, namespace, err)
 	}
 	return true, nil
 }
 
 // unbind deletes the bindings of the namespaces that no longer expire. It lists them, so it also finds those of an earlier leader.
 func (x *expirer) unbind(ctx context.Context) error {
-	named := fields.OneTermEqualSelector(metav1.ObjectNameField, expiryRole)
+	named := fields.OneTermEqualSelector(metav1.ObjectNameField, ExpiryRole)
 	held, err := x.Host.RbacV1().RoleBindings(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: named.String()})
 	if err != nil {
-		return fmt.Errorf("listing the RoleBindings %s: %w", expiryRole, err)
+		return fmt.Errorf("listing the RoleBindings %s: %w", ExpiryRole, err)
 	}
 	var errs []error
 	for _, binding := range held.Items {
-		if binding.RoleRef != expiryRoleRef || binding.DeletionTimestamp != nil && len(binding.Subjects) == 0 {
+		if !IsExpiryBinding(&binding) || binding.DeletionTimestamp != nil && len(binding.Subjects) == 0 {
 			continue
 		}
 		x.unbinding.TriggerAfter(unbindInterval)

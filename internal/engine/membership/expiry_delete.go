@@ -94,12 +94,12 @@ func (x *expirer) expire(ctx context.Context, key objects.Key) error {
 		return nil
 	}
 	path, began := x.pathOf(key), time.Now()
-	if !x.shares.TryCharge(path, 0) {
+	if !x.deletingShares.TryCharge(path, 0) {
 		x.deleting.AddAfter(key, time.Second)
 		return nil
 	}
 	// A turn mostly waits for kube-apiserver, so half of it counts. That lets a tree keep one of the workers busy.
-	defer func() { x.shares.Owe(path, min(time.Since(began)/2, longestCharge)) }()
+	defer func() { x.deletingShares.Owe(path, min(time.Since(began)/2, longestCharge)) }()
 
 	sub, err := x.Own.Subnamespaces(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {

@@ -132,9 +132,9 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 		return obstacle{}, err
 	}
 	if isNew {
-		t.hurries = true
+		t.hurries = t.hurries || last.at.IsZero() // only once, since a tenant can keep deleting the binding
 		t.unbinding.TriggerAfter(unbindInterval)
-		return obstacle{message: fmt.Sprintf("Copse has just made the RoleBinding %s in namespace %s, which must stay", expiryRole, name)}, nil
+		return obstacle{message: fmt.Sprintf("Copse has just made the RoleBinding %s in namespace %s, which must stay", ExpiryRole, name)}, nil
 	}
 	served, err := discover()
 	if err != nil {
@@ -148,18 +148,13 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 	report.Children = nil
 	if len(report.Forbidden) > 0 {
 		return obstacle{message: fmt.Sprintf("Copse may not list %s in namespace %s, although it has bound the ClusterRole %s there; if that lasts, a cluster admin must install that role from Copse's manifests",
-			conditions.FirstOf(report.Forbidden[0].String(), len(report.Forbidden)), name, expiryRole)}, nil
+			conditions.FirstOf(report.Forbidden[0].String(), len(report.Forbidden)), name, ExpiryRole)}, nil
 	}
 	if count := len(report.Holders); count > 0 && (last.fewest == 0 || count < last.fewest) {
 		last.fewest, t.progressed = count, time.Now()
 	}
 	if !report.MayGo() {
-		reasons := report.Reasons()
-		found := obstacle{message: fmt.Sprintf("in namespace %s, %s", name, conditions.FirstOf(reasons[0], len(reasons)))}
-		if at := slices.IndexFunc(report.Holders, func(holder teardown.Holder) bool { return isDenial(holder.Refusal) }); at >= 0 {
-			found = obstacle{fmt.Sprintf("in namespace %s, %s", name, report.Holders[at]), needsHelp}
-		}
-		return found, nil
+		return obstacleIn(name, report), nil
 	}
 	if name == t.sub.Name {
 		return obstacle{}, nil
@@ -173,6 +168,19 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 		err = t.Own.Subnamespaces(parent).Delete(r.ctx, name, *metav1.NewPreconditionDeleteOptions(string(owner.UID)))
 	}
 	return t.describeTerminating(name), err
+}
+
+// obstacleIn says what holds a namespace. It leaves out what an object says of itself, since
+// Copse has read that with its own rights, and whoever can read the Subnamespace may lack them.
+func obstacleIn(namespace string, report teardown.Report) obstacle {
+	for i := range report.Holders {
+		report.Holders[i].LastError = ""
+	}
+	if at := slices.IndexFunc(report.Holders, func(holder teardown.Holder) bool { return isDenial(holder.Refusal) }); at >= 0 {
+		return obstacle{fmt.Sprintf("in namespace %s, %s", namespace, report.Holders[at]), needsHelp}
+	}
+	reasons := report.Reasons()
+	return obstacle{message: fmt.Sprintf("in namespace %s, %s", namespace, conditions.FirstOf(reasons[0], len(reasons)))}
 }
 
 // describeTerminating says what holds a namespace that is being deleted, once that has lasted for long.

@@ -21,9 +21,11 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"copse.dev/copse/internal/cluster/forest"
+	"copse.dev/copse/internal/cluster/teardown"
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/internal/core/objects"
+	teardownrules "copse.dev/copse/internal/core/teardown"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 	ownfake "copse.dev/copse/pkg/generated/clientset/versioned/fake"
 )
@@ -41,21 +43,28 @@ type scene struct {
 	mu   sync.Mutex // guards the rest
 	live *v1alpha1.Subnamespace
 	// log has each Event and the delete, with its minute.
-	log    []string
-	trials int
+	log []string
+	// trials counts the refused deletes, and events the Events that were created.
+	trials, events int
 }
 
 func newScene(t *testing.T) *scene {
 	s := &scene{t: t, began: time.Now(), beforeTrial: func() {}}
 	host, own := fake.NewSimpleClientset(), ownfake.NewSimpleClientset()
-	host.PrependReactor("create", "events", func(clienttesting.Action) (bool, runtime.Object, error) {
+	host.PrependReactor("*", "events", func(action clienttesting.Action) (bool, runtime.Object, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if action.GetVerb() == "patch" && s.events == 0 {
+			return false, nil, nil // it is not found
+		}
 		if s.refusesEvents.Load() {
 			return true, nil, apierrors.NewForbidden(corev1.Resource("events"), "", errors.New("exceeded quota"))
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
+		if action.GetVerb() == "create" {
+			s.events++
+		}
 		s.note("warn")
-		return true, &corev1.Event{}, nil
+		return false, nil, nil
 	})
 	own.PrependReactor("*", "subnamespaces", func(action clienttesting.Action) (bool, runtime.Object, error) {
 		sub, err := s.serve(action)
@@ -235,6 +244,40 @@ func TestTheLeaderWarnsAndThenDeletes(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestConstantRenewalsCostOneEventAndFewWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t)
+		stop := s.lead(time.Time{})
+		// Each write gives another end, and a ttl this short is announced as soon as it starts.
+		const writes, pace = 1000, 10 * time.Millisecond
+		for i := range writes {
+			s.mu.Lock()
+			next := s.live.DeepCopy()
+			next.Spec.TTL.Duration = time.Duration(30+i%20) * time.Second
+			expiry.Start(next, time.Now().Truncate(time.Second))
+			s.store(next)
+			s.mu.Unlock()
+			time.Sleep(pace)
+		}
+		s.until(3)
+		stop()
+		if warnings := len(s.log) - 1; s.events != 1 || warnings < 60 || warnings > 170 || !strings.HasPrefix(s.log[warnings], "delete") {
+			t.Errorf("%d renewals in 10 s led to %d Events and %d warnings, and then to %q", writes, s.events, warnings, s.log[warnings])
+		}
+	})
+}
+
+func TestAnExpirysStatusDoesNotQuoteAnObject(t *testing.T) {
+	object := teardownrules.Object{Resource: corev1.Resource("configmaps"), Name: "db", Finalizers: []string{"example.com/cloud"}}
+	for _, refusal := range []error{nil, apierrors.NewBadRequest("no")} {
+		holder := teardown.Holder{Object: object, IsDue: true, LastError: "login failed for postgres://admin:secret@db", Refusal: refusal}
+		got := obstacleIn("shop", teardown.Report{Holders: []teardown.Holder{holder}}).message
+		if strings.Contains(got, "secret") || !strings.Contains(got, "configmaps/db has the finalizer example.com/cloud") {
+			t.Errorf("got %q", got)
+		}
 	}
 }
 

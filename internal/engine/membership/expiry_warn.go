@@ -3,11 +3,14 @@ package membership
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"copse.dev/copse/internal/core/conditions"
@@ -21,10 +24,17 @@ const (
 	probeTimeout = 3 * time.Second
 	// shortestProbeInterval bounds the probes when many notices end close together.
 	shortestProbeInterval = 100 * time.Millisecond
+	// warningCost is what a warning counts for in its tenant's share. That allows 60 at once, and then 10 a second.
+	warningCost = 25 * time.Millisecond
 )
 
 // warn writes the Event that announces a Subnamespace's end, and starts its notice. It does not use a recorder, which may drop an Event in silence.
 func (x *expirer) warn(ctx context.Context, sub *v1alpha1.Subnamespace) error {
+	key := objects.KeyOf(sub)
+	if !x.warningShares.TryCharge(x.pathOf(key), warningCost) {
+		x.timing.AddAfter(key, time.Second)
+		return nil
+	}
 	message := describeEnd(sub, expiry.NewWarning(sub, time.Now()).Until)
 	about := corev1.ObjectReference{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "Subnamespace", Namespace: sub.Namespace, Name: sub.Name, UID: sub.UID}
 	if err := x.writeEvent(ctx, about, message); err != nil {
@@ -35,7 +45,6 @@ func (x *expirer) warn(ctx context.Context, sub *v1alpha1.Subnamespace) error {
 		}
 		return cmp.Or(writeVerdict(ctx, x.Own.Subnamespaces(sub.Namespace), sub, stalled), err)
 	}
-	key := objects.KeyOf(sub)
 	x.mu.Lock()
 	x.warnings[key] = expiry.NewWarning(sub, time.Now())
 	x.mu.Unlock()
@@ -55,22 +64,35 @@ func (x *expirer) warn(ctx context.Context, sub *v1alpha1.Subnamespace) error {
 
 func describeEnd(sub *v1alpha1.Subnamespace, end time.Time) string {
 	doomed := fmt.Sprintf("namespace %s and all that is in it", sub.Name)
-	if sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain {
+	switch {
+	case sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain:
 		doomed = fmt.Sprintf("the Subnamespace %s, but not its namespace,", sub.Name)
+	case sub.Spec.AllowCascadingDeletion:
+		doomed = fmt.Sprintf("namespace %s, the namespaces below it and all that is in them", sub.Name)
 	}
 	return fmt.Sprintf("Copse deletes %s at %s, because its ttl of %s has then run out. To renew it: %s",
 		doomed, end.UTC().Format(time.RFC3339), sub.Spec.TTL.Duration, expiry.RenewCommand(sub))
 }
 
+// writeEvent writes the one Event that an object has for its expiry. So renewals, however many, add nothing to the cluster's etcd.
 func (x *expirer) writeEvent(ctx context.Context, about corev1.ObjectReference, message string) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	now := metav1.Now()
-	_, err := x.Host.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", about.Name, now.UnixNano())},
+	events, now := x.Host.CoreV1().Events(about.Namespace), metav1.Now()
+	event := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: about.Name + ".expiry." + string(about.UID)},
 		InvolvedObject: about, Type: corev1.EventTypeWarning, Reason: "ExpiresSoon", Message: message,
 		Source: corev1.EventSource{Component: "copse"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}, metav1.CreateOptions{})
+	}
+	patch, err := json.Marshal(event)
+	if err != nil {
+		return err
+	}
+	// The patch comes first, because a full quota on Events refuses a create even if the name is taken.
+	_, err = events.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = events.Create(ctx, event, metav1.CreateOptions{})
+	}
 	return err
 }
 

@@ -42,6 +42,9 @@ func (e *Engine) Move(ctx context.Context, name, parent string, dryRun []string)
 			return err
 		}
 		written, err = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), t.reader.read[name], desired, dryRun)
+		if err == nil {
+			e.warnOfMovedEnd(ctx, t.decision)
+		}
 		return err
 	})
 	if err != nil || len(dryRun) > 0 {

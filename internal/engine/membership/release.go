@@ -7,8 +7,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apiserver/pkg/warning"
 	"k8s.io/client-go/util/retry"
 
+	"copse.dev/copse/internal/cluster/client"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -20,7 +23,7 @@ func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksTo
 		return nil, err
 	}
 	if sub.Spec.DeletionPolicy != v1alpha1.DeletionPolicyDelete {
-		return func() {}, r.recordDeletedAncestors(sub, dryRun)
+		return func() {}, r.retain(sub, dryRun)
 	}
 	if !asksToOrphan {
 		return func() {}, r.deleteNamespace(sub, dryRun)
@@ -32,11 +35,34 @@ func (e *Engine) Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksTo
 	if err != nil {
 		return nil, err
 	}
-	if err := r.recordDeletedAncestors(sub, dryRun); err != nil {
+	if err := r.retain(sub, dryRun); err != nil {
 		done()
 		return nil, err
 	}
 	return done, nil
+}
+
+// retain records on a namespace that it outlives its Subnamespace on purpose.
+func (r *reader) retain(sub *v1alpha1.Subnamespace, dryRun []string) error {
+	if err := r.recordDeletedAncestors(sub, dryRun); err != nil {
+		return err
+	}
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		kept, err := r.again(false).namespace(sub.Name)
+		if err != nil || !owns(r.rules, sub, kept) || kept.DeletionTimestamp != nil {
+			return err
+		}
+		marked := *kept
+		marked.Annotations = labels.Merge(kept.Annotations, labels.Set{v1alpha1.RetainedAnnotation: "true"})
+		_, err = client.WriteNamespaceKeys(r.ctx, r.Host.CoreV1().Namespaces(), kept, &marked, dryRun)
+		return err
+	})
+	// Only doctor reads the mark, so a namespace that cannot take it does not hold up the delete.
+	if err != nil {
+		warning.AddWarning(r.ctx, "", fmt.Sprintf("namespace %s is kept, but kubectl copse doctor will list it as having lost its Subnamespace, because it could not be annotated %s=true: %v",
+			sub.Name, v1alpha1.RetainedAnnotation, err))
+	}
+	return nil
 }
 
 // keep decides on and announces a write that lets a namespace outlive its Subnamespace.

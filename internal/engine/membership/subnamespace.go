@@ -14,6 +14,7 @@ import (
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/client"
+	"copse.dev/copse/internal/core/expiry"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -74,6 +75,7 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 		if err != nil {
 			return err
 		}
+		delete(desired.Annotations, v1alpha1.RetainedAnnotation)
 		old := t.reader.read[sub.Name]
 		isClaim = old != nil
 		if !isClaim {
@@ -82,6 +84,10 @@ func (e *Engine) provide(ctx context.Context, sub *v1alpha1.Subnamespace, w writ
 			written, err = client.WriteNamespaceKeys(ctx, e.Host.CoreV1().Namespaces(), old, desired, dryRun)
 		}
 		lostRace = apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err)
+		if err == nil {
+			e.warnOfMovedEnd(ctx, t.decision)
+			e.warnOfEarlierEnd(ctx, sub)
+		}
 		return err
 	})
 	return written, isClaim, err
@@ -94,6 +100,9 @@ func (e *Engine) CheckUpdate(ctx context.Context, sub, old *v1alpha1.Subnamespac
 		return nil, err
 	}
 	warning.AddWarning(ctx, "", lateness) // it skips an empty one
+	if expiry.IsRenewal(sub, old) {
+		e.warnOfEarlierEnd(ctx, sub)
+	}
 	if sub.Generation == old.Generation {
 		return func() {}, nil
 	}

@@ -195,9 +195,14 @@ func (e *Engine) reporterOf(entry termination, listed sets.Set[string]) string {
 	}
 	for i, name := range entry.ancestors {
 		ancestor := e.Forest.Namespace(name)
+		if ancestor == nil {
+			continue
+		}
 		// The name of an ancestor that has gone may have been taken by another tenant since.
-		isNamesake := i > 0 && ancestor != nil && !ancestor.CreationTimestamp.Before(entry.namespace.DeletionTimestamp)
-		if ancestor != nil && !isNamesake && (ancestor.DeletionTimestamp == nil || listed.Has(name)) {
+		// Times are whole seconds, and in a tie only the parent is taken to be the real one.
+		born, deleted := &ancestor.CreationTimestamp, entry.namespace.DeletionTimestamp
+		isNamesake := deleted.Before(born) || i > 0 && deleted.Equal(born)
+		if !isNamesake && (ancestor.DeletionTimestamp == nil || listed.Has(name)) {
 			return name
 		}
 	}

@@ -70,6 +70,9 @@ func TestATerminatingNamespaceIsReportedOnceAndOnlyAboveItself(t *testing.T) {
 	expect("root team", "team>leaf:held team>mid:")
 	e.Forest.Delete(objects.Key{Name: "mid"}, nil, 1)
 	expect("root team", "team>leaf:held")
+	put(time.Now(), nil, "mid", "other", "root")
+	expect("other mid", "")
+	e.Forest.Delete(objects.Key{Name: "mid"}, nil, 1)
 
 	e.Forest.Delete(objects.Key{Name: "team"}, nil, 1)
 	put(time.Now(), nil, "team", "other", "root")

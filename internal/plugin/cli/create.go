@@ -93,6 +93,10 @@ func (o *createOptions) run(ctx context.Context, s *session, c *cluster, name st
 	if err := e.ensure(ctx); err != nil {
 		return fmt.Errorf("creating %s in %s: %w", name, c.namespace, err)
 	}
+	if o.spec.TTL != nil && e.result.Status.ExpiresAt == nil {
+		return withCure(fmt.Errorf("the server did not keep the ttl, so %s does not expire", name),
+			"A server from before ttls drops that field. Run the command again once every replica of Copse is upgraded.")
+	}
 	if o.output != forPeople {
 		return o.output.print(s.out, e.result)
 	}

@@ -153,7 +153,7 @@ func (e *ensurer) update(ctx context.Context, held *v1alpha1.Subnamespace) error
 		e.s.Warn(fmt.Sprintf("namespace %s was there already, with no ttl; with this one it is deleted when the time has run out", held.Name))
 	case e.spec.TTL != nil:
 		outcome = "renewed"
-		metav1.SetMetaDataAnnotation(&next.ObjectMeta, v1alpha1.RenewAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
+		markRenewed(next)
 	case equality.Semantic.DeepEqual(next.Spec, held.Spec):
 		e.result, e.outcome = held, "unchanged"
 		return nil
@@ -170,6 +170,11 @@ func (e *ensurer) update(ctx context.Context, held *v1alpha1.Subnamespace) error
 		e.result, e.outcome = written, outcome
 	}
 	return err
+}
+
+// markRenewed has the next write of a Subnamespace start its ttl afresh.
+func markRenewed(sub *v1alpha1.Subnamespace) {
+	metav1.SetMetaDataAnnotation(&sub.ObjectMeta, v1alpha1.RenewAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
 }
 
 // patchBetween returns a merge patch that holds the resourceVersion, and so applies to that version alone.

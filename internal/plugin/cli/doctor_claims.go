@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/core/conditions"
@@ -16,9 +16,6 @@ import (
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
-
-// acceptStoreAnnotation is in the cure that Copse gives with each refusal while its store is lost, and in no other.
-const acceptStoreAnnotation = "copse.dev/accept-store"
 
 // claimsFlag is doctor's flag --print-claims.
 type claimsFlag string
@@ -30,20 +27,19 @@ const (
 
 func (f *claimsFlag) addFlag(command *cobra.Command) {
 	const name = "print-claims"
-	command.Flags().StringVar((*string)(f), name, "", "In place of the checks, print a Subnamespace for each namespace whose own is missing; =all adds those that look retained")
+	command.Flags().StringVar((*string)(f), name, "", "In place of the checks, print a Subnamespace for each namespace whose own is missing; =all adds those that were retained")
 	command.Flags().Lookup(name).NoOptDefVal = string(claimMissing)
 	completeFlag(command, name, string(claimMissing), string(claimAll))
 }
 
 // unclaimed holds the namespaces that a Subnamespace in their present parent made or claimed, and that have none now.
 type unclaimed struct {
-	// missing are those whose Subnamespace may have been lost with the store. retained are those whose Subnamespace this store has seen deleted.
+	// missing are those whose Subnamespace may have been lost with the store. retained are those whose Subnamespace was deleted on purpose.
 	missing, retained []*tree.Namespace
 }
 
-// findUnclaimed sorts out the namespaces with no Subnamespace. storeBegan is when the present store came into use, or nil if that is not known.
-// A namespace does not record that it was retained. But one that was made after storeBegan had its Subnamespace in this store.
-func findUnclaimed(namespaces []*tree.Namespace, subs []v1alpha1.Subnamespace, storeBegan *metav1.Time) (found unclaimed) {
+// findUnclaimed sorts out the namespaces with no Subnamespace.
+func findUnclaimed(namespaces []*tree.Namespace, subs []v1alpha1.Subnamespace) (found unclaimed) {
 	stored, live := sets.New[objects.Key](), sets.New[string]()
 	for _, sub := range subs {
 		stored.Insert(objects.KeyOf(&sub))
@@ -58,7 +54,7 @@ func findUnclaimed(namespaces []*tree.Namespace, subs []v1alpha1.Subnamespace, s
 		hasMoved := namespace.Annotations[v1alpha1.SubnamespaceOfAnnotation] != parent
 		switch {
 		case hasMoved, !live.HasAll(namespace.Name, parent), stored.Has(objects.Key{Namespace: parent, Name: namespace.Name}):
-		case storeBegan != nil && storeBegan.Before(&namespace.CreationTimestamp):
+		case namespace.Annotations[v1alpha1.RetainedAnnotation] == "true":
 			found.retained = append(found.retained, namespace)
 		default:
 			found.missing = append(found.missing, namespace)
@@ -67,35 +63,33 @@ func findUnclaimed(namespaces []*tree.Namespace, subs []v1alpha1.Subnamespace, s
 	return found
 }
 
+// readUnclaimed reads the Subnamespaces between two lists of the namespaces, and looks only at those that are in both.
+// A Subnamespace is stored before its namespace is made, and deleted after that is deleted or marked. So none that comes or goes meanwhile looks lost.
 func (c *cluster) readUnclaimed(ctx context.Context) (unclaimed, error) {
-	// The namespaces come first, because a new Subnamespace is stored before its namespace is made.
-	listed, err := c.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.ParentLabel})
+	inTrees := metav1.ListOptions{LabelSelector: v1alpha1.ParentLabel}
+	before, err := c.kube.CoreV1().Namespaces().List(ctx, inTrees)
 	if err != nil {
 		return unclaimed{}, err
-	}
-	var namespaces []*tree.Namespace
-	for i := range listed.Items {
-		namespaces = append(namespaces, tree.NamespaceOf(&listed.Items[i]))
 	}
 	subs, err := c.copse.Subnamespaces(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return unclaimed{}, err
 	}
-	began, err := c.storeBegan(ctx)
-	return findUnclaimed(namespaces, subs.Items, began), err
-}
-
-// storeBegan returns the creation time of the HierarchyConfig, which every store has from its start. It is nil while the store is lost.
-func (c *cluster) storeBegan(ctx context.Context) (*metav1.Time, error) {
-	_, refusal := c.effectiveConfigs(ctx, metav1.NamespaceSystem)
-	if apierrors.IsServiceUnavailable(refusal) && strings.Contains(refusal.Error(), acceptStoreAnnotation) {
-		return nil, nil
+	after, err := c.kube.CoreV1().Namespaces().List(ctx, inTrees)
+	if err != nil {
+		return unclaimed{}, err
 	}
-	config, err := c.copse.HierarchyConfigs().Get(ctx, v1alpha1.HierarchyConfigName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+	earlier := sets.New[types.UID]()
+	for i := range before.Items {
+		earlier.Insert(before.Items[i].UID)
 	}
-	return &config.CreationTimestamp, err
+	var namespaces []*tree.Namespace
+	for i := range after.Items {
+		if earlier.Has(after.Items[i].UID) {
+			namespaces = append(namespaces, tree.NamespaceOf(&after.Items[i]))
+		}
+	}
+	return findUnclaimed(namespaces, subs.Items), nil
 }
 
 func (c *cluster) examineSubnamespaces(ctx context.Context) (string, error) {
@@ -104,10 +98,11 @@ func (c *cluster) examineSubnamespaces(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", err
 	case len(found.missing) > 0:
-		problem := fmt.Errorf("these namespaces have no Subnamespace, which was lost with the store unless they were retained before that: %s", strings.Join(underParents(found.missing), ", "))
-		return "", concern{withCure(problem, "Restore your backup first. Then claim the rest, with the labels and annotations that they have: kubectl copse doctor --print-claims | kubectl create -f -")}
+		problem := fmt.Errorf("these namespaces have no Subnamespace, and are not marked as retained: %s", strings.Join(underParents(found.missing), ", "))
+		return "", concern{withCure(problem, "If one was kept on purpose, annotate it %s=true. "+
+			"If the store was lost, restore your backup, and then claim the rest: kubectl copse doctor --print-claims | kubectl create -f -", v1alpha1.RetainedAnnotation)}
 	case len(found.retained) > 0:
-		return "these are newer than the store and have none, so they count as retained: " + conditions.FirstFew(underParents(found.retained)), nil
+		return "none is missing; these namespaces were retained: " + conditions.FirstFew(underParents(found.retained)), nil
 	}
 	return "no namespace lacks the Subnamespace that made it", nil
 }

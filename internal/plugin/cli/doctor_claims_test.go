@@ -20,16 +20,16 @@ func TestOnlyANamespaceThatMayHaveLostItsSubnamespaceIsReported(t *testing.T) {
 	}
 	ending := namespace("ending", "root", "root", 1)
 	ending.DeletionTimestamp = &metav1.Time{}
+	kept := namespace("kept", "root", "root", 1)
+	kept.Annotations[v1alpha1.RetainedAnnotation] = "true"
 	namespaces := []*tree.Namespace{
 		namespace("root", "", "", 1), namespace("owned", "root", "root", 1), namespace("adopted", "root", "", 1), namespace("moved", "owned", "root", 1),
 		namespace("uprooted", "", "root", 1), ending, namespace("below-ending", "ending", "ending", 1), namespace("cut-off", "gone", "gone", 1),
-		namespace("old", "root", "root", 1), namespace("new", "root", "root", 9),
+		namespace("old", "root", "root", 1), namespace("new", "root", "root", 9), kept,
 	}
 	subs := []v1alpha1.Subnamespace{{ObjectMeta: metav1.ObjectMeta{Namespace: "root", Name: "owned"}}, {ObjectMeta: metav1.ObjectMeta{Namespace: "owned", Name: "old"}}}
-	for want, storeBegan := range map[string]*metav1.Time{"[old (in root) new (in root)] []": nil, "[old (in root)] [new (in root)]": new(metav1.Unix(5, 0))} {
-		found := findUnclaimed(namespaces, subs, storeBegan)
-		if got := fmt.Sprint(underParents(found.missing), underParents(found.retained)); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
+	found := findUnclaimed(namespaces, subs)
+	if got, want := fmt.Sprint(underParents(found.missing), underParents(found.retained)), "[old (in root) new (in root)] [kept (in root)]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -70,24 +71,15 @@ func withMove(s *session, command *cobra.Command) *cobra.Command {
 		if owner == nil || owner.Namespace == parent {
 			return err
 		}
-		s.warnOfMovedTTL(owner, parent)
+		if owner.Spec.TTL != nil && parent != "" {
+			s.warn("the Subnamespace %s in %s takes over the ttl of %s, which starts afresh", name, parent, owner.Spec.TTL.Duration)
+		}
 		if dry {
 			return err
 		}
 		return errors.Join(err, c.moveOwner(ctx, owner, parent))
 	})
 	return command
-}
-
-// warnOfMovedTTL says what a move does to a ttl, which belongs to the Subnamespace that the move replaces.
-func (s *session) warnOfMovedTTL(owner *v1alpha1.Subnamespace, parent string) {
-	switch {
-	case owner.Spec.TTL == nil:
-	case parent == "":
-		s.warn("a root has no Subnamespace, so with this move %s no longer expires", owner.Name)
-	default:
-		s.warn("with this move, the ttl of %s (%s) starts afresh", owner.Name, owner.Spec.TTL.Duration)
-	}
 }
 
 // ownerOf returns the Subnamespace that owns a namespace, or nil if there is none or the caller cannot read it.
@@ -117,11 +109,33 @@ func successorOf(old *v1alpha1.Subnamespace) v1alpha1.Subnamespace {
 	return next
 }
 
+// createSuccessor gives a moved namespace a Subnamespace in its new parent. An earlier move may have left one there.
+// If either has a ttl, that one takes the settings of old, or the namespace would lose its end or get another's.
+func (c *cluster) createSuccessor(ctx context.Context, old *v1alpha1.Subnamespace, parent string) error {
+	subs, next := c.copse.Subnamespaces(parent), successorOf(old)
+	_, refusal := subs.Create(ctx, &next, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(refusal) {
+		return refusal
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		left, err := subs.Get(ctx, old.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return refusal // it is the claim of the namespace that was refused
+		}
+		if err != nil || left.Spec.TTL == nil && old.Spec.TTL == nil {
+			return err
+		}
+		left.Spec = old.Spec
+		markRenewed(left)
+		_, err = subs.Update(ctx, left, metav1.UpdateOptions{})
+		return err
+	})
+}
+
 // moveOwner creates a Subnamespace for the moved namespace in its new parent, and removes the old one, which no longer owns it.
 func (c *cluster) moveOwner(ctx context.Context, old *v1alpha1.Subnamespace, parent string) error {
 	if parent != "" {
-		next := successorOf(old)
-		if _, err := c.copse.Subnamespaces(parent).Create(ctx, &next, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+		if err := c.createSuccessor(ctx, old, parent); err != nil {
 			ttl := ""
 			if old.Spec.TTL != nil {
 				ttl = " --ttl " + old.Spec.TTL.Duration.String()

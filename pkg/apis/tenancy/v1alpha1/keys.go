@@ -37,6 +37,9 @@ const (
 	// SubnamespaceOfAnnotation marks a namespace that a Subnamespace made or
 	// claimed, and names that Subnamespace's namespace.
 	SubnamespaceOfAnnotation = "copse.dev/subnamespace-of"
+	// RetainedAnnotation is "true" on a namespace whose Subnamespace was deleted on purpose, and not lost.
+	// Copse sets it with that delete, and takes it off when a Subnamespace claims the namespace.
+	RetainedAnnotation = "copse.dev/retained"
 
 	// MoveFromAnnotation on a new Subnamespace names the current parent of the namespace that it claims,
 	// or is empty for a root. Without it, a Subnamespace takes no namespace from another place in a tree.
