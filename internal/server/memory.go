@@ -13,10 +13,13 @@ import (
 	"copse.dev/copse/internal/core/tree"
 )
 
+// tuningInterval is short because the heap grows severalfold in the first second, while the cluster is listed.
+const tuningInterval = 100 * time.Millisecond
+
 // growthPercent returns how much the heap may grow between collections. A small heap grows by a fixed amount, since each review leaves garbage.
 // A large cluster's heap is nearly all long-lived, so doubling would hold much memory to save little time.
 func growthPercent(liveBytes uint64) int {
-	const enough, leastLive, leastPercent = 48 << 20, 16 << 20, 40
+	const enough, leastLive, leastPercent = 48 << 20, 16 << 20, 25
 	return max(leastPercent, int(100*enough/max(liveBytes, leastLive)))
 }
 
@@ -32,7 +35,7 @@ func tuneCollector(ctx context.Context) {
 			debug.SetGCPercent(next)
 			current = next
 		}
-	}, time.Second)
+	}, tuningInterval)
 }
 
 // dropManagedFields is an informer transform. The library's admission plugins cache every namespace, and never read its managedFields.

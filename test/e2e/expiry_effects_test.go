@@ -28,6 +28,11 @@ func TestAMoveCarriesATTLOrSaysWhatBecomesOfIt(t *testing.T) {
 		return contains(setParent(top, "--dry-run"), "Subnamespace "+top+" in "+root, ", deletes namespace "+name)
 	})
 
+	expect(t, contains(admin.kubectl(t, "label", "namespace", name, v1alpha1.ParentLabel+"="+top, "--overwrite", "--dry-run=server"), ", deletes namespace "+name))
+	_, warnings, err := admin.tenant(t, "admin", top).tryPlugin(t, "", "snapshot", top, "-o", "-")
+	check(t, err)
+	expect(t, contains(warnings, "has a ttl, which is not saved"))
+
 	// This move leaves a Subnamespace with no ttl behind, which the way back finds.
 	admin.move(t, name, top)
 	expect(t, contains(ci.apply(t, top, own("Subnamespace", name, "{ttl: 72h}")), "before its own ttl has run out"))

@@ -151,5 +151,7 @@ func (r *Rules) InheritedKeys(part Part) []string {
 // IsDerived reports whether a guarded key is one that Copse computes, not one that people set.
 func IsDerived(key string) bool {
 	return strings.HasSuffix(key, v1alpha1.DepthLabelSuffix) || strings.HasSuffix(key, hncDepthSuffix) || isQuotaLabel(key) || allow.IsDerivedKey(key) ||
-		slices.Contains([]string{inheritedKeysAnnotation, tenantKeysAnnotation, v1alpha1.SubnamespaceOfAnnotation, MovingToLabel, DeletedAncestorsAnnotation}, key)
+		slices.Contains([]string{
+			inheritedKeysAnnotation, tenantKeysAnnotation, v1alpha1.SubnamespaceOfAnnotation, v1alpha1.RetainedAnnotation, MovingToLabel, DeletedAncestorsAnnotation,
+		}, key)
 }

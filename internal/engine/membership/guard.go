@@ -26,6 +26,9 @@ func (e *Engine) Guard(ctx context.Context, old, next *tree.Namespace, isDryRun 
 		}
 		return result, forbidden(namespaces, name, err)
 	})
+	if err == nil && next != nil {
+		e.warnOfMovedEnd(ctx, t.decision)
+	}
 	if err == nil && t.reshapes && !isDryRun {
 		// Other writes would find out by themselves that this one has landed. Withdrawing its intent keeps the queue short.
 		go func() {

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -117,13 +118,22 @@ func (c *Cluster) ownerOf(ctx context.Context, parent string, asked *tree.Namesp
 		return nil, nil
 	case apierrors.IsForbidden(err): // the top namespace's Subnamespace lies outside the subtree
 		ref.Object["spec"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&v1alpha1.SubnamespaceSpec{Labels: asked.Labels, Annotations: asked.Annotations})
-		return ref, err
+		return ref, errors.Join(err, c.warnOfUnreadTTL(ctx, parent, asked.Name))
 	case err != nil:
 		return nil, err
 	}
 	saved := objects.Portable(owner)
 	objects.DropMoveRequest(saved)
 	return saved, nil
+}
+
+// warnOfUnreadTTL warns if a namespace expires, for a caller who cannot read its Subnamespace.
+func (c *Cluster) warnOfUnreadTTL(ctx context.Context, parent, name string) error {
+	mine, err := c.copse.MyNamespaces().Get(ctx, name, metav1.GetOptions{})
+	if err == nil && mine.Status.ExpiresAt != nil {
+		c.report.Warn(fmt.Sprintf("namespace %s has a ttl, which is not saved, because you may not read its Subnamespace in %s; set it again in the target", name, parent))
+	}
+	return err
 }
 
 // Get reads an object of any kind.
