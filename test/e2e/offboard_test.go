@@ -150,7 +150,8 @@ func TestDeleteServesACallerWhoCannotSeeBelowTheParent(t *testing.T) {
 		return failsWith(errorOf(pipeline.kube.CoreV1().Namespaces().Get(t.Context(), top, get)), apierrors.IsForbidden)
 	})
 
-	expect(t, contains(pipeline.plugin(t, "delete", top, "--yes"), "Not checked: you may not list the Subnamespaces in "+top, top+": gone"))
+	stdout, stderr, err := pipeline.tryPlugin(t, "", "delete", top, "--yes")
+	expect(t, errors.Join(err, contains(stdout, "Not checked: you may not list the Subnamespaces in "+top), contains(stderr, top+": gone")))
 	expect(t, admin.lacksNamespace(t, top))
 }
 
@@ -184,7 +185,7 @@ func TestDoctorAndTreeNameAStuckNamespace(t *testing.T) {
 	expect(t, contains(pipeline.plugin(t, "tree"), stuck+"   Terminating for ", "example.com/lock", "the controller that serves the finalizer"))
 	doctor := strings.Join(strings.Fields(pipeline.plugin(t, "doctor", "-n", root)), " ")
 	expect(t, contains(doctor, "Warning Deletions namespace "+stuck+" has been terminating for ", "example.com/lock"))
-	expect(t, contains(admin.plugin(t, "tree", root), "configmaps/lock has the finalizer example.com/lock"))
+	expect(t, contains(admin.plugin(t, "tree", root), "── "+stuck+"   Terminating", "configmaps/lock has the finalizer example.com/lock"))
 	expect(t, lacks(neighbour.plugin(t, "tree", "-o", "json"), stuck))
 	expect(t, contains(pipeline.pluginFails(t, "delete", stuck, "--timeout=1ms"), "namespace "+stuck+" is terminating", "example.com/lock"))
 

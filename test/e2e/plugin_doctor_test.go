@@ -17,9 +17,13 @@ import (
 func TestPluginDoctorPassesAHealthyCluster(t *testing.T) {
 	t.Parallel()
 	c := newCompany(t)
+	check(t, admin.createQuota(t, c.acme, "pods", "10"))
+	eventually(t, admin.uses(t, c.acme, "pods", "0"))
 	expect(t, c.says(admin.plugin(t, "doctor"), "OK APIServices available: v1alpha1.tenancy.copse.dev", "OK Certificates trusted until",
 		"OK API ", "OK Storage", "OK Space Copse's etcd took a write", "OK Counts", "OK Admission a dry run", "OK Quotas kube-apiserver follows", "OK Copies", "OK Discovery"))
 	expect(t, c.says(c.lead.plugin(t, "doctor", "-n", c.shop), "Skipped APIServices", "OK Storage", "Skipped Space", "Skipped Counts", "Skipped Admission", "Skipped Quotas", "OK Copies a dry run of a forged copy was refused", "OK Trees"))
+	_, stderr, err := c.lead.tryPlugin(t, "", "doctor", "-n", c.shop)
+	expect(t, errors.Join(err, lacks(stderr, "marked as a copy")))
 	expect(t, contains(c.lead.plugin(t, "doctor", "-o", "yaml"), "check: Trees\n  message: you lack the rights"))
 }
 

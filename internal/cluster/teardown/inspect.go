@@ -126,7 +126,7 @@ func (c *Client) Inspect(ctx context.Context, types Types, namespace string) Rep
 	}
 	report.plan = rules.PlanFor(report.Objects)
 	for i, object := range report.plan.Holders {
-		report.Holders = append(report.Holders, Holder{Object: object, IsDue: i < report.plan.Due})
+		report.Holders = append(report.Holders, Holder{Object: object, Target: report.plan.Targets[object.UID], IsDue: i < report.plan.Due})
 	}
 	inParallel(min(len(report.Holders), explainedHolders), func(i int) {
 		holder := &report.Holders[i]

@@ -49,6 +49,8 @@ func (r Report) Reasons() []string {
 // Holder is an object that must go before its namespace does.
 type Holder struct {
 	rules.Object
+	// Target is what is deleted so that the object goes: the object itself, or an owner that would make it again.
+	Target rules.Object
 	// IsDue is set if the object's wave has begun. Otherwise it waits for the holders before it.
 	IsDue bool
 	// LastError is the status.lastError of an extension object that is being deleted. It is read for the first few holders.

@@ -12,6 +12,8 @@ import (
 type Plan struct {
 	// Holders must all go before the namespace is deleted. They are in the order in which they go.
 	Holders []Object
+	// Targets gives, by a holder's UID, the object that is deleted so that it goes: the holder itself, or an owner that would make it again.
+	Targets map[types.UID]Object
 	// Due is how many of the Holders, from the first, are in the present wave. The rest wait for those.
 	Due int
 	// Deletes are the requests to send now.
@@ -32,11 +34,12 @@ type Delete struct {
 func PlanFor(all []Object) Plan {
 	all = slices.SortedFunc(slices.Values(all), func(a, b Object) int { return cmp.Compare(a.String(), b.String()) })
 	g := newGraph(all)
-	var plan Plan
+	plan := Plan{Targets: map[types.UID]Object{}}
 	waves := map[types.UID]wave{}
 	for _, object := range all {
 		if object.Holds() {
 			plan.Holders = append(plan.Holders, object)
+			plan.Targets[object.UID] = g.topOf(object)
 			waves[object.UID] = g.waveOf(object)
 		}
 	}
@@ -48,7 +51,7 @@ func PlanFor(all []Object) Plan {
 			break
 		}
 		plan.Due++
-		top := g.topOf(holder)
+		top := plan.Targets[holder.UID]
 		if top.IsDeleted {
 			continue
 		}

@@ -67,14 +67,18 @@ func (c *cluster) countEverywhere(ctx context.Context, resource schema.GroupVers
 	return len(first.Items) + int(ptr.Deref(first.RemainingItemCount, 0)), true
 }
 
+// may asks kube-apiserver whether the caller has a right. An empty namespace or name stands for all.
+func (c *cluster) may(ctx context.Context, verb string, resource schema.GroupResource, namespace, name string) (bool, error) {
+	review := &authorizationv1.SelfSubjectAccessReview{}
+	review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace, Name: name}
+	review, err := c.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
+}
+
 // mayEverywhere reports whether the caller is known to have a right cluster-wide.
 func (c *cluster) mayEverywhere(ctx context.Context, verb string, resource schema.GroupResource) bool {
-	review, err := c.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-		Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: resource.Group, Resource: resource.Resource},
-		},
-	}, metav1.CreateOptions{})
-	return err == nil && review.Status.Allowed
+	isAllowed, _ := c.may(ctx, verb, resource, metav1.NamespaceAll, "")
+	return isAllowed
 }
 
 // listPages reads a list a page at a time. read takes one page, and returns its length and its continue token.

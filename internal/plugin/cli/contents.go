@@ -8,8 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 
 	"copse.dev/copse/internal/cluster/teardown"
 	"copse.dev/copse/internal/core/conditions"
@@ -65,13 +63,6 @@ func contentsOf(namespace string, report teardown.Report) contents {
 		held.Failed = append(held.Failed, failure.What)
 	}
 	return held
-}
-
-// metadataClient returns a metadata client that hides warnings, because it lists types that the user did not ask for.
-func (c *cluster) metadataClient() (metadata.Interface, error) {
-	config := rest.CopyConfig(c.config)
-	config.WarningHandlerWithContext = rest.NoWarnings{}
-	return metadata.NewForConfig(config)
 }
 
 func showContents(out *terminal, namespaces []contents) {

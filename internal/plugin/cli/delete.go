@@ -37,7 +37,7 @@ type offboarding struct {
 	session  *session
 	cluster  *cluster
 	teardown *teardown.Client
-	// forEyes takes what is meant for people: standard output, or standard error with -o.
+	// forEyes takes the list of what would go: standard output, or standard error with -o.
 	forEyes *terminal
 
 	// types are read anew only between rounds of steps.
@@ -81,7 +81,7 @@ above intact. Run it again to go on. It never removes a finalizer.`,
 	flags.BoolVarP(&o.isAgreed, "yes", "y", false, "Do not ask")
 	flags.BoolVar(&o.ignoresNotFound, "ignore-not-found", false, "Succeed if there is no such Subnamespace")
 	flags.BoolVar(&o.waits, "wait", true, "Wait until the namespace is gone. With false, return once its delete is asked for, which still comes after finalizers and children")
-	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "Stop when a namespace has made no progress for this long; 0 waits for ever")
+	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "Stop when nothing has made progress for this long; 0 waits for ever")
 	o.output.addFlag(command)
 	o.dry.addFlag(command)
 	return command
@@ -101,6 +101,10 @@ func (o *deleteOptions) run(ctx context.Context, s *session, c *cluster, name st
 	}
 	result := deletion{Namespaces: []contents{}}
 	summary, err := d.deleteNamed(ctx, name, &result)
+	if o.ignoresNotFound && errors.Is(err, errDeletedMeanwhile) { // another job or an expiry was quicker
+		result = deletion{Namespaces: []contents{}}
+		summary, err = d.deleteNamed(ctx, name, &result)
+	}
 	if err != nil {
 		return err
 	}
@@ -137,6 +141,9 @@ func (d *offboarding) deleteNamed(ctx context.Context, name string, result *dele
 		err = d.deleteSubtree(ctx, result)
 	} else {
 		err = d.deleteRecordOnly(ctx, standing, result)
+	}
+	if err == nil && d.waits && !bool(d.dry) {
+		err = d.awaitTopRecord(ctx)
 	}
 	result.Deleted = !bool(d.dry)
 	return fmt.Sprintf("subnamespace/%s deleted from %s%s", name, parent, d.dry.note()), err

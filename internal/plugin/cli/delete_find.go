@@ -7,7 +7,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -23,7 +22,7 @@ func (c *cluster) findSubnamespace(ctx context.Context, name string, isParentGiv
 	if !apierrors.IsNotFound(missing) && !apierrors.IsForbidden(missing) {
 		return sub, c.namespace, missing
 	}
-	mine, err := c.forest(ctx)
+	mine, err := c.forestToSearch(ctx, name, isParentGiven)
 	if err != nil {
 		return nil, "", err
 	}
@@ -57,6 +56,18 @@ func (c *cluster) findSubnamespace(ctx context.Context, name string, isParentGiv
 	return sub, sub.Namespace, nil
 }
 
+// forestToSearch reads no more of the caller's namespaces than it takes to find a name's parent.
+func (c *cluster) forestToSearch(ctx context.Context, name string, isParentGiven bool) (forest, error) {
+	own, err := c.selectedForest(ctx, withField(metav1.ObjectNameField, name))
+	switch {
+	case err != nil, own.has(name):
+		return own, err
+	case isParentGiven:
+		return c.selectedForest(ctx, withField(metav1.ObjectNameField, c.namespace))
+	}
+	return c.forest(ctx)
+}
+
 const notFoundCure = "kubectl copse tree shows your namespaces. One that no Subnamespace owns is deleted with kubectl delete namespace."
 
 // parentOf returns the parent of a namespace that the caller can see, or that one of the caller's reports as terminating.
@@ -77,9 +88,8 @@ func isReportedBy(reporter v1alpha1.MyNamespace, name string) bool {
 
 // searchSubnamespace looks in all the caller's namespaces for a Subnamespace whose own namespace is gone or hidden.
 func (c *cluster) searchSubnamespace(ctx context.Context, mine forest, name string) (*v1alpha1.Subnamespace, error) {
-	byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
 	found, err := readEverywhereOr(ctx, mine.names, func(ctx context.Context, namespace string) ([]v1alpha1.Subnamespace, error) {
-		list, err := c.copse.Subnamespaces(namespace).List(ctx, byName)
+		list, err := c.copse.Subnamespaces(namespace).List(ctx, withField(metav1.ObjectNameField, name))
 		return list.Items, err
 	})
 	switch {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -16,7 +15,7 @@ import (
 )
 
 // errDeletedMeanwhile says that someone else has deleted a Subnamespace, or its namespace.
-var errDeletedMeanwhile = errors.New("it has been deleted meanwhile")
+var errDeletedMeanwhile = errors.New("someone else has deleted it meanwhile")
 
 // changed returns the error for a subtree that is no longer as it was shown.
 func changed(format string, args ...any) error {
@@ -28,7 +27,7 @@ func (d *offboarding) checkAll(ctx context.Context, found doomedTree) error {
 	// The top's refusal is the one that says most, so it is not left to race with the others.
 	err := d.checkAhead(ctx, found.members[0])
 	if errors.Is(err, errDeletedMeanwhile) {
-		return changed("someone else has deleted the Subnamespace %s meanwhile", d.top.Name)
+		return changed("checking the Subnamespace %s: %w", d.top.Name, err)
 	}
 	if err != nil {
 		return err
@@ -91,6 +90,8 @@ func (d *offboarding) checkDelete(ctx context.Context, m *doomed) (wantsCascade 
 		return false, errDeletedMeanwhile
 	case !standing.isOwned, m.parent != nil && standing.labels != nil && !isBelowTop:
 		return false, changed("namespace %s has been moved or deleted meanwhile, so it was left alone", name)
+	case m.lacksRights:
+		return false, nil // the dry run of the top's delete has covered it
 	}
 	err = client.Delete(ctx, name, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
 	// The server looks at this field last, so nothing else stands in the way.
@@ -106,25 +107,25 @@ func (d *offboarding) checkDelete(ctx context.Context, m *doomed) (wantsCascade 
 	return false, withCure(err, "--%s does that.", cascadeFlag)
 }
 
-// checkRights asks whether the caller may delete the objects that must go first, one of each type.
-// It leaves out those with an owner, since they may go with that.
+// checkRights asks whether the caller may delete the objects that must go first, or the owners that go in their place. It asks about one of each type.
 func (d *offboarding) checkRights(ctx context.Context, m *doomed) error {
 	asked := sets.New[schema.GroupResource]()
 	for _, holder := range m.report.Holders {
-		if holder.IsDeleted || len(holder.Owners) > 0 || asked.Has(holder.Resource) {
+		target := holder.Target
+		if holder.IsDeleted || target.IsDeleted || asked.Has(target.Resource) {
 			continue
 		}
-		asked.Insert(holder.Resource)
-		review := &authorizationv1.SelfSubjectAccessReview{}
-		review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-			Verb: "delete", Group: holder.Resource.Group, Resource: holder.Resource.Resource, Namespace: m.sub.Name, Name: holder.Name,
-		}
-		review, err := d.cluster.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		asked.Insert(target.Resource)
+		isAllowed, err := d.cluster.may(ctx, "delete", target.Resource, m.sub.Name, target.Name)
 		if err != nil {
 			return err
 		}
-		if !review.Status.Allowed {
-			return withCure(fmt.Errorf("in namespace %s, %s, and you may not delete it", m.sub.Name, printable(holder.String())),
+		what := "it"
+		if target.UID != holder.UID {
+			what = "its owner " + printable(target.String())
+		}
+		if !isAllowed {
+			return withCure(fmt.Errorf("in namespace %s, %s, and you may not delete %s", m.sub.Name, printable(holder.String()), what),
 				"Ask someone who may to delete it first. kubectl delete subnamespace does not wait for it, but may leave the namespace hanging.")
 		}
 	}

@@ -32,10 +32,16 @@ type task struct {
 	member *doomed
 	// skipsWait ends the task once the delete has been asked for.
 	skipsWait bool
+	// hidesChildren is set if the namespace may take others with it that the caller could not list.
+	hidesChildren bool
 
-	isOver, isGone, isHung bool
+	isOver, isGone bool
+	// isHung is set if the last step found no progress for the whole timeout.
+	isHung bool
 	// isSeenTerminating is set once Copse is known to have heard of the delete.
 	isSeenTerminating bool
+	// deletedAt is when the namespace was deleted, by the cluster's clock, once its parent has reported that.
+	deletedAt time.Time
 	// reasons say what the last step found in the way.
 	reasons []string
 	// fewestHolders and progressAt are the best that the task has got to, and when.
@@ -50,8 +56,9 @@ type task struct {
 func (d *offboarding) tearDown(ctx context.Context, found doomedTree) (isGone bool, err error) {
 	var tasks, withTop []*task
 	for _, m := range found.members {
-		tasks = append(tasks, &task{name: m.sub.Name, parent: m.sub.Namespace, member: m})
+		tasks = append(tasks, &task{name: m.sub.Name, parent: m.sub.Namespace, member: m, hidesChildren: m.hidesChildren()})
 		if m.goesWithTop() {
+			tasks[0].hidesChildren = tasks[0].hidesChildren || m.hidesChildren()
 			withTop = append(withTop, &task{name: m.sub.Name, parent: d.top.Namespace})
 		}
 	}
@@ -75,36 +82,51 @@ func (d *offboarding) awaitIfAsked(ctx context.Context, name, parent string) (is
 }
 
 // work runs tasks from the leaves up, in rounds. One that hangs holds up its ancestors, and no other.
+// It gives up only once none is getting anywhere, since Kubernetes empties only a few namespaces at a time.
 func (d *offboarding) work(ctx context.Context, tasks []*task) error {
-	defer d.showStatus("")
+	defer d.session.errOut.clearStatus()
 	byName, parents := map[string]*task{}, map[string]string{}
-	for _, t := range tasks {
-		byName[t.name], parents[t.name] = t, t.parent
+	add := func(tasks []*task) {
+		for _, t := range tasks {
+			if byName[t.name] == nil {
+				byName[t.name], parents[t.name] = t, t.parent
+			}
+		}
 	}
+	add(tasks)
+	lastEndAt := time.Now()
 	for len(parents) > 0 {
 		var due, hung []*task
 		leaves := rules.Leaves(parents)
 		for _, name := range leaves {
-			if t := byName[name]; t.isHung {
+			t := byName[name]
+			if t.isHung {
 				hung = append(hung, t)
-			} else if !time.Now().Before(t.nextStepAt) {
+			}
+			if !time.Now().Before(t.nextStepAt) {
 				due = append(due, t)
 			}
 		}
 		if len(leaves) == 0 {
 			return withCure(errors.New("the parents of these namespaces form a cycle, so none can go first"), "kubectl copse tree shows it; give one of them another parent.")
 		}
-		if len(hung) == len(leaves) {
+		if len(hung) == len(leaves) && time.Since(lastEndAt) >= d.timeout {
 			return d.hangError(ctx, hung)
 		}
-		err := d.round(ctx, due, fmt.Sprintf("%d/%d namespaces done", len(tasks)-len(parents), len(tasks)))
+		err := d.round(ctx, due, fmt.Sprintf("%d/%d namespaces done", len(byName)-len(parents), len(byName)))
 		if err != nil {
 			return err
 		}
+		left, err := d.leftBehind(ctx, due)
+		if err != nil {
+			return err
+		}
+		add(left)
 		before := len(parents)
 		for _, t := range due {
 			if t.isOver {
 				delete(parents, t.name)
+				lastEndAt = time.Now()
 			}
 		}
 		if len(parents) == before {
@@ -163,7 +185,7 @@ func mayPass(err error) bool {
 	return !isAnswer || status.ErrStatus.Code >= 500 || apierrors.IsTooManyRequests(err) || apierrors.IsConflict(err)
 }
 
-// showProgress keeps one line up to date on a terminal. Elsewhere it prints a line for each change.
+// showProgress writes to standard error. On a terminal it keeps one line up to date, and elsewhere it prints a line for each change.
 func (d *offboarding) showProgress(t *task, tally string) {
 	var text string
 	switch {
@@ -178,28 +200,13 @@ func (d *offboarding) showProgress(t *task, tally string) {
 	default:
 		return
 	}
-	if d.forEyes.coloured && !t.isOver {
-		d.showStatus(tally + "; " + t.name + ": " + text)
+	errOut := d.session.errOut
+	if errOut.redraws && !t.isOver {
+		errOut.showStatus("%s; %s: %s", tally, t.name, text)
 	} else if text != t.shown {
-		d.printAboveStatus(t.name + ": " + text)
+		errOut.line("%s: %s", t.name, text)
 	}
 	t.shown = text
-}
-
-// showStatus replaces the last line of a terminal, with wrapping off so that it takes one row. On a pipe or a file it does nothing.
-func (d *offboarding) showStatus(text string) {
-	if d.forEyes.coloured {
-		_, _ = fmt.Fprint(d.forEyes, "\r\x1b[K\x1b[?7l", printable(text), "\x1b[?7h")
-	}
-}
-
-// printAboveStatus prints a line that stays. It takes one write, because tasks report at the same time.
-func (d *offboarding) printAboveStatus(text string) {
-	erase := ""
-	if d.forEyes.coloured {
-		erase = "\r\x1b[K"
-	}
-	_, _ = fmt.Fprint(d.forEyes, erase, printable(text), "\n")
 }
 
 // hangError names what holds each namespace that has made no progress.
@@ -213,7 +220,7 @@ func (d *offboarding) hangError(ctx context.Context, hung []*task) error {
 			reasons = slices.Concat(objectsLeftIn(ctx, d.teardown, t.name), reasons)
 		}
 		if len(reasons) == 0 {
-			reasons = []string{"no cause can be read yet"}
+			reasons = []string{"the cause is not known yet; kubectl copse tree names it once the namespace has been stuck for long"}
 		}
 		for _, reason := range reasons[:min(len(reasons), shownHangs)] {
 			lines = append(lines, place+": "+printable(reason))

@@ -5,18 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"copse.dev/copse/internal/cluster/access"
-	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
-
-// viewLag is how long after a delete Copse's silence about the namespace is not yet taken to mean that it is gone.
-const viewLag = 3 * time.Second
 
 // clear makes one pass over a namespace whose children are gone, and deletes its Subnamespace once nothing holds it.
 func (d *offboarding) clear(ctx context.Context, t *task) error {
@@ -73,60 +67,4 @@ func (d *offboarding) clear(ctx context.Context, t *task) error {
 
 func (t *task) beginWait() {
 	t.member, t.reasons, t.progressAt, t.isOver = nil, nil, time.Now(), t.skipsWait
-}
-
-// lookIfGone looks once at a namespace whose delete has been asked for.
-// A tenant's access there goes with the delete, and from then on the parent's MyNamespace tells.
-func (d *offboarding) lookIfGone(ctx context.Context, t *task, views *parentViews) error {
-	namespace, err := d.cluster.kube.CoreV1().Namespaces().Get(ctx, t.name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err), err == nil && namespace.DeletionTimestamp == nil && t.isSeenTerminating:
-		t.isOver, t.isGone = true, true // a live one is a new namespace of that name
-		return nil
-	case err == nil && namespace.DeletionTimestamp == nil:
-		return changed("namespace %s has been kept or made again by someone else", t.name)
-	case err != nil && !apierrors.IsForbidden(err):
-		return err
-	}
-	isReadable := err == nil
-
-	parent, err := views.get(ctx, t.parent)
-	if apierrors.IsNotFound(err) {
-		t.isOver = !isReadable
-		if t.isOver {
-			d.session.warn("you may read neither namespace %s nor its parent, so it is not known when it goes", t.name)
-		}
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	t.reasons = nil
-	at := slices.IndexFunc(parent.Status.Terminating, func(entry v1alpha1.TerminatingNamespace) bool { return entry.Name == t.name })
-	switch {
-	case at >= 0:
-		t.isSeenTerminating = true
-		if heldBy := parent.Status.Terminating[at].HeldBy; heldBy != "" {
-			t.reasons = []string{heldBy}
-		}
-	case isReadable:
-	case parent.Status.Verdict == nil: // as while Copse's store is lost
-		t.reasons = []string{"Copse gives no report on its parent; run kubectl copse doctor"}
-	case t.isSeenTerminating || time.Since(t.progressAt) > viewLag:
-		t.isOver, t.isGone = true, true
-	}
-	return nil
-}
-
-// parentViews gets each parent's MyNamespace once, for all the children that one round waits for.
-type parentViews struct {
-	cluster *cluster
-	reads   sync.Map // from a name to the function that gives its one reading
-}
-
-func (v *parentViews) get(ctx context.Context, name string) (*v1alpha1.MyNamespace, error) {
-	read, _ := v.reads.LoadOrStore(name, sync.OnceValues(func() (*v1alpha1.MyNamespace, error) {
-		return v.cluster.copse.MyNamespaces().Get(ctx, name, metav1.GetOptions{})
-	}))
-	return read.(func() (*v1alpha1.MyNamespace, error))()
 }

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"copse.dev/copse/internal/cluster/teardown"
+	"copse.dev/copse/internal/core/objects"
 	rules "copse.dev/copse/internal/core/teardown"
-	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
@@ -26,13 +26,16 @@ type doomed struct {
 	report teardown.Report
 	// leftovers are the Subnamespaces in it that own no namespace.
 	leftovers []*v1alpha1.Subnamespace
-	// staying names the Subnamespaces in it that go only with the top: those that retain their namespace, and those above one.
-	// Deleted one by one, they would leave a namespace that no Subnamespace owns, and the server would refuse the rest.
+	// staying names the Subnamespaces in it that go only with the top: those that retain their namespace, those that the caller
+	// lacks the rights to delete, and those above either. A retained one, deleted by itself, would leave a namespace that no
+	// Subnamespace owns, and the server would refuse the rest.
 	staying []string
+	// lacksRights is set if the caller cannot delete this namespace by itself. The right to delete the top is enough for all below it.
+	lacksRights bool
 }
 
 // goesWithTop reports whether the namespace is only cleared, and left for the top's delete to take.
-func (m *doomed) goesWithTop() bool { return m.parent != nil && len(m.staying) > 0 }
+func (m *doomed) goesWithTop() bool { return m.lacksRights || m.parent != nil && len(m.staying) > 0 }
 
 // hidesChildren reports whether the caller may not list the namespace's Subnamespaces.
 func (m *doomed) hidesChildren() bool {
@@ -69,15 +72,15 @@ func (d *offboarding) survey(ctx context.Context) (found doomedTree, err error) 
 	if err != nil {
 		return found, err
 	}
-	defer d.showStatus("")
+	defer d.session.errOut.clearStatus()
 	var read atomic.Int64
 	seen := sets.New(d.top.Name) // parents can form a cycle
 	for level := []*doomed{{sub: d.top}}; len(level) > 0; {
 		found.members = append(found.members, level...)
 		children := make([][]*doomed, len(level))
 		err := forEach(ctx, level, func(ctx context.Context, i int) (err error) {
-			children[i], err = d.inspect(ctx, level[i])
-			d.showStatus(fmt.Sprintf("Finding what would go: %d namespaces read", read.Add(1)))
+			children[i], err = d.inspect(ctx, level[i], mine)
+			d.session.errOut.showStatus("Finding what would go; namespaces read: %d", read.Add(1))
 			return err
 		})
 		if err != nil {
@@ -99,15 +102,15 @@ func (d *offboarding) survey(ctx context.Context) (found doomedTree, err error) 
 	return found, nil
 }
 
-// awaitEarlierDeletes waits for the namespaces below the top that are terminating already, and then returns the caller's forest.
+// awaitEarlierDeletes waits for the namespaces below the top that are terminating already, and then returns what the caller can see of the subtree.
 // While there is one, the server refuses to delete its ancestors, and so cannot say whether anything else stands in the way.
 func (d *offboarding) awaitEarlierDeletes(ctx context.Context) (forest, error) {
-	mine, err := d.cluster.forest(ctx)
+	subtree := withField(objects.SubtreeField, d.top.Name)
+	below, err := d.cluster.selectedForest(ctx, subtree)
 	if err != nil {
-		return mine, err
+		return below, err
 	}
 	var earlier []*task
-	below := mine.subtree(d.top.Name)
 	for _, name := range below.names {
 		for _, entry := range below.members[name].Status.Terminating {
 			reporter := name
@@ -118,17 +121,17 @@ func (d *offboarding) awaitEarlierDeletes(ctx context.Context) (forest, error) {
 		}
 	}
 	if len(earlier) == 0 {
-		return mine, nil
+		return below, nil
 	}
 	if d.dry {
-		return mine, withCure(fmt.Errorf("namespace %s is still terminating, so the server cannot check the delete of %s yet", earlier[0].name, d.top.Name),
+		return below, withCure(fmt.Errorf("namespace %s is still terminating, so the server cannot check the delete of %s yet", earlier[0].name, d.top.Name),
 			"Without --dry-run, the command waits for it before it asks.")
 	}
 	err = d.work(ctx, earlier)
 	if err != nil {
-		return mine, err
+		return below, err
 	}
-	return d.cluster.forest(ctx)
+	return d.cluster.selectedForest(ctx, subtree)
 }
 
 func (d *offboarding) readTypes(ctx context.Context) error {
@@ -140,40 +143,70 @@ func (d *offboarding) readTypes(ctx context.Context) error {
 }
 
 // inspect reads one namespace, and returns its children that go.
-func (d *offboarding) inspect(ctx context.Context, m *doomed) (children []*doomed, err error) {
+func (d *offboarding) inspect(ctx context.Context, m *doomed, mine forest) (children []*doomed, err error) {
 	m.report = d.teardown.Inspect(ctx, d.types, m.sub.Name)
-	if len(m.report.Children) == 0 {
-		return nil, nil
+	if m.parent != nil {
+		m.lacksRights, err = d.lacksAny(ctx, m.sub, m.verbsNeeded(mine)...)
+	}
+	if err != nil || len(m.report.Children) == 0 {
+		return nil, err
 	}
 	list, err := d.cluster.copse.Subnamespaces(m.sub.Name).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
 	subs := slices.DeleteFunc(list.Items, func(sub v1alpha1.Subnamespace) bool { return sub.DeletionTimestamp != nil })
-	standings := make([]standing, len(subs))
-	err = forEach(ctx, subs, func(ctx context.Context, i int) (err error) {
-		standings[i], err = d.cluster.standingOf(ctx, &subs[i])
+	isOwned, stays := make([]bool, len(subs)), make([]bool, len(subs))
+	err = forEach(ctx, subs, func(ctx context.Context, i int) error {
+		standing, err := d.cluster.standingOf(ctx, &subs[i])
+		isOwned[i] = standing.isOwned
+		if isOwned[i] {
+			stays[i] = subs[i].Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain
+		} else if err == nil {
+			stays[i], err = d.lacksAny(ctx, &subs[i], "delete")
+		}
 		return err
 	})
 	for i := range subs {
 		switch sub := &subs[i]; {
-		case !standings[i].isOwned:
-			m.leftovers = append(m.leftovers, sub)
-		case sub.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain:
+		case stays[i]:
 			m.staying = append(m.staying, sub.Name)
-		default:
+		case isOwned[i]:
 			children = append(children, &doomed{sub: sub, parent: m})
+		default:
+			m.leftovers = append(m.leftovers, sub)
 		}
 	}
 	return children, err
 }
 
+// verbsNeeded lists the rights on its Subnamespace that it takes to delete a namespace by itself, and to see it go.
+func (m *doomed) verbsNeeded(mine forest) []string {
+	verbs := []string{"delete"}
+	if m.mayNeedCascade() && !m.sub.Spec.AllowCascadingDeletion {
+		verbs = append(verbs, "patch")
+	}
+	if !mine.has(m.sub.Namespace) {
+		verbs = append(verbs, "create") // for lookByDryRun
+	}
+	return verbs
+}
+
+// lacksAny reports whether the caller lacks one of some rights on a Subnamespace.
+func (d *offboarding) lacksAny(ctx context.Context, sub *v1alpha1.Subnamespace, verbs ...string) (bool, error) {
+	for _, verb := range verbs {
+		isAllowed, err := d.cluster.may(ctx, verb, rules.Subnamespaces, sub.Namespace, sub.Name)
+		if !isAllowed {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
 func (d *offboarding) inspectUnreached(ctx context.Context, below forest, seen sets.Set[string]) (found []unreachedNamespace) {
 	for _, name := range below.names {
-		// A namespace whose parent has gone keeps its depth labels, but no delete reaches it.
-		verdict := below.members[name].Status.Verdict
-		isCutOff := verdict != nil && verdict.Reason == tree.ReasonParentMissing
-		if !seen.Has(name) && !isCutOff {
+		if !seen.Has(name) {
+			seen.Insert(name)
 			found = append(found, unreachedNamespace{name, d.teardown.Inspect(ctx, d.types, name)})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/core/conditions"
@@ -203,12 +204,16 @@ func (c *cluster) examineAdmission(ctx context.Context) (string, error) {
 // examineCopyGuard dry-runs a forged copy. The guard lets cluster admins pass, so for them it checks that the admission policy is bound.
 func (c *cluster) examineCopyGuard(ctx context.Context) (string, error) {
 	forged := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "copse-doctor-", Labels: map[string]string{v1alpha1.InheritedFromLabel: "copse-doctor"}}}
-	_, forgery := c.kube.CoreV1().ConfigMaps(c.namespace).Create(ctx, forged, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	quiet, err := coreclient.NewForConfig(c.configWithoutWarnings())
+	if err != nil {
+		return "", err
+	}
+	_, forgery := quiet.ConfigMaps(c.namespace).Create(ctx, forged, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if forgery != nil && strings.Contains(forgery.Error(), copyGuardName) {
 		return "a dry run of a forged copy was refused", nil
 	}
 	policies := c.kube.AdmissionregistrationV1()
-	_, err := policies.ValidatingAdmissionPolicies().Get(ctx, copyGuardName, metav1.GetOptions{})
+	_, err = policies.ValidatingAdmissionPolicies().Get(ctx, copyGuardName, metav1.GetOptions{})
 	if err == nil {
 		_, err = policies.ValidatingAdmissionPolicyBindings().Get(ctx, copyGuardName, metav1.GetOptions{})
 	}
@@ -244,5 +249,5 @@ func (c *cluster) examineTrees(ctx context.Context) (string, error) {
 	if err == nil && len(stalled) > 0 {
 		err = concern{withCure(errors.New("these are Stalled: "+conditions.FirstFew(stalled)), "kubectl copse tree and kubectl describe quotausages say why.")}
 	}
-	return fmt.Sprintf("none is Stalled of the namespaces (%d) and quotas (%d) read", len(views), len(usages)), err
+	return fmt.Sprintf("nothing is Stalled among the namespaces (%d) and quotas (%d) that were read", len(views), len(usages)), err
 }

@@ -3,12 +3,15 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	operators "k8s.io/apimachinery/pkg/selection"
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -26,11 +29,15 @@ type forest struct {
 }
 
 func (c *cluster) forest(ctx context.Context) (forest, error) {
-	return c.selectedForest(ctx, fields.Everything())
+	return c.selectedForest(ctx, metav1.ListOptions{})
 }
 
-func (c *cluster) selectedForest(ctx context.Context, selector fields.Selector) (forest, error) {
-	mine, err := c.copse.MyNamespaces().List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+func withField(field, value string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(field, value).String()}
+}
+
+func (c *cluster) selectedForest(ctx context.Context, selected metav1.ListOptions) (forest, error) {
+	mine, err := c.copse.MyNamespaces().List(ctx, selected)
 	if err != nil {
 		return forest{}, fmt.Errorf("listing your namespaces: %w", err)
 	}
@@ -72,14 +79,41 @@ func (f forest) subtree(top string) forest {
 	return newForest(kept)
 }
 
-// subtree returns what the caller can see of a namespace and all below it, or an error if that is nothing.
-// The server selects them, so a small subtree costs little in a large forest.
+// subtree is subtreeOrNone, but it returns an error if the caller can see nothing there.
 func (c *cluster) subtree(ctx context.Context, top string) (forest, error) {
-	below, err := c.selectedForest(ctx, fields.OneTermEqualSelector(objects.SubtreeField, top))
+	below, err := c.subtreeOrNone(ctx, top)
 	if err == nil && len(below.names) == 0 {
 		return below, notInTree(top)
 	}
 	return below, err
+}
+
+// subtreeOrNone returns what the caller can see of a namespace and all below it or, if that has been deleted, of the orphans that it left.
+// The server selects them, so a small subtree costs little in a large forest.
+func (c *cluster) subtreeOrNone(ctx context.Context, top string) (forest, error) {
+	below, err := c.selectedForest(ctx, withField(objects.SubtreeField, top))
+	if err != nil || len(below.names) > 0 {
+		return below, err
+	}
+	return c.withOrphans(ctx, below, top)
+}
+
+// withOrphans adds to a subtree the namespaces that were cut off from it when an ancestor was deleted. They keep their depth labels.
+func (c *cluster) withOrphans(ctx context.Context, below forest, top string) (forest, error) {
+	hasLabel, err := labels.NewRequirement(top+v1alpha1.DepthLabelSuffix, operators.Exists, nil)
+	if err != nil {
+		return below, nil //nolint:nilerr // no namespace can have had that name
+	}
+	labelled, err := c.selectedForest(ctx, metav1.ListOptions{LabelSelector: hasLabel.String()})
+	if err != nil {
+		return below, err
+	}
+	maps.Copy(labelled.members, below.members)
+	var all []v1alpha1.MyNamespace
+	for _, name := range slices.Sorted(maps.Keys(labelled.members)) {
+		all = append(all, labelled.members[name])
+	}
+	return newForest(all), nil
 }
 
 // subtreeOrForest is subtree, but for "" it returns all that the caller can see.

@@ -89,9 +89,9 @@ func (m *memberWatch) list(ctx context.Context) {
 	began := time.Now()
 	listing, cancel := context.WithTimeout(ctx, memberRestPause)
 	defer cancel()
-	all, err := m.cluster.forest(listing)
+	below, err := m.cluster.subtreeOrNone(listing, m.cluster.namespace)
 	if err == nil {
-		m.below = all.subtree(m.cluster.namespace)
+		m.below = below
 		m.setFeeds(ctx)
 		m.notBefore = time.Now().Add(min(max(memberListShare*time.Since(began), firstMemberPause), memberRestPause))
 	} else if !m.isDown && ctx.Err() == nil {

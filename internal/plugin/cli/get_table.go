@@ -9,6 +9,7 @@ import (
 	metatable "k8s.io/apimachinery/pkg/api/meta/table"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
@@ -26,6 +27,9 @@ type getTable struct {
 
 func newGetTable(o *getOptions, first getResult, hasOtherTypes bool) *getTable {
 	t := &getTable{getOptions: o, columns: first.lists[0].columns, widths: map[int]int{}}
+	if o.showsEvents {
+		t.widths[0] = len(watch.Modified) // the longest event, so that later rows line up
+	}
 	query := first.query
 	if *o.printFlags.HumanReadableFlags.ShowKind || query.isFromCategory || hasOtherTypes && (o.watches || len(query.names) > 0) {
 		t.kindPrefix = strings.ToLower(query.mapping.GroupVersionKind.GroupKind().String()) + "/"

@@ -13,6 +13,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+	kubectlget "k8s.io/kubectl/pkg/cmd/get"
 )
 
 // stoppingWriter ends a command once it has printed some text.
@@ -131,5 +134,18 @@ func TestGetAndWhoNameWhatIsWrongWithTheirArguments(t *testing.T) {
 		if code := (&flatCluster{subtree: 1}).run(t.Context(), t, line, io.Discard, &errOut); code != 1 || !strings.Contains(errOut.String(), want) {
 			t.Errorf("%s: exit %d, want %q in:\n%s", line, code, want, &errOut)
 		}
+	}
+}
+
+func TestAWatchsRowsLineUpWhateverTheEvent(t *testing.T) {
+	var printed strings.Builder
+	o := &getOptions{printFlags: kubectlget.NewGetPrintFlags(), watches: true, showsEvents: true}
+	table, out := newGetTable(o, getResult{query: &getQuery{}, lists: []getList{{}}}, false), newTerminal(&printed)
+	item := getItem{Unstructured: &unstructured.Unstructured{}}
+	item.SetNamespace("shop")
+	table.print(out, []getItem{item.as(watch.Added)})
+	table.print(out, []getItem{item.as(watch.Modified)})
+	if want := "EVENT      NAMESPACE\nADDED      shop\nMODIFIED   shop\n"; printed.String() != want {
+		t.Errorf("got %q, want %q", &printed, want)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"copse.dev/copse/internal/core/version"
@@ -96,6 +97,18 @@ func connect(flags genericclioptions.RESTClientGetter) (*cluster, error) {
 	}
 	c.copse = copse.TenancyV1alpha1()
 	return c, nil
+}
+
+// configWithoutWarnings is for requests that the user did not ask for, whose warnings would only confuse.
+func (c *cluster) configWithoutWarnings() *rest.Config {
+	config := rest.CopyConfig(c.config)
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	return config
+}
+
+// metadataClient hides warnings, because it lists types that the user did not ask for.
+func (c *cluster) metadataClient() (metadata.Interface, error) {
+	return metadata.NewForConfig(c.configWithoutWarnings())
 }
 
 // cluster returns the cluster that kubectl's flags name.

@@ -120,7 +120,7 @@ func (c *cluster) examineDeletions(ctx context.Context) (string, error) {
 		return "", unknown{errors.New("there is no report on any namespace, as while Copse's store is lost")}
 	}
 	if len(stuck) == 0 {
-		return fmt.Sprintf("none has been terminating for long of the tree namespaces that you may see (%d), or of their children", len(mine.names)), nil
+		return fmt.Sprintf("no namespace is stuck terminating, among those that you may see (%d) and their children", len(mine.names)), nil
 	}
 	message := fmt.Sprintf("namespace %s has been terminating %s", stuck[0].Name, stuck[0].describe())
 	if len(stuck) > 1 {

@@ -30,6 +30,8 @@ type treeNode struct {
 	// Stuck are the namespaces that have been terminating for long: this one, or those below it that the caller can no longer read.
 	Stuck    []stuckNamespace `json:"stuck,omitempty"`
 	Children []*treeNode      `json:"children,omitempty"`
+
+	isTerminating bool
 }
 
 func stateOf(status v1alpha1.Progress) v1alpha1.Verdict {
@@ -117,6 +119,7 @@ func (node *treeNode) describe(all forest) {
 	status := all.members[node.Name].Status
 	node.State = status.Verdict
 	node.ExpiresAt = status.ExpiresAt
+	node.isTerminating = isReportedBy(all.members[node.Name], node.Name)
 	for _, check := range status.Checks {
 		node.Checks = append(node.Checks, checkState{check.Name, check.Verdict, check.Expected, check.Ready, check.Abandoned})
 	}
@@ -167,6 +170,9 @@ func (d *drawing) add(node *treeNode, label, trunk string) {
 	} else {
 		status = byCondition(node.State.Condition, node.State.Condition)
 		d.noteIfStalled(node.Name, *node.State)
+	}
+	if node.isTerminating {
+		status = yellow("Terminating")
 	}
 	d.noteStuck(node.Stuck)
 	for i := range max(1, len(node.Checks), len(node.Quotas)) {

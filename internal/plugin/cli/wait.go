@@ -162,10 +162,10 @@ func (w *waiter) show(next *v1alpha1.ReadinessStatus) {
 	if previous != nil && headline(previous) == headline(next) && equality.Semantic.DeepEqual(previous.Status.Blockers, status.Blockers) {
 		return
 	}
-	if w.out.coloured {
+	if w.out.redraws {
 		// Move the cursor back over the last report, and turn wrapping off so that each line takes one row.
-		_, _ = fmt.Fprint(w.out, strings.Repeat("\x1b[A", w.drawn), "\r\x1b[J\x1b[?7l")
-		defer func() { _, _ = fmt.Fprint(w.out, "\x1b[?7h") }()
+		_, _ = fmt.Fprint(w.out, strings.Repeat("\x1b[A", w.drawn), "\r\x1b[J", wrapOff)
+		defer func() { _, _ = fmt.Fprint(w.out, wrapOn) }()
 	}
 	var rows [][]styled
 	for _, blocker := range status.Blockers[:min(len(status.Blockers), shownBlockers)] {
