@@ -29,11 +29,11 @@ func (a *actor) lacksNamespace(t *testing.T, name string) error {
 	return failsWith(errorOf(a.kube.CoreV1().Namespaces().Get(t.Context(), name, get)), apierrors.IsNotFound)
 }
 
-// keepsVolume checks that a Volume is there, and that nobody has asked for its delete.
-func (a *actor) keepsVolume(t *testing.T, namespace, name string) error {
-	volume, err := a.volumes(namespace).Get(t.Context(), name, get)
+// keepsVolume checks that the Volume data is there, and that nobody has asked for its delete.
+func (a *actor) keepsVolume(t *testing.T, namespace string) error {
+	volume, err := a.volumes(namespace).Get(t.Context(), "data", get)
 	if err == nil && volume.GetDeletionTimestamp() != nil {
-		return fmt.Errorf("the Volume %s in %s is being deleted", name, namespace)
+		return fmt.Errorf("the Volume in %s is being deleted", namespace)
 	}
 	return err
 }
@@ -72,7 +72,7 @@ func TestOffboardingThreeLevelsLeavesNothingTerminating(t *testing.T) {
 	offboard := []string{"delete", top, "--allow-cascading-deletion", "--yes"}
 	setPolicy(v1alpha1.DeletionPolicyRetain)
 	expect(t, contains(pipeline.pluginFails(t, offboard...), "would be retained"))
-	expect(t, errors.Join(admin.keepsVolume(t, top, "data"), admin.keepsVolume(t, middle, "data"), admin.keepsVolume(t, leaf, "data")))
+	expect(t, errors.Join(admin.keepsVolume(t, top), admin.keepsVolume(t, middle), admin.keepsVolume(t, leaf)))
 	setPolicy(v1alpha1.DeletionPolicyDelete)
 
 	stdout, stderr, err := pipeline.tryPlugin(t, "", append(offboard, "--timeout", patience.String(), "-o", "json")...)
@@ -110,7 +110,7 @@ func TestAHangStopsTheDeleteWithAllAboveIntact(t *testing.T) {
 	// The extension owns a Secret, so its turn comes after the Volume's.
 	stopsWith("in namespace " + slow + ": extensions." + protocolGroup() + "/dns has the finalizer example.com/pretend; its last error: the zone is in use")
 	guarded := succeeds(admin.kube.CoreV1().Secrets(slow).Get(t.Context(), "guarded", get))(t)
-	expect(t, errors.Join(admin.keepsVolume(t, top, "data"), equal(guarded.DeletionTimestamp, nil)))
+	expect(t, errors.Join(admin.keepsVolume(t, top), equal(guarded.DeletionTimestamp, nil)))
 	expect(t, equal([]bool{admin.isGoing(t, top), admin.isGoing(t, slow), admin.isGoing(t, sibling)}, []bool{false, false, true}))
 
 	controller.Behave(slow, "dns", failing("", ""))
@@ -138,7 +138,7 @@ func TestDeleteLeavesAloneWhatChangedWhileItAsked(t *testing.T) {
 	succeeds(io.WriteString(answer, "y\n"))(t)
 	expect(t, contains(string(succeeds(io.ReadAll(stderr))(t)), "the Subnamespace "+late+" has appeared in "+top))
 	expect(t, equal(command.Wait() != nil, true))
-	expect(t, errors.Join(admin.keepsVolume(t, top, "data"), equal(admin.isGoing(t, top) || admin.isGoing(t, late), false)))
+	expect(t, errors.Join(admin.keepsVolume(t, top), equal(admin.isGoing(t, top) || admin.isGoing(t, late), false)))
 }
 
 func TestDeleteServesACallerWhoCannotSeeBelowTheParent(t *testing.T) {
@@ -168,7 +168,7 @@ func TestAClusterAdminsDeleteLeavesARetainedNamespaceWhole(t *testing.T) {
 	o.createVolume(t, kept, "data")
 
 	admin.plugin(t, "delete", top, "--allow-cascading-deletion", "--yes")
-	expect(t, errors.Join(admin.lacksNamespace(t, top), admin.lacksNamespace(t, middle), admin.keepsVolume(t, kept, "data"), equal(admin.isGoing(t, kept), false)))
+	expect(t, errors.Join(admin.lacksNamespace(t, top), admin.lacksNamespace(t, middle), admin.keepsVolume(t, kept), equal(admin.isGoing(t, kept), false)))
 }
 
 func TestDoctorAndTreeNameAStuckNamespace(t *testing.T) {
