@@ -18,7 +18,7 @@ type memberships interface {
 	Release(ctx context.Context, sub *v1alpha1.Subnamespace, asksToOrphan bool, dryRun []string) (done func(), err error)
 	Move(ctx context.Context, name, parent string, dryRun []string) (v1alpha1.NamespaceMoveStatus, error)
 	MyNamespace(ctx context.Context, name string) ([]v1alpha1.MyNamespace, error)
-	MyNamespaces(ctx context.Context, top string, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error)
+	MyNamespaces(ctx context.Context, within objects.Subtree, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error)
 	Summarize(ctx context.Context, mine []v1alpha1.MyNamespace) error
 }
 

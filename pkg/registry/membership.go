@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -33,7 +34,7 @@ func addMembership(g *group, members memberships) {
 			nameColumn[mine](), text("Parent", "The parent namespace.", func(m mine) string { return m.Status.Parent }), ageColumn[mine](),
 		},
 	}
-	g.selectableBy("MyNamespace", []string{metav1.ObjectNameField, "status.parent", objects.SubtreeField})
+	g.selectableBy("MyNamespace", []string{metav1.ObjectNameField, "status.parent", objects.SubtreeField, objects.OrphansField})
 }
 
 // namespaceMoves serves NamespaceMove, which can only be created. The resource is in no category, because kubectl get would fail on it.
@@ -95,12 +96,15 @@ func (m myNamespaces) Get(ctx context.Context, name string, _ *metav1.GetOptions
 
 // List selects first, so that only the namespaces in the answer cost an access review and a summary.
 func (m myNamespaces) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	top, err := selectedSubtree(options.FieldSelector)
+	within, err := selectedSubtree(options.FieldSelector)
 	if err != nil {
 		return nil, err
 	}
-	found, err := m.members.MyNamespaces(ctx, top, func(item *v1alpha1.MyNamespace) bool {
-		return isSelected(options, item.Labels, fields.Set{metav1.ObjectNameField: item.Name, "status.parent": item.Status.Parent, objects.SubtreeField: top})
+	found, err := m.members.MyNamespaces(ctx, within, func(item *v1alpha1.MyNamespace) bool {
+		return isSelected(options, item.Labels, fields.Set{
+			metav1.ObjectNameField: item.Name, "status.parent": item.Status.Parent,
+			objects.SubtreeField: within.Top, objects.OrphansField: strconv.FormatBool(within.WithOrphans),
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -108,21 +112,27 @@ func (m myNamespaces) List(ctx context.Context, options *internalversion.ListOpt
 	return &v1alpha1.MyNamespaceList{Items: found}, m.summarize(ctx, found)
 }
 
-// selectedSubtree returns the namespace whose subtree a field selector asks for, or "" if it asks for none.
-func selectedSubtree(selector fields.Selector) (top string, err error) {
+// selectedSubtree returns the subtree that a field selector asks for.
+func selectedSubtree(selector fields.Selector) (within objects.Subtree, err error) {
 	if selector == nil {
-		return "", nil
+		return within, nil
 	}
 	for _, requirement := range selector.Requirements() {
-		if requirement.Field != objects.SubtreeField {
-			continue
+		isNegated := requirement.Operator == selection.NotEquals
+		switch requirement.Field {
+		case objects.SubtreeField:
+			if within.Top != "" || requirement.Value == "" || isNegated {
+				return within, apierrors.NewBadRequest(fmt.Sprintf("the field selector %[1]s takes one namespace, as in %[1]s=team-a", objects.SubtreeField))
+			}
+			within.Top = requirement.Value
+		case objects.OrphansField:
+			if requirement.Value != "true" || isNegated {
+				return within, apierrors.NewBadRequest(fmt.Sprintf("write the field selector %[1]s as %[1]s=true, or leave it out", objects.OrphansField))
+			}
+			within.WithOrphans = true
 		}
-		if top != "" || requirement.Value == "" || requirement.Operator == selection.NotEquals {
-			return "", apierrors.NewBadRequest(fmt.Sprintf("the field selector %[1]s takes one namespace, as in %[1]s=team-a", objects.SubtreeField))
-		}
-		top = requirement.Value
 	}
-	return top, nil
+	return within, nil
 }
 
 func isSelected(options *internalversion.ListOptions, itemLabels labels.Set, itemFields fields.Set) bool {

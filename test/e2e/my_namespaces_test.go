@@ -31,7 +31,7 @@ func TestASelectionOfMyNamespacesIsWholeAndNoMore(t *testing.T) {
 	sees(tenant, "subtree="+root, map[string]int{team: 1, shop: 0})
 	sees(tenant, "subtree="+root+",metadata.name!="+team, map[string]int{shop: 1})
 	sees(tenant, "subtree="+other, map[string]int{})
-	for _, selector := range []string{"subtree!=" + team, "subtree=", "subtree=" + root + ",subtree=" + team} {
+	for _, selector := range []string{"subtree!=" + team, "subtree=", "orphans=yes", "subtree=" + root + ",subtree=" + team} {
 		expect(t, failsWith(errorOf(tenant.copse.MyNamespaces().List(t.Context(), metav1.ListOptions{FieldSelector: selector})), apierrors.IsBadRequest))
 	}
 }

@@ -145,6 +145,9 @@ func TestTreeAndWhoFindTheOrphansOfADeletedNamespace(t *testing.T) {
 	})
 
 	expect(t, contains(admin.plugin(t, "tree", top), kept+" (in "+top+")"))
+	expect(t, contains(admin.plugin(t, "tree", root), kept+" (in "+top+")"))
+	expect(t, contains(admin.plugin(t, "get", "rolebindings", "-n", root), "spare"))
+	expect(t, lacks(admin.kubectl(t, "get", "mynamespaces", "--field-selector", "subtree="+root), kept))
 	expect(t, contains(admin.plugin(t, "who", "-n", root, "--subject", "alice"), kept, "spare"))
 	expect(t, contains(admin.pluginFails(t, "tree", "a,!b"), "does not exist"))
 }

@@ -1,6 +1,7 @@
 package forest
 
 import (
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -76,6 +77,19 @@ func (f *Forest) ChildCounts(top string) map[string]int {
 		}
 	}
 	return counts
+}
+
+// Orphans returns the namespaces whose parent is missing or in no tree, and all below them.
+func (f *Forest) Orphans() sets.Set[string] {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	found := sets.New[string]()
+	for parent := range f.children {
+		if _, inTree := f.rules.ParentOf(f.namespaces[parent]); parent != "" && !inTree {
+			maps.Copy(found, f.below(parent).Delete(parent))
+		}
+	}
+	return found
 }
 
 // below returns name and the names of all its descendants.

@@ -43,11 +43,10 @@ func (e *Engine) MyNamespace(ctx context.Context, name string) ([]v1alpha1.MyNam
 	return nil, nil
 }
 
-// MyNamespaces lists, sorted, the tree namespaces that isSelected accepts and that the user in ctx may read.
-// If top is set, it looks only at that namespace and those below it.
-func (e *Engine) MyNamespaces(ctx context.Context, top string, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error) {
+// MyNamespaces lists, sorted, the namespaces of a subtree that isSelected accepts and that the user in ctx may read.
+func (e *Engine) MyNamespaces(ctx context.Context, within objects.Subtree, isSelected func(*v1alpha1.MyNamespace) bool) ([]v1alpha1.MyNamespace, error) {
 	who, _ := request.UserFrom(ctx)
-	names, mayReadAll, err := e.candidates(ctx, who, top)
+	names, mayReadAll, err := e.candidates(ctx, who, within)
 	if err != nil {
 		return nil, cannotFind(err)
 	}
@@ -57,8 +56,7 @@ func (e *Engine) MyNamespaces(ctx context.Context, top string, isSelected func(*
 			return nil, err
 		}
 		position := e.Forest.Position(name)
-		isWithin := top == "" || top == name || slices.Contains(position.Ancestors, top)
-		if !position.InTree || !isWithin {
+		if !position.InTree || !isWithin(position, within) {
 			continue
 		}
 		if item := myNamespaceAt(position); isSelected(&item) {
@@ -71,13 +69,22 @@ func (e *Engine) MyNamespaces(ctx context.Context, top string, isSelected func(*
 	return e.readable(ctx, who, mine)
 }
 
+func isWithin(position tree.Position, subtree objects.Subtree) bool {
+	if subtree.Top == "" || subtree.Top == position.Namespace.Name || slices.Contains(position.Ancestors, subtree.Top) {
+		return true
+	}
+	// An orphan keeps its depth labels.
+	_, wasBelow := position.Namespace.Labels[subtree.Top+v1alpha1.DepthLabelSuffix]
+	return subtree.WithOrphans && position.Fault != nil && wasBelow
+}
+
 func cannotFind(err error) error {
 	return apierrors.NewServiceUnavailable("finding your namespaces: " + err.Error())
 }
 
 // candidates lists, sorted, the namespaces that a user may be able to read. To save reviews, for a user
 // who may not read them all, it takes only those where a binding names the user.
-func (e *Engine) candidates(ctx context.Context, who user.Info, top string) (names []string, mayReadAll bool, err error) {
+func (e *Engine) candidates(ctx context.Context, who user.Info, within objects.Subtree) (names []string, mayReadAll bool, err error) {
 	if err := e.Forest.Await(ctx, 0); err != nil {
 		return nil, false, err
 	}
@@ -88,9 +95,12 @@ func (e *Engine) candidates(ctx context.Context, who user.Info, top string) (nam
 	case !mayReadAll:
 		named, err := e.grants.naming(ctx, who)
 		return sets.List(named), false, err
-	case top != "":
-		subtree, _ := e.Forest.Subtree(top)
-		return subtree.Members, true, nil
+	case within.Top != "":
+		subtree, _ := e.Forest.Subtree(within.Top)
+		if !within.WithOrphans {
+			return subtree.Members, true, nil
+		}
+		return sets.List(e.Forest.Orphans().Insert(subtree.Members...)), true, nil
 	}
 	names = e.Forest.TreeNames()
 	slices.Sort(names)

@@ -102,7 +102,7 @@ func TestOnlyTheSelectedNamespacesCostAReview(t *testing.T) {
 		{"stranger", "team", selectsAll, "[] in 0 reviews"},
 	} {
 		l := newListing(100)
-		mine, err := l.MyNamespaces(asUser(t.Context(), c.user), c.top, c.isSelected)
+		mine, err := l.MyNamespaces(asUser(t.Context(), c.user), objects.Subtree{Top: c.top}, c.isSelected)
 		var names []string
 		for _, item := range mine {
 			names = append(names, item.Name)
@@ -115,7 +115,7 @@ func TestOnlyTheSelectedNamespacesCostAReview(t *testing.T) {
 
 func TestARootQuotaIsComputedOnceForAWholeList(t *testing.T) {
 	l, ctx := newListing(100), asUser(t.Context(), "admin")
-	mine, err := l.MyNamespaces(ctx, "", selectsAll)
+	mine, err := l.MyNamespaces(ctx, objects.Subtree{}, selectsAll)
 	if err != nil || len(mine) != 103 {
 		t.Fatalf("got %d namespaces and %v", len(mine), err)
 	}
@@ -130,13 +130,13 @@ func TestAListStopsWhenItsCallerLeaves(t *testing.T) {
 	ctx, leave := context.WithCancel(asUser(t.Context(), "lead"))
 	l.onWork = leave
 	// One more review may be waiting for its turn when the caller leaves.
-	if _, err := l.MyNamespaces(ctx, "", selectsAll); err == nil || l.reviews.Load() > concurrentReviews+1 {
+	if _, err := l.MyNamespaces(ctx, objects.Subtree{}, selectsAll); err == nil || l.reviews.Load() > concurrentReviews+1 {
 		t.Errorf("got %v after %d reviews", err, l.reviews.Load())
 	}
 
 	ctx, leave = context.WithCancel(asUser(t.Context(), "admin"))
 	l.onWork = leave
-	mine, err := l.MyNamespaces(ctx, "", selectsAll)
+	mine, err := l.MyNamespaces(ctx, objects.Subtree{}, selectsAll)
 	if err != nil {
 		t.Fatal(err)
 	}

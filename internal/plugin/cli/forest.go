@@ -3,15 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
-	operators "k8s.io/apimachinery/pkg/selection"
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -88,32 +85,11 @@ func (c *cluster) subtree(ctx context.Context, top string) (forest, error) {
 	return below, err
 }
 
-// subtreeOrNone returns what the caller can see of a namespace and all below it or, if that has been deleted, of the orphans that it left.
+// subtreeOrNone returns what the caller can see of a namespace and all below it, with the orphans that deleted namespaces have left there.
 // The server selects them, so a small subtree costs little in a large forest.
 func (c *cluster) subtreeOrNone(ctx context.Context, top string) (forest, error) {
-	below, err := c.selectedForest(ctx, withField(objects.SubtreeField, top))
-	if err != nil || len(below.names) > 0 {
-		return below, err
-	}
-	return c.withOrphans(ctx, below, top)
-}
-
-// withOrphans adds to a subtree the namespaces that were cut off from it when an ancestor was deleted. They keep their depth labels.
-func (c *cluster) withOrphans(ctx context.Context, below forest, top string) (forest, error) {
-	hasLabel, err := labels.NewRequirement(top+v1alpha1.DepthLabelSuffix, operators.Exists, nil)
-	if err != nil {
-		return below, nil //nolint:nilerr // no namespace can have had that name
-	}
-	labelled, err := c.selectedForest(ctx, metav1.ListOptions{LabelSelector: hasLabel.String()})
-	if err != nil {
-		return below, err
-	}
-	maps.Copy(labelled.members, below.members)
-	var all []v1alpha1.MyNamespace
-	for _, name := range slices.Sorted(maps.Keys(labelled.members)) {
-		all = append(all, labelled.members[name])
-	}
-	return newForest(all), nil
+	selector := fields.AndSelectors(fields.OneTermEqualSelector(objects.SubtreeField, top), fields.OneTermEqualSelector(objects.OrphansField, "true"))
+	return c.selectedForest(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 }
 
 // subtreeOrForest is subtree, but for "" it returns all that the caller can see.

@@ -67,7 +67,7 @@ func TestQuotaOfASubtreeReadsNoOtherTree(t *testing.T) {
 		t.Fatalf("got %+v and %v", reports, err)
 	}
 	for _, action := range copse.Actions() {
-		if selected := action.(clienttesting.ListAction).GetListRestrictions().Fields.String(); action.GetNamespace() == "" && selected != "subtree=acme" {
+		if selected := action.(clienttesting.ListAction).GetListRestrictions().Fields.String(); action.GetNamespace() == "" && selected != "orphans=true,subtree=acme" {
 			t.Errorf("it listed all %s", action.GetResource().Resource)
 		}
 	}

@@ -41,9 +41,6 @@ func (c *cluster) readAuditScope(ctx context.Context, errOut *terminal, takesSub
 	unread := whoUnread{RoleBindings: []string{}, Children: []string{}}
 	if takesSubtree {
 		below, err := c.findSubtree(ctx, errOut)
-		if err == nil {
-			below, err = c.withOrphans(ctx, below, c.namespace) // their bindings give access as before
-		}
 		if err != nil {
 			return scope, unread, err
 		}
