@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	kubefake "k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
 
 	"copse.dev/copse/internal/cluster/access"
 	"copse.dev/copse/internal/cluster/forest"
@@ -46,6 +47,7 @@ func newListing(others int) *listing {
 	l.Engine = &Engine{grants: newGrants(), Config: Config{
 		Forest: forest.New("copse-system", func(forest.Change) {}), Effective: views.Hierarchy, Checks: views.Readiness, Rights: l, Budgets: l,
 	}}
+	l.Subnamespaces.Informer = cache.NewSharedIndexInformer(nil, &v1alpha1.Subnamespace{}, 0, nil)
 	parents := map[string]string{"acme": "", "team": "acme", "shop": "team"}
 	for i := range others {
 		parents[fmt.Sprint("other-", i)] = "acme"
