@@ -72,7 +72,7 @@ func (h hardenedTenant) mayNot(t *testing.T, namespace string, verbs []string, r
 	return err
 }
 
-// The keys of checks are the rows of the table in docs/hardening.md.
+// The keys of checks are the rows of the table in docs/admin/harden.md.
 func TestHardenedExampleMeetsTheMultiTenancyChecks(t *testing.T) {
 	resetConfig(t)
 	h := newHardenedTenant(t)
@@ -142,7 +142,7 @@ func TestHardenedExampleMeetsTheMultiTenancyChecks(t *testing.T) {
 		// This check is not met, as the table says.
 		"require_always_pull_image": equal(mayReuseImages.Spec.Containers[0].ImagePullPolicy, corev1.PullNever),
 	}
-	_, table, _ := strings.Cut(string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "hardening.md")))(t)), "| Check |")
+	_, table, _ := strings.Cut(string(succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "admin", "harden.md")))(t)), "| Check |")
 	expect(t, equal(strings.Count(table, "\n| `"), len(checks)))
 	for name, err := range checks {
 		if err := errors.Join(err, contains(table, "\n| `"+name+"` |")); err != nil {

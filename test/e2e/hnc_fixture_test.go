@@ -124,12 +124,12 @@ func (a *actor) installHNC(t *testing.T) {
 
 const hncTypes = "hierarchyconfigurations.hnc.x-k8s.io,subnamespaceanchors.hnc.x-k8s.io,hierarchicalresourcequotas.hnc.x-k8s.io,hncconfigurations.hnc.x-k8s.io"
 
-// followHNCGuide runs the first block of commands that comes after some words in docs/from-hnc.md.
+// followHNCGuide runs the first block of commands that comes after some words in docs/admin/leave-hnc.md.
 func (a *actor) followHNCGuide(t *testing.T, words string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	guide := succeeds(os.ReadFile(filepath.Join(a.cluster.Root, "docs", "from-hnc.md")))(t)
+	guide := succeeds(os.ReadFile(filepath.Join(a.cluster.Root, "docs", "admin", "leave-hnc.md")))(t)
 	_, section, found := strings.Cut(string(guide), words)
 	check(t, equal(found, true))
 	_, script, _ := strings.Cut(section, "```sh\n")

@@ -149,7 +149,7 @@ func noCycle(r round) (err error) {
 }
 
 // restartFailsNoRequest wants a verdict for every request of a rolling restart, at the first try. Only
-// what an earlier fault left in flight may be waited for, as docs/quota.md and docs/trees.md state.
+// what an earlier fault left in flight may be waited for, as docs/concepts/quota.md and docs/concepts/trees.md state.
 func restartFailsNoRequest(r round) (err error) {
 	if r.fault != rollingRestart {
 		return nil

@@ -105,7 +105,7 @@ groups:
     labels: {severity: info}
     annotations:
       summary: A cap keeps turning requests away.
-      description: "The cap {{ $labels.cap }} has refused requests for half an hour. Each refusal names its cure, and docs/caps.md lists the settings."
+      description: "The cap {{ $labels.cap }} has refused requests for half an hour. Each refusal names its cure, and docs/reference/caps.md lists the settings."
   - alert: CopseCertificateExpiring
     expr: copse_certificate_expiry_timestamp_seconds - time() < 14 * 86400
     for: 15m

@@ -43,7 +43,7 @@ etcd:
     # A Secret in Copse's namespace with ca.crt, tls.crt and tls.key.
     clientSecret: ""
 
-# What tenants may take of Copse's store and memory. docs/caps.md gives the rules.
+# What tenants may take of Copse's store and memory. docs/reference/caps.md gives the rules.
 caps:
   # The metadata and spec of one of Copse's objects.
   objectSize: 128Ki

@@ -1,4 +1,4 @@
-# Argo CD's settings for Copse. Merge them into your argocd-cm: docs/gitops.md says how.
+# Argo CD's settings for Copse. Merge them into your argocd-cm: docs/admin/gitops.md says how.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# Onboards the team of ../onboarding with Flux. Change the paths to those in your repository; see docs/gitops.md.
+# Onboards the team of ../onboarding with Flux. Change the paths to those in your repository; see docs/admin/gitops.md.
 #
 # It takes two steps. Flux dry-runs the objects of a Kustomization before it writes them, which fails in
 # a namespace that a Subnamespace has yet to make. It also writes RoleBindings ahead of policies and quotas.

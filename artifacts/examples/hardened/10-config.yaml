@@ -1,5 +1,5 @@
 # A hardened tree: kubectl apply -f artifacts/examples/hardened
-# docs/hardening.md explains it. A cluster has one HierarchyConfig: if yours is in use, add these entries to it, and leave this file out.
+# docs/admin/harden.md explains it. A cluster has one HierarchyConfig: if yours is in use, add these entries to it, and leave this file out.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: HierarchyConfig
 metadata: {name: config}

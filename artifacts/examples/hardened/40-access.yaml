@@ -1,4 +1,4 @@
-# Access comes last. In production, apply this file once the tenant's namespace and budget are Ready; see docs/hardening.md.
+# Access comes last. In production, apply this file once the tenant's namespace and budget are Ready; see docs/admin/harden.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: admins, namespace: blue}

@@ -1,5 +1,5 @@
 # A team's onboarding: kubectl apply -f artifacts/examples/onboarding
-# The HierarchyConfig must list networkpolicies first, as ../20-policy.yaml does; see docs/gitops.md.
+# The HierarchyConfig must list networkpolicies first, as ../20-policy.yaml does; see docs/admin/gitops.md.
 # kubectl follows the order of the files, Argo CD the sync waves, and Flux the two steps in ../flux.
 #
 #   payments-policy         what binds the team; only the platform's admins have rights here

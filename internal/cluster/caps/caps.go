@@ -1,4 +1,4 @@
-// Package caps keeps each subtree within its share of Copse's store and memory. docs/caps.md gives the rules, and core/room the arithmetic.
+// Package caps keeps each subtree within its share of Copse's store and memory. docs/reference/caps.md gives the rules, and core/room the arithmetic.
 package caps
 
 import (

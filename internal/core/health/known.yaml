@@ -1,5 +1,5 @@
 # Widely used kinds that the general rules misjudge. An entry corrects those rules: where none of
-# its expressions is true, their verdict stands. docs/health.md says how to add one.
+# its expressions is true, their verdict stands. docs/reference/health.md says how to add one.
 #
 #   groups      API groups. In a pattern such as "*.example.com", the star matches any text.
 #   kinds       Kinds of those groups. "*" is each kind that has no entry of its own.

@@ -141,7 +141,7 @@ func (w *world) volumeClaimIn(namespace string) (string, error) {
 	return "", w.read()
 }
 
-// The rest is the model. It follows "Who may do what" in docs/trees.md, and shares no code with the decisions.
+// The rest is the model. It follows "Who may do what" in docs/concepts/trees.md, and shares no code with the decisions.
 
 func (w *world) has(namespace string) bool { return w.mayMoveIn.HasAny(namespace, "") }
 

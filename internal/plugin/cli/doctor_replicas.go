@@ -45,7 +45,7 @@ func (c *cluster) examineReplicas(ctx context.Context) (string, error) {
 		return "", concern{withCure(fmt.Errorf("only one replica of %d is ready; %s", len(pods), risk), "See kubectl get pods -n %s.", service.Namespace)}
 	}
 	return "", concern{withCure(errors.New("there is only one replica; "+risk),
-		"Run the HA form, which has three: the chart with values-ha.yaml, or artifacts/deploy/ha. See docs/operations.md.")}
+		"Run the HA form, which has three: the chart with values-ha.yaml, or artifacts/deploy/ha. See docs/admin/install.md.")}
 }
 
 // podsBehind returns the pods that a Service selects, less those that have ended or are being deleted. There are none if Copse runs outside a pod.

@@ -53,7 +53,7 @@ equivalent is reported on standard error. --apply writes them instead, once HNC 
 stopped: HNC's copies are adopted in place, and none of HNC's own objects is changed.
 Objects that HNC left uncopied because of a finalizer are annotated to stay so.
 
-Read docs/from-hnc.md first. Deleting an anchor while HNC runs deletes its namespace.`,
+Read docs/admin/leave-hnc.md first. Deleting an anchor while HNC runs deletes its namespace.`,
 		Example: `  kubectl copse import hnc > copse.yaml
   kubectl copse import hnc -f clusters/prod -R
   kubectl copse import hnc --apply --dry-run

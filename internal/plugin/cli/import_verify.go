@@ -64,7 +64,7 @@ func (im *importer) checkSafe(ctx context.Context, plan *hnc.Plan) error {
 		}
 	}
 	if !im.dry {
-		return withCure(errors.Join(obstacles...), "Nothing was written. docs/from-hnc.md gives the order of the steps.")
+		return withCure(errors.Join(obstacles...), "Nothing was written. docs/admin/leave-hnc.md gives the order of the steps.")
 	}
 	for _, obstacle := range obstacles {
 		im.s.warn("before the import: %v", obstacle)
