@@ -59,7 +59,7 @@ func checkRenewal(sub, old *v1alpha1.Subnamespace) (warning string, err error) {
 	case expiry.ReasonOf(old) == expiry.ReasonExpired:
 		return "", apierrors.NewConflict(subnamespaces, sub.Name, errors.New("its ttl has run out, and it is being deleted; create it again when it is gone"))
 	}
-	return fmt.Sprintf("the expiry of %s stops, but it had begun: objects with finalizers, and namespaces below it, may have been deleted", sub.Name), nil
+	return fmt.Sprintf("the expiry of %s has been stopped, but it had begun: objects with finalizers, and namespaces below it, may have been deleted", sub.Name), nil
 }
 
 // decideLeaf decides whether a namespace may be emptied and deleted now, for the expiry of top. It must be top's own or one

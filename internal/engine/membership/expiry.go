@@ -126,7 +126,7 @@ func (x *expirer) schedule(ctx context.Context, key objects.Key) error {
 		x.deleting.Add(key)
 	case expiry.Rest:
 		if expiry.ReasonOf(sub) == expiry.ReasonWarningFailed && sub.DeletionTimestamp == nil {
-			return writeVerdict(ctx, x.Own.Subnamespaces(sub.Namespace), sub, conditions.Reconciling("Warned", "the Event that announces its end is written"))
+			return writeVerdict(ctx, x.Own.Subnamespaces(sub.Namespace), sub, conditions.Reconciling("Warned", "Copse has written the Event that warns of its expiry"))
 		}
 	}
 	return nil

@@ -233,9 +233,9 @@ func (t *expiryTurn) pause(ctx context.Context, met obstacle, began time.Time) e
 	var verdict conditions.Verdict
 	switch {
 	case isStalled && expiry.HasBegun(t.sub):
-		verdict = conditions.Stalled(expiry.ReasonBlocked, "its ttl has run out, and Copse goes on deleting it once this is resolved: "+met.message)
+		verdict = conditions.Stalled(expiry.ReasonBlocked, "its ttl has run out and Copse has begun to delete it, but cannot go on until you fix this: "+met.message)
 	case isStalled:
-		verdict = conditions.Stalled(expiry.ReasonRefused, "its ttl has run out, but everything stays until it is renewed or this is resolved: "+met.message)
+		verdict = conditions.Stalled(expiry.ReasonRefused, "its ttl has run out, but Copse cannot delete it; renew it, or fix this: "+met.message)
 	case reason == expiry.ReasonExpiring || reason == expiry.ReasonBlocked:
 		verdict = conditions.Reconciling(expiry.ReasonExpiring, "its ttl has run out, and Copse is deleting it from the leaves up: "+met.message)
 	default: // if the last delete has failed, it may yet land, so renewals are still refused.

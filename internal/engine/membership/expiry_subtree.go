@@ -134,7 +134,7 @@ func (t *expiryTurn) emptyLeaf(r *reader, name, parent string, last *look, disco
 	if isNew {
 		t.hurries = t.hurries || last.at.IsZero() // only once, since a tenant can keep deleting the binding
 		t.unbinding.TriggerAfter(unbindInterval)
-		return obstacle{message: fmt.Sprintf("Copse has just made the RoleBinding %s in namespace %s, which must stay", ExpiryRole, name)}, nil
+		return obstacle{message: fmt.Sprintf("Copse has just created the RoleBinding %s in namespace %s, and needs it to empty the namespace; do not delete it", ExpiryRole, name)}, nil
 	}
 	served, err := discover()
 	if err != nil {
@@ -186,7 +186,7 @@ func obstacleIn(namespace string, report teardown.Report) obstacle {
 // describeTerminating says what holds a namespace that is being deleted, once that has lasted for long.
 func (t *expiryTurn) describeTerminating(name string) obstacle {
 	if entry, _ := t.terminations.get(name); entry.heldBy != "" {
-		return obstacle{fmt.Sprintf("namespace %s has been terminating for long: %s", name, entry.heldBy), needsHelp}
+		return obstacle{fmt.Sprintf("namespace %s is stuck terminating: %s", name, entry.heldBy), needsHelp}
 	}
 	return obstacle{fmt.Sprintf("namespace %s is terminating", name), takesTime}
 }

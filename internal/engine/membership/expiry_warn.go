@@ -39,7 +39,7 @@ func (x *expirer) warn(ctx context.Context, sub *v1alpha1.Subnamespace) error {
 	about := corev1.ObjectReference{APIVersion: v1alpha1.SchemeGroupVersion.String(), Kind: "Subnamespace", Namespace: sub.Namespace, Name: sub.Name, UID: sub.UID}
 	if err := x.writeEvent(ctx, about, message); err != nil {
 		stalled := conditions.Stalled(expiry.ReasonWarningFailed,
-			fmt.Sprintf("it cannot expire until Copse has warned of that, so let Copse create an Event in namespace %s: %v", sub.Namespace, err))
+			fmt.Sprintf("the Subnamespace cannot expire until Copse has written a warning Event; allow Copse to create Events in namespace %s: %v", sub.Namespace, err))
 		if !isDenial(err) || expiry.ReasonOf(sub) == expiry.ReasonWarningFailed {
 			return err
 		}
