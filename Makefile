@@ -99,8 +99,9 @@ lint: ## Run golangci-lint and go vet
 	go vet ./...
 	go -C hack/image vet .
 
-update: ## Regenerate pkg/generated and the manifests, format the code and tidy the modules
+update: ## Regenerate pkg/generated, the reference pages and the manifests, format the code and tidy the modules
 	hack/update-codegen.sh
+	go run ./hack/reference
 	hack/update-manifests.sh
 	gofmt -w artifacts cmd hack internal pkg test
 	go mod tidy

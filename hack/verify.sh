@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 copy=bin/verify
 rm -rf "$copy" && mkdir -p "$copy"
 trap 'rm -rf "$copy"' EXIT
-sources=(Makefile go.mod go.sum artifacts cmd hack internal pkg test)
+sources=(Makefile go.mod go.sum artifacts cmd docs hack internal pkg test)
 cp -R "${sources[@]}" "$copy"
 make -s -C "$copy" update
 
