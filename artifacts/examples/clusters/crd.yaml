@@ -1,5 +1,5 @@
-# A stand-in for SIG Multicluster's ClusterProfile, for a cluster that lacks the
-# real one. Do not apply it over the real one. Copse reads only names and labels.
+# A minimal substitute for SIG Multicluster's ClusterProfile CRD. It is enough for Copse, which
+# reads only the names and labels of clusters. Do not apply it if the real CRD is installed.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,5 +1,5 @@
-# helm install --wait and helm upgrade --wait end when this gate passes. It takes in
-# the parts of the shop that other releases own, such as a database in a subnamespace.
+# With Helm 4, helm install --wait and helm upgrade --wait return when this gate passes.
+# The gate also covers Deployments of other releases, such as a database in a subnamespace.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: ReadinessCheck
 metadata:
