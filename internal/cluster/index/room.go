@@ -31,7 +31,7 @@ const (
 )
 
 // ErrNoRoom says that a selection has dropped all its objects, and that its owner must drop them too. The next drain that succeeds gives all of them anew.
-var ErrNoRoom = errors.New("there is no room for what it selects")
+var ErrNoRoom = errors.New("Copse cannot track the selected objects")
 
 // account sums up the selections of one tenant, or of one tree.
 type account[Facts any] struct {
@@ -131,8 +131,9 @@ func (x *Index[Facts]) makeRoom() {
 }
 
 func (a *account[Facts]) fullError() error {
-	return fmt.Errorf("%w: the %d MiB for %s are taken; delete some that select the same objects, select fewer objects, or let rules read smaller fields",
-		ErrNoRoom, a.maxBytes>>20, a.key)
+	return fmt.Errorf("%w: %s has used up its %d MiB of memory for them; "+
+		"delete checks or policies that select the same objects, select fewer objects, or make rules read smaller fields",
+		ErrNoRoom, a.key, a.maxBytes>>20)
 }
 
 // firstToRefuse goes down from one level of the tree, each time into the subtree that takes the most. There it picks the newest selection that takes any.
@@ -205,7 +206,8 @@ func (s *Selection[Facts]) start() {
 			s.refusal = a.fullError()
 		}
 		if watched.Len() < resources.Len() && a.unreadTypes(resources) > a.maxUnreadTypes {
-			s.refusal = fmt.Errorf("%w: %s may name %d types that Copse cannot read; remove the types that the cluster does not serve", ErrNoRoom, a.key, a.maxUnreadTypes)
+			s.refusal = fmt.Errorf("%w: the checks or policies in %s may name at most %d types that Copse cannot read; remove the types that the cluster does not serve",
+				ErrNoRoom, a.key, a.maxUnreadTypes)
 			resources = watched
 		}
 	}

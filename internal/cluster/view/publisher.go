@@ -22,7 +22,7 @@ const publishDelay = 5 * time.Millisecond
 
 var (
 	// ErrGone is returned by a Compute for a key that has no view.
-	ErrGone = errors.New("no twin")
+	ErrGone = errors.New("the object that the view describes does not exist")
 	// ErrNotYet is returned by a Compute while something is loading. The engine enqueues the key again once that has loaded.
 	ErrNotYet = errors.New("still loading")
 	// ErrPartial is returned by a Compute with an incomplete view, which must not be served. The view's conditions say why.

@@ -135,7 +135,7 @@ func (l *Lister) each(ctx context.Context, of objects.Type, target Target, neede
 	}
 	for {
 		if turnErr := takeTurn(); turnErr != nil {
-			return 0, fmt.Errorf("waiting for this subtree's turn to list %s: %w", of.GroupResource(), turnErr)
+			return 0, fmt.Errorf("waiting behind this subtree's other requests to list %s: %w", of.GroupResource(), turnErr)
 		}
 		if err != nil {
 			return 0, fmt.Errorf("listing %s: %w", of.GroupResource(), err)

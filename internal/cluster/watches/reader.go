@@ -24,7 +24,7 @@ const (
 )
 
 // ErrStalled is why a watch fails that has got no answer.
-var ErrStalled = fmt.Errorf("the cluster has not answered for %s; if the type has a conversion webhook, check that", stallTimeout)
+var ErrStalled = fmt.Errorf("the cluster has not answered for %s; if the type has a conversion webhook, check that the webhook is up", stallTimeout)
 
 // reader runs a reflector for a stream, and is that reflector's store. It passes everything on and keeps nothing.
 type reader struct {

@@ -64,14 +64,14 @@ func check(expression, wanted string, results ...*cel.Type) error {
 		return err
 	}
 	if !slices.ContainsFunc(append(results, cel.DynType), ast.OutputType().IsExactType) {
-		return fmt.Errorf("it gives a %s; make it give %s", ast.OutputType(), wanted)
+		return fmt.Errorf("the expression returns the type %s, but must return %s", ast.OutputType(), wanted)
 	}
 	cost, err := env.EstimateCost(ast, &library.CostEstimator{SizeEstimator: assumedSizes{}})
 	if err != nil {
 		return fmt.Errorf("its cost cannot be estimated: %w", err)
 	}
 	if cost.Max > costLimit {
-		return fmt.Errorf("it would cost up to %d on lists of %d items, and the limit is %d; use fewer nested loops", cost.Max, assumedSize, costLimit)
+		return fmt.Errorf("it would cost up to %d CEL cost units on lists of %d items, and the limit is %d; use fewer nested loops", cost.Max, assumedSize, costLimit)
 	}
 	// Building the program also compiles the expression's regular expressions, and so finds the invalid ones.
 	if _, err := env.Program(ast); err != nil {
@@ -127,7 +127,7 @@ func Holds(expression string, object map[string]any) (bool, error) {
 	}
 	holds, isBool := result.Value().(bool)
 	if !isBool {
-		return false, fmt.Errorf("it gives a %s, not true or false", result.Type().TypeName())
+		return false, fmt.Errorf("the expression returned the type %s, not true or false", result.Type().TypeName())
 	}
 	return holds, nil
 }
@@ -148,5 +148,5 @@ func Amount(expression string, object map[string]any) (resource.Quantity, error)
 			return resource.ParseQuantity(strconv.FormatFloat(value, 'f', -1, 64))
 		}
 	}
-	return resource.Quantity{}, fmt.Errorf("it gives a %s that is no amount; for text, use quantity()", result.Type().TypeName())
+	return resource.Quantity{}, fmt.Errorf("the expression returned a value of type %s that is not a finite number or a quantity; to convert text, use quantity()", result.Type().TypeName())
 }

@@ -34,7 +34,7 @@ func TestWhatIsRefusedWhenWritten(t *testing.T) {
 		`object.status.phase ==`:    "error: it does not compile",
 		`self.ready`:                "error: it does not compile: undeclared reference to 'self'",
 		`object.name.matches('(')`:  "error: it does not compile",
-		`size(object.status.items)`: "error: it gives a int; make it give true or false",
+		`size(object.status.items)`: "error: the expression returns the type int, but must return true or false",
 		`object.a.all(a, object.a.all(b, object.a.all(c, a + b == c)))`: "error: it would cost up to",
 	} {
 		expect(t, rule, want, "fine", CheckRule(rule))
@@ -42,7 +42,7 @@ func TestWhatIsRefusedWhenWritten(t *testing.T) {
 	for amount, want := range map[string]string{
 		`quantity(object.spec.size)`:                       "fine",
 		`object.spec.disks.map(d, int(d.gigabytes)).sum()`: "fine",
-		`'2Gi'`: "error: it gives a string; make it give a number or a quantity",
+		`'2Gi'`: "error: the expression returns the type string, but must return a number or a quantity",
 	} {
 		expect(t, amount, want, "fine", CheckAmount(amount))
 	}
@@ -53,8 +53,8 @@ func TestAmount(t *testing.T) {
 		`quantity(object.spec.size)`: "2Gi",
 		`object.spec.copies * 2`:     "6",
 		`object.spec.share`:          "250m",
-		`object.spec.size`:           "error: it gives a string that is no amount",
-		`object.spec.share / 0.0`:    "error: it gives a double that is no amount",
+		`object.spec.size`:           "error: the expression returned a value of type string that is not a finite number or a quantity",
+		`object.spec.share / 0.0`:    "error: the expression returned a value of type double that is not a finite number or a quantity",
 		`quantity('5GB')`:            `error: "5GB" is not a quantity`,
 		`quantity('1e-20000000')`:    `error: "1e-20000000" is not a quantity`,
 		`isQuantity('1e30000000') ? 1 : isQuantity('1e30') ? 2 : 3`: "2",
@@ -78,7 +78,7 @@ func TestRulesGiveTheSameOnTheFieldsThatTheyRead(t *testing.T) {
 		`object['status'].phase == 'Bound'`:                    {"", "true"},
 		`object.status.lost`:                                   {"status.lost", "error: no such key: lost"},
 		`object.absent.lost`:                                   {"absent.lost", "error: no such key: absent"},
-		`object.kind`:                                          {"kind", "error: it gives a string, not true or false"},
+		`object.kind`:                                          {"kind", "error: the expression returned the type string, not true or false"},
 		`object.spec.many.all(n, n == 1)`:                      {"spec.many", "error: operation cancelled: actual cost limit exceeded"},
 	} {
 		fields := Fields(rule)

@@ -154,7 +154,7 @@ func ofDisruptionBudget(budget *unstructured.Unstructured) Health {
 	case !isObserved(budget):
 		return inProgress("%s", outdated(0, budget))
 	case healthy < wanted:
-		return inProgress("%d pods are healthy, and it needs %d", healthy, wanted)
+		return inProgress("%d pods are healthy, but the budget requires %d", healthy, wanted)
 	}
 	return Health{State: Ready}
 }
@@ -162,7 +162,7 @@ func ofDisruptionBudget(budget *unstructured.Unstructured) Health {
 // ofQuota judges a ResourceQuota, which is ready once status.hard equals spec.hard: kube-apiserver enforces the limits in the status.
 func ofQuota(quota *unstructured.Unstructured) Health {
 	if !reflect.DeepEqual(valueAt(quota.Object, "spec", "hard"), valueAt(quota.Object, "status", "hard")) {
-		return inProgress("its limits are not in force yet: status.hard differs from spec.hard")
+		return inProgress("its limits are not enforced yet: status.hard differs from spec.hard")
 	}
 	return Health{State: Ready}
 }

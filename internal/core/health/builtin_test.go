@@ -87,7 +87,7 @@ func TestBuiltInKinds(t *testing.T) {
 			`status: {observedGeneration: 1, currentHealthy: 2, desiredHealthy: 2, conditions: [DisruptionAllowed=False]}`: "Current",
 		},
 		"ResourceQuota": {
-			`spec: {hard: {pods: "2"}}, status: {hard: {pods: "1"}}`: "InProgress: its limits are not in force",
+			`spec: {hard: {pods: "2"}}, status: {hard: {pods: "1"}}`: "InProgress: its limits are not enforced",
 			`spec: {hard: {pods: "2"}}, status: {hard: {pods: "2"}}`: "Current",
 		},
 		"PersistentVolume": {`status: {phase: Available}`: "Current", `status: {phase: Released}`: "InProgress", `status: {phase: Failed}`: "Failed"},

@@ -32,7 +32,7 @@ func ofVolumeClaim(claim *unstructured.Unstructured) Health {
 	case class == "", annotations["volume.kubernetes.io/selected-node"] != "":
 		return inProgress("it waits for a volume that fits")
 	}
-	return inProgress("it waits for its first consumer, a pod that mounts it, unless the StorageClass %s is missing or has no volume for it", class)
+	return inProgress("it waits for its first consumer, a pod that mounts it; if such a pod exists, check that the StorageClass %s exists and can provide a volume", class)
 }
 
 func ofBoundClaim(claim *unstructured.Unstructured) Health {

@@ -153,7 +153,7 @@ func (e *evidence) addCondition(c condition, name phrase, path string) {
 	case c.isOlderThan(e.generation):
 		// A controller need not write a minor condition again for each generation.
 		if isAgainst || isSummary || essentials.Has(name.last()) {
-			e.addAgainst(min(pending, w), "%s is for generation %d, and it is at %d", c.name, c.generation, e.generation)
+			e.addAgainst(min(pending, w), "%s is for generation %d, but the object is at generation %d", c.name, c.generation, e.generation)
 		}
 	case isAgainst:
 		e.add(w, finding{message: c.String(), since: c.since, isDoubt: w == partial && c.isTrue()})

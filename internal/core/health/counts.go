@@ -58,7 +58,7 @@ func (e *evidence) addCounts(spec, status map[string]any, path string) {
 
 	current, next := textAt(status, "currentRevision"), textAt(status, "updateRevision")
 	if current != "" && next != "" && current != next {
-		e.addAgainst(pending, "%s.currentRevision is not its updateRevision yet", path)
+		e.addAgainst(pending, "%s.currentRevision does not equal updateRevision yet", path)
 	}
 }
 
@@ -106,7 +106,7 @@ func (c counts) addUnit(spec map[string]any, unit string) {
 	// A zero is often left out, so a status that should count its ready replicas and does not has none.
 	lacksReady := !countsReady && wanted > 0
 	isOwnReplicas := unit == "Replicas" && c.path == "status"
-	const noCount = "%s.ready%s is not set, which is taken for 0 of %d"
+	const noCount = "%s.ready%s is not set, so Copse counts 0 of %d as ready"
 	switch {
 	case countsAll && all < wanted:
 		c.addAgainst(pending, "%s.%s is %d of %d", c.path, strings.ToLower(unit), all, wanted)

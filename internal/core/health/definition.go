@@ -87,7 +87,7 @@ func NewTypeRules(definition Definition) TypeRules {
 			continue
 		}
 		if err := expr.CheckRule(annotation.rule); err != nil {
-			const format = "the annotation %s of the CustomResourceDefinition %s is no valid rule; correct or remove it: %v"
+			const format = "the annotation %s of the CustomResourceDefinition %s is not a valid rule; correct or remove it: %v"
 			return TypeRules{definition: definition, problem: fmt.Sprintf(format, annotation.key, definition.Name, err)}
 		}
 	}

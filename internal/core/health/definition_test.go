@@ -40,7 +40,7 @@ func TestTypeRules(t *testing.T) {
 		"the target says ready":      {mauve, teal, teal, "Teal", "Current"},
 		"the target says not yet":    {mauve, "", teal, "Mauve", "InProgress: the rule for ready is false"},
 		"a failure beside a target":  {"", teal, mauve, "Teal", "Failed: the rule " + ofCRD},
-		"it does not compile":        {"object.status.phase ==", "", "", "Ready", "Unknown: the annotation copse.dev/ready " + ofCRD + "is no valid rule"},
+		"it does not compile":        {"object.status.phase ==", "", "", "Ready", "Unknown: the annotation copse.dev/ready " + ofCRD + "is not a valid rule"},
 		"it gives text":              {mauve, "'yes'", "", "Mauve", "Unknown: the annotation copse.dev/failed " + ofCRD},
 		"it costs too much":          {costly, "", "", "Ready", "Unknown: the annotation copse.dev/ready " + ofCRD},
 		"it is too long":             {"true" + strings.Repeat(" && true", 128), "", "", "Ready", "Unknown: the annotation copse.dev/ready " + ofCRD},

@@ -84,7 +84,7 @@ func byEvidence(object *unstructured.Unstructured, whyStale string, readyCount r
 	switch status := object.Object["status"].(type) {
 	case map[string]any:
 		if !isReadable(status["conditions"]) {
-			return Health{State: Unknown, Message: "its status cannot be read: status.conditions is no list"}
+			return Health{State: Unknown, Message: "its status cannot be read: status.conditions is not a list"}
 		}
 		e.addConditions(conditionsIn(status), "")
 		// In a stale status only the conditions are read, since the other fields may still describe the generation before.

@@ -44,9 +44,9 @@ func OfExtension(object *unstructured.Unstructured) Health {
 	case isStamped && stampErr != nil:
 		health.Message = fmt.Sprintf("the annotation %s is not an RFC 3339 time: %q", objects.TimestampAnnotation, stamp)
 	case isEarlier:
-		health.Message = "its controller has not answered the request of " + stamp
+		health.Message = "its controller has not answered the request that was made at " + stamp
 	case last.Type == "Migrate":
-		health.Message = "it has been migrated, so no controller looks after it here"
+		health.Message = "it has been migrated, so no controller manages it in this cluster"
 	default:
 		health.State, health.Message = Ready, last.Description
 	}

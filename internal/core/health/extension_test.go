@@ -72,7 +72,7 @@ func TestOfExtension(t *testing.T) {
 		"a stamp of the former kind": {stamped("2026-01-01 09:00:00 +0000 UTC") + succeeded, InProgress, "not an RFC 3339 time"},
 		"no status":                  {plain, InProgress, "generation 2"},
 		"no operation":               {plain + `status: {observedGeneration: 2}`, InProgress, "has not reported an operation"},
-		"a newer spec":               {`metadata: {generation: 3}, ` + succeeded, InProgress, "for generation 2, and it is at 3"},
+		"a newer spec":               {`metadata: {generation: 3}, ` + succeeded, InProgress, "for generation 2, but the object is at generation 3"},
 		"a pending request":          {annotated(`gardener.cloud/operation: reconcile`) + succeeded, InProgress, `"reconcile"`},
 		"working":                    {plain + reported("Create", "Processing", ""), InProgress, "Create is in state Processing"},
 		"an error":                   {plain + reported("Reconcile", "Error", lastError), InProgress, "no room (ERR_A, ERR_B)"},

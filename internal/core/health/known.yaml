@@ -107,7 +107,7 @@
     has(object.status.workloadObservedGeneration) &&
     object.status.workloadObservedGeneration != object.metadata.?annotations[?'rollout.argoproj.io/workload-generation'].orValue('')
   ready: object.status.?phase.orValue('') == 'Healthy'
-  message: its latest version is not rolled out in full
+  message: its latest version is not fully rolled out
   examples:
   - {want: Failed, status: {abort: true, conditions: [{type: Available, status: "True"}]}}
   - {want: InProgress, status: {stableRS: a, currentPodHash: b, conditions: [{type: Available, status: "True"}]}}

@@ -96,5 +96,5 @@ func outdated(observed int64, object *unstructured.Unstructured) string {
 	if observed <= 0 {
 		return fmt.Sprintf("its controller has not reported on generation %d yet", object.GetGeneration())
 	}
-	return fmt.Sprintf("its status is for generation %d, and it is at %d", observed, object.GetGeneration())
+	return fmt.Sprintf("its status is for generation %d, but the object is at generation %d", observed, object.GetGeneration())
 }

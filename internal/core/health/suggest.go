@@ -14,8 +14,8 @@ import (
 const NoEvidence = "its status does not say whether it is ready"
 
 // advice introduces a suggested rule. Nothing follows that rule in a message, so that it is easy to copy.
-const advice = "; if it is ready as it stands, " +
-	"set the target's ready, or the annotation copse.dev/ready of its CustomResourceDefinition, to: "
+const advice = "; if this status does mean ready, " +
+	"set the target's ready field, or the CustomResourceDefinition's annotation copse.dev/ready, to: "
 
 const ruleAdvice = NoEvidence + advice
 

@@ -98,7 +98,7 @@ func (l *labelled) read(ctx context.Context) (sets.Set[schema.GroupResource], er
 	}
 	stored, err := l.engine.LabelledTypes.List(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("reading from etcd which types have singleton labels: %w", err)
+		return nil, fmt.Errorf("reading from Copse's etcd which types have singleton labels: %w", err)
 	}
 	return sets.New(stored...), l.start(stored...)
 }
@@ -135,7 +135,7 @@ func (l *labelled) whileRecorded(ctx context.Context, resource schema.GroupResou
 	recorded, err := l.read(recording)
 	if err == nil && !recorded.Has(resource) {
 		if err := l.engine.LabelledTypes.Add(recording, resource); err != nil {
-			return fmt.Errorf("noting the type in etcd: %w", err)
+			return fmt.Errorf("recording in Copse's etcd that the type has singleton labels: %w", err)
 		}
 		err = l.start(resource)
 	}
@@ -224,7 +224,7 @@ func (l *labelled) drop(ctx context.Context, of index.TypeState) error {
 	delete(l.objects, of.Resource)
 	l.mu.Unlock()
 	if err := l.engine.LabelledTypes.Remove(ctx, of.Resource); err != nil {
-		return fmt.Errorf("noting in etcd that %s has no singleton labels: %w", of.Resource, err)
+		return fmt.Errorf("recording in Copse's etcd that %s has no singleton labels: %w", of.Resource, err)
 	}
 	return nil
 }

@@ -26,9 +26,9 @@ func ExplainRemoteInventory(target watches.Target, err error) objects.WatchProbl
 	case apierrors.IsForbidden(err):
 		where := "cluster-wide"
 		if target.Namespace != "" {
-			where = "in its namespace " + target.Namespace
+			where = "in the namespace " + target.Namespace
 		}
-		return problem("InventoryForbidden", "on %s, let that file's user list and watch %s %s: %v", server, target.GroupResource, where, err)
+		return problem("InventoryForbidden", "%s denied access; allow the kubeconfig's user to list and watch %s %s: %v", server, target.GroupResource, where, err)
 	case apierrors.IsNotFound(err):
 		return problem("InventoryNotServed", "%s does not serve %s; check its address and --inventory, or install the CustomResourceDefinition there", server, target.GroupResource)
 	case errors.Is(err, watches.ErrStalled), errors.Is(err, context.DeadlineExceeded):

@@ -55,7 +55,7 @@ func (e *Engine) resolution(ctx context.Context, key objects.Key) (*v1alpha1.Bin
 	if policy == nil || ctx.Err() != nil {
 		return nil, nil, view.ErrNotYet
 	}
-	verdict := conditions.Reconciling("Resolving", "Copse is still testing its objects; if this lasts, give the policies in this subtree simpler selectors")
+	verdict := conditions.Reconciling("Resolving", "Copse is still matching objects against the policy; if this lasts, give the policies in this subtree simpler selectors")
 	return &v1alpha1.BindingResolution{Status: v1alpha1.BindingResolutionStatus{Progress: verdict.At(policy.Generation)}}, policy, view.ErrPartial
 }
 

@@ -56,7 +56,7 @@ func (r *resolver) status(around resolutionInputs) (status v1alpha1.BindingResol
 	case problem == nil:
 		problem = around.inventory.Problem
 		if problem != nil {
-			problem = &objects.WatchProblem{Reason: problem.Reason, Message: "a cluster admin must set up Copse's inventory of clusters: " + problem.Message}
+			problem = &objects.WatchProblem{Reason: problem.Reason, Message: "Copse cannot read its inventory of clusters, which a cluster admin must fix: " + problem.Message}
 		}
 		if !isUnknown(around.inventory) {
 			r.decide(choice{around.clusters, allowed.String()}, allowed)
@@ -117,7 +117,7 @@ func (r *resolver) extraConditions(decisions []v1alpha1.ClusterDecision, areClus
 	add := func(name string, status metav1.ConditionStatus, reason, message string) {
 		entries = append(entries, metav1.Condition{Type: name, Status: status, Reason: reason, Message: conditions.Clip(message), ObservedGeneration: r.policy.Generation})
 	}
-	const needsOne = "; singleton state needs exactly one, so change spec.clusterSelectors"
+	const needsOne = "; wantSingletonReportedState needs exactly one cluster, so change spec.clusterSelectors"
 	switch {
 	case !r.wantsSingleton():
 	case areClustersUnknown:
@@ -154,13 +154,14 @@ func allowedClusters(position *tree.Position) (labels.Selector, *objects.WatchPr
 	case position.Namespace == nil:
 		return nil, &objects.WatchProblem{Reason: reasonNamespaceUnseen, Message: "Copse has not seen the policy's namespace yet"}
 	case position.Fault != nil && position.Fault.Reason != tree.ReasonAncestorTerminating:
-		return nil, &objects.WatchProblem{Reason: position.Fault.Reason, Message: "the clusters stay as they were: " + position.Fault.Message}
+		return nil, &objects.WatchProblem{Reason: position.Fault.Reason, Message: "the selected clusters are not updated while the namespace's tree is broken: " + position.Fault.Message}
 	}
 	for _, namespace := range append(slices.Clip(position.Above), position.Namespace) {
 		requirements, err := labels.ParseToRequirements(namespace.Annotations[v1alpha1.ClustersAnnotation])
 		if err != nil {
 			return nil, &objects.WatchProblem{Reason: "InvalidAnnotation", Message: fmt.Sprintf(
-				"the clusters stay as they were: the annotation %s of namespace %s is no label selector, such as region=eu: %v", v1alpha1.ClustersAnnotation, namespace.Name, err)}
+				"the selected clusters are not updated, because the annotation %s of namespace %s is invalid; set it to a label selector such as region=eu: %v",
+				v1alpha1.ClustersAnnotation, namespace.Name, err)}
 		}
 		allowed = allowed.Add(requirements...)
 	}

@@ -58,7 +58,7 @@ func (e *Engine) readFields(ctx context.Context, key objects.Key) (err error) {
 			e.index.Fill(index.ID{Resource: resource, Key: objects.KeyOf(object)}, object.GetResourceVersion(), fieldsOf(object))
 		})
 		if listErr != nil {
-			problems[resource] = &objects.WatchProblem{Reason: objects.ReasonUnavailable, Message: fmt.Sprintf("Copse cannot read the fields for the rules: %v", listErr)}
+			problems[resource] = &objects.WatchProblem{Reason: objects.ReasonUnavailable, Message: fmt.Sprintf("Copse cannot read the fields that the check's rules need: %v", listErr)}
 			err = errors.Join(err, listErr)
 		}
 	}

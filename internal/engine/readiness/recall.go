@@ -99,11 +99,11 @@ func (t *tally) recallFailure(id index.ID, failure, last *subject, pods podsByCo
 	case isStillHere:
 		r = assessment{standing: last, state: v1alpha1.GateObjectFailed, source: failure}
 	case hasSuccessor:
-		r = goneBecause("an earlier object of this name failed, and the new one is not ready yet: %s")
+		r = goneBecause("an earlier object with this name failed, and the new one is not ready yet; the failure was: %s")
 	case isLostPod:
-		r = goneBecause("it failed and is gone, and no replacement is ready yet: %s")
+		r = goneBecause("it failed and is gone, and no replacement is ready yet; the failure was: %s")
 	default:
-		r = goneBecause("it failed and is gone, and no object of its name has been ready since: %s")
+		r = goneBecause("it failed and is gone, so the gate waits until a new object with the same name is ready; the failure was: %s")
 	}
 	r.isLostPod = isLostPod
 	return r
@@ -127,7 +127,7 @@ func (t *tally) recallDeparture(id index.ID, last *subject, pods podsByControlle
 		return assessment{}
 	}
 	r := asGone(last, v1alpha1.GateObjectPending, health.Unknown,
-		"Copse no longer finds it and did not see how it ended, so it may have failed; create it again, or change spec.revision to run the check anew")
+		"Copse no longer finds it and did not see how it ended, so it may have failed; create it again, or change spec.revision to restart the gate")
 	r.isLostPod = isReplaceable
 	return r
 }

@@ -69,7 +69,7 @@ func (t *tally) report(now time.Time) v1alpha1.ReadinessReport {
 	case counts.BlockerCount > 0:
 		verdict = conditions.Reconciling(worst.reason, message)
 	case t.isOnce():
-		verdict = conditions.Reconciling("Finishing", "nothing is in the way, and Copse is recording that")
+		verdict = conditions.Reconciling("Finishing", "nothing blocks the gate, and Copse is saving the result")
 	default:
 		verdict = allReady(counts)
 	}
@@ -91,12 +91,12 @@ func finalReport(check *v1alpha1.ReadinessCheck) v1alpha1.ReadinessReport {
 	verdict := allReady(counts)
 	switch {
 	case gate.Outcome.TimedOut:
-		verdict = conditions.Stalled("TimedOut", fmt.Sprintf("not ready after %s; to try again, change the spec or create the check anew", check.Spec.Timeout))
+		verdict = conditions.Stalled("TimedOut", fmt.Sprintf("not ready after %s; to try again, change spec.revision, or delete and recreate the check", check.Spec.Timeout))
 		if len(counts.Blockers) > 0 {
 			verdict.Message += "; it waited for " + conditions.FirstOf(describe(counts.Blockers[0]), int(counts.BlockerCount))
 		}
 	case counts.Abandoned > 0:
-		verdict = conditions.Ready("SomeAbandoned", fmt.Sprintf("%s, and %d ran out of retries; status.failures of the ReadinessStatus names them", verdict.Message, counts.Abandoned))
+		verdict = conditions.Ready("SomeAbandoned", fmt.Sprintf("%s, and %d ran out of retries; see status.failures of the ReadinessStatus for their names", verdict.Message, counts.Abandoned))
 	}
 	return v1alpha1.ReadinessReport{
 		Progress: verdict.At(check.Generation), ReadinessCounts: counts,
@@ -196,7 +196,7 @@ func (t *tally) shortfalls(now time.Time) (findings []finding) {
 	}
 	for _, awaited := range t.awaitedNames() {
 		if sums.names[awaited] == 0 {
-			message := fmt.Sprintf("spec.targets[%d] names %s, and selects no such object yet", awaited.Target, awaited.Name)
+			message := fmt.Sprintf("spec.targets[%d] names %s, but no object with that name matches the target yet", awaited.Target, awaited.Name)
 			add(int(awaited.Target), awaited.Name, v1alpha1.BlockerNotFound, missingObject, "ObjectNotFound", message)
 		}
 	}
@@ -206,12 +206,12 @@ func (t *tally) shortfalls(now time.Time) (findings []finding) {
 		case sum.selected+sum.abandoned >= needed:
 			add(target, "", v1alpha1.BlockerFailed, failedObject, "ObjectFailed", t.tooManyAbandoned(target))
 		default:
-			message := fmt.Sprintf("spec.targets[%d] selects %d objects and needs %d", target, sum.selected, needed)
+			message := fmt.Sprintf("spec.targets[%d] selects %d objects, but its minCount is %d", target, sum.selected, needed)
 			add(target, "", v1alpha1.BlockerNotFound, missingObject, "TooFewObjects", message)
 		}
 	}
 	if t.gate != nil && t.gate.HasUnlistedFailures {
-		message := fmt.Sprintf("more than %d objects have failed and are gone, which is more than a check can remember; change spec.revision to run it anew", maxRecords)
+		message := fmt.Sprintf("more than %d objects failed and were deleted, which is more than a gate can remember; change spec.revision to restart the gate", maxRecords)
 		add(0, "", v1alpha1.BlockerFailed, failedObject, "ObjectFailed", message)
 	}
 	t.noticed = noticed
@@ -231,7 +231,7 @@ func (t *tally) tooManyAbandoned(target int) string {
 	if s := sums.abandoned[first]; s.hasFailed() {
 		which += ": " + clipForRecord(s.Message)
 	}
-	return fmt.Sprintf("spec.targets[%d] needs %d objects and has %d left, because %d ran out of retries (%s); create them again, or lower minCount to give up on them",
+	return fmt.Sprintf("spec.targets[%d] has a minCount of %d but only %d objects left, because %d ran out of retries (%s); recreate the failed objects, or lower minCount",
 		target, t.minCount(target), sums.targets[target].selected, len(abandoned), conditions.FirstOf(which, len(abandoned)))
 }
 

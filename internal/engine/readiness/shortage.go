@@ -74,7 +74,7 @@ func explainShortage(blocker v1alpha1.Blocker, short *shortage, of surroundingsO
 	case reason != "":
 		return conditions.Clip(reason + "; " + message)
 	case short.IsRefusalPast():
-		return conditions.Clip(message + "; a quota refused a pod earlier and has room now, and the controller has yet to try again")
+		return conditions.Clip(message + "; a quota refused a pod earlier but has capacity now, and the controller has not tried again yet")
 	}
 	return blocker.Message
 }

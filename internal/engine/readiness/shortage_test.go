@@ -22,7 +22,7 @@ func TestAQuotaIsNotBlamedWhileAStatusMayLag(t *testing.T) {
 	of := func(string) (fit.Surroundings, bool) {
 		return fit.Surroundings{Quotas: []v1alpha1.AppliedQuota{full}}, true
 	}
-	for after, want := range map[time.Duration]string{0: "Job not started", statusLag: "TreeQuota acme/budget has no room"} {
+	for after, want := range map[time.Duration]string{0: "Job not started", statusLag: "TreeQuota acme/budget has too little left"} {
 		if got := explainShortage(v1alpha1.Blocker{Message: "Job not started"}, short, of, short.seenAt.Add(after)); !strings.HasPrefix(got, want) {
 			t.Errorf("after %s: got %q, want %q", after, got, want)
 		}

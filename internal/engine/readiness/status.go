@@ -84,7 +84,7 @@ func (e *Engine) reportWhileBehind(check *v1alpha1.ReadinessCheck) v1alpha1.Read
 		reason = conditions.ReasonStarting
 	}
 	return emptyReport(check, conditions.Reconciling(reason,
-		"Copse is still reading and judging its objects; if this lasts, give the checks in this subtree cheaper rules or fewer objects"))
+		"Copse is still evaluating the selected objects; if this lasts, give the checks in this subtree cheaper rules or fewer objects"))
 }
 
 func emptyReport(check *v1alpha1.ReadinessCheck, verdict conditions.Verdict) v1alpha1.ReadinessReport {

@@ -108,7 +108,7 @@ func judge(match index.Match[facts], rules []health.Rules, old *subject, now tim
 	s.revision, s.pod, s.isTerminating = objects.Revision(match.Object.ResourceVersion), f.pod, f.isTerminating
 	s.shortage = f.shortage
 	for i, target := range match.Clauses {
-		judged := health.Health{State: health.Unknown, Message: "Copse has not read the fields that its rules need", Since: f.builtIn.Since}
+		judged := health.Health{State: health.Unknown, Message: "Copse has not yet read the fields of this object that the check's rules need", Since: f.builtIn.Since}
 		if match.Content != nil || len(rules[target].Fields) == 0 {
 			judged = rules[target].Judge(content, f.builtIn)
 		}

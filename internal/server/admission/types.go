@@ -38,7 +38,7 @@ func (p *Plugin) Admit(_ context.Context, write admission.Attributes, _ admissio
 			var cure string
 			switch {
 			case meta.IsNoMatchError(err):
-				cure = "the cluster serves no such type; check the name, or set apiGroup if its CustomResourceDefinition comes later"
+				cure = "the cluster serves no such type; check the name, or set apiGroup if its CustomResourceDefinition will be installed later"
 			case meta.IsAmbiguousError(err):
 				cure = "several API groups have this type; set apiGroup"
 			case err != nil:
@@ -46,7 +46,7 @@ func (p *Plugin) Admit(_ context.Context, write admission.Attributes, _ admissio
 			case found.Resource != name:
 				cure = fmt.Sprintf("use the plural, %s", found.Resource)
 			case entry.APIGroup != nil && *entry.APIGroup != found.Group:
-				cure = fmt.Sprintf("it is in API group %q and %s is in %q; give each group an entry of its own", found.Group, entry.Resources[0], *entry.APIGroup)
+				cure = fmt.Sprintf("this type is in API group %q but %s is in %q; give each group an entry of its own", found.Group, entry.Resources[0], *entry.APIGroup)
 			}
 			if cure != "" {
 				return invalid(write, field.ErrorList{field.Invalid(field.NewPath("spec", list).Index(i).Child("resources").Index(j), name, cure)})
@@ -63,10 +63,10 @@ const mustBeNamespaced = true
 func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, path *field.Path, needsNamespace bool) field.ErrorList {
 	refuse := func(why string) field.ErrorList { return field.ErrorList{field.Invalid(path, resource.Resource, why)} }
 	if resource.Group == v1alpha1.GroupName {
-		return refuse("Copse's own kinds cannot be named; leave it out")
+		return refuse("Copse's own kinds cannot be named here; remove this type")
 	}
 	if p.Excluded.Has(resource) {
-		return refuse("this type is excluded by the server's --exclude-resources; leave it out")
+		return refuse("this type is excluded by the server's --exclude-resources; remove it from the list")
 	}
 	if resource.Group == selector.Wildcard || resource.Resource == selector.Wildcard {
 		return p.checkWildcard(ctx, resource, path)
@@ -74,7 +74,7 @@ func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, p
 	found, err := p.Types.Resolve(ctx, resource)
 	switch {
 	case apierrors.IsNotFound(err):
-		advice := "Copse will pick it up once it does"
+		advice := "Copse will start to watch the type when it is installed"
 		if meant, err := p.Types.Mapper().ResourceFor(schema.GroupVersionResource{Resource: resource.Resource}); err == nil {
 			advice = fmt.Sprintf("did you mean the resource %s in the group %q?", meant.Resource, meant.Group)
 		}
@@ -83,7 +83,7 @@ func (p *Plugin) checkType(ctx context.Context, resource schema.GroupResource, p
 	case !found.Namespaced && needsNamespace:
 		return refuse(objects.NotNamespaced(resource).Message)
 	case !found.Watchable:
-		return refuse("this type cannot be watched; leave it out")
+		return refuse("this type cannot be watched; remove it from the list")
 	}
 	return nil
 }
@@ -101,7 +101,7 @@ func (p *Plugin) checkWildcard(ctx context.Context, wildcard schema.GroupResourc
 		errs = p.checkType(ctx, resource, path, false)
 	}
 	if errs == nil && err == nil {
-		warning.AddWarning(ctx, "", fmt.Sprintf("%s: the cluster serves nothing that matches %s; Copse will pick it up once it does", path, wildcard))
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s: the cluster serves nothing that matches %s; Copse will start to watch a matching type when one is installed", path, wildcard))
 	}
 	return errs
 }
