@@ -1,5 +1,5 @@
-# What binds every tenant. Only the platform's admins have rights in this namespace.
-# Put your own registries, domain and classes in the lists.
+# The root, whose policies apply to every tenant. Give only the platform's admins access to this namespace.
+# Put your own registries, domain and classes in the allow-lists.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -14,7 +14,7 @@ metadata:
     allow.copse.dev/ingress-classes: public
     allow.copse.dev/storage-classes: standard
     allow.copse.dev/service-types: ClusterIP
-    # An empty list allows none. If the cluster has a default PriorityClass, name it here.
+    # An empty list allows nothing. If the cluster has a default PriorityClass, name it here.
     allow.copse.dev/priority-classes: ""
     allow.copse.dev/runtime-classes: ""
     allow.copse.dev/tolerations: ""
@@ -39,7 +39,7 @@ spec:
       podSelector: {matchLabels: {k8s-app: kube-dns}}
     ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
 ---
-# A budget refuses a container that does not say what it needs, so this gives defaults.
+# A quota on CPU or memory refuses a container that does not set them, so this LimitRange gives defaults.
 apiVersion: v1
 kind: LimitRange
 metadata: {name: containers, namespace: hardened}

@@ -1,4 +1,4 @@
-# One tenant. Copy this file for each of the others, with another name in the place of "blue".
+# One tenant. For each further tenant, copy this file and replace "blue" with its name.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -7,11 +7,11 @@ metadata:
     copse.dev/parent: hardened
   annotations:
     copse.dev/name-prefix: blue-
-    # These narrow the root's lists. Changing them takes a right in the root, which the tenant lacks.
+    # These narrow the root's allow-lists. Changing them requires permission in the root, which the tenant lacks.
     allow.copse.dev/registries: registry.example.com/blue, registry.k8s.io
     allow.copse.dev/hostnames: "*.blue.apps.example.com"
 ---
-# The budget of the whole subtree. Changing it takes a right in the root too.
+# The budget of the whole subtree. Changing it also requires permission in the root.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: TreeQuota
 metadata: {name: budget, namespace: blue}

@@ -1,4 +1,4 @@
-# Access comes last. In production, apply this file once the tenant's namespace and budget are Ready; see docs/admin/harden.md.
+# This RoleBinding works at once, so apply it only when the tenant's namespace and budget are Ready. See docs/admin/harden.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: admins, namespace: blue}
