@@ -1,11 +1,11 @@
 // Package lifecycle reconciles, awaits, deletes, migrates, saves and restores objects of any kind.
 //
-// It speaks Gardener's extension protocol to the objects that have it: those of the group
-// extensions.gardener.cloud, and custom resources with a status.lastOperation. To the rest it
-// speaks plain Kubernetes.
+// It uses Gardener's extension protocol for the objects that follow it: those of the group
+// extensions.gardener.cloud, and custom resources with a status.lastOperation. For all other
+// objects it uses ordinary Kubernetes requests.
 //
 // An object that is passed in needs only its apiVersion, kind, namespace and name, and is not
-// changed. Every wait lasts until its context ends, and needs the rights to list and to watch.
+// changed. Every wait lasts until its context ends, and requires permission to list and to watch.
 package lifecycle
 
 import (

@@ -66,7 +66,7 @@ func (j *judge) observe(object *unstructured.Unstructured) verdict {
 	found := health.Of(object, j.hasStatus)
 	// Only a custom health rule could tell, and a wait has none. So the wait ends as for an error, and does not run until its timeout.
 	if found.LacksEvidence && j.goal == ready {
-		return verdict{isErring: true, message: health.NoEvidence + "; wait for it with a ReadinessCheck, which takes a rule"}
+		return verdict{isErring: true, message: health.NoEvidence + "; wait for it with a ReadinessCheck, in which you can write a health rule"}
 	}
 	return verdict{isDone: j.goal == ready && found.State == health.Ready, isErring: found.State == health.Failed, message: found.Message}
 }
@@ -79,9 +79,9 @@ func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
 	result := verdict{lastError: report.LastError}
 	if stamp := object.GetAnnotations()[objects.TimestampAnnotation]; j.stamp != "" && stamp != j.stamp {
 		if parseStamp(stamp).After(parseStamp(j.stamp)) {
-			result.fatal = fmt.Errorf("the request of %s was replaced by one of %s; wait again for that one", j.stamp, stamp)
+			result.fatal = fmt.Errorf("the request made at %s was replaced by a request made at %s; wait again, for the newer request", j.stamp, stamp)
 		} else {
-			result.message = "it does not carry the request of " + j.stamp
+			result.message = "it does not show the request made at " + j.stamp
 		}
 		return result
 	}
@@ -99,7 +99,7 @@ func (j *judge) ofExtension(object *unstructured.Unstructured) verdict {
 	case j.goal == gone:
 		result.message = finalizing(object)
 	case j.goal == released:
-		result.isDone, result.message = objects.IsReleased(object), "its controller has not let go of it yet"
+		result.isDone, result.message = objects.IsReleased(object), "its controller has not released it yet"
 	case operation == objects.Reconcile:
 		result.message = "its controller has not taken the request yet"
 	case operation == "" && j.earlier != nil && !j.isAnswered:

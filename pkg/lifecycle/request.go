@@ -21,10 +21,10 @@ import (
 // conflictBackoff retries for long enough to get past a controller that is busy writing the status.
 var conflictBackoff = wait.Backoff{Steps: 12, Duration: 5 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
 
-var errHeld = errors.New("it is waiting for its state; finish its restore first")
+var errHeld = errors.New("it is waiting for its state from an unfinished restore; run that restore again first")
 
 // Reconcile asks an object's controller to reconcile it, and returns the request, for Wait.
-// An object that does not speak the protocol is returned as it is.
+// An object that does not follow the protocol is returned as it is.
 //
 // It takes up to a second if the last result is that recent, so that the two differ in their timestamps.
 func (c *Client) Reconcile(ctx context.Context, object *unstructured.Unstructured) (requested *unstructured.Unstructured, err error) {
@@ -70,14 +70,14 @@ func nextStamp(object *unstructured.Unstructured, now time.Time) (stamp string, 
 
 func stampAt(at time.Time) *string { return new(at.UTC().Format(time.RFC3339Nano)) }
 
-// maySpeak reports whether an object speaks the extension protocol, or is a new custom resource that might:
+// maySpeak reports whether an object follows the extension protocol, or is a new custom resource that might:
 // its controller may be waiting to be asked before it writes a status.
 func maySpeak(client client.Resource, object *unstructured.Unstructured) bool {
 	return objects.IsExtension(object) || client.HasStatus && object.Object["status"] == nil && objects.IsUnreported(object)
 }
 
-// Migrate asks an object's controller to let go of it, and of what it manages, and waits until it has.
-// There is nothing to do for an object that is gone, that was migrated before, or that does not speak the protocol.
+// Migrate asks an object's controller to release the object without deleting its external resource, and waits until it has.
+// There is nothing to do for an object that is gone, that was migrated before, or that does not follow the protocol.
 func (c *Client) Migrate(ctx context.Context, object *unstructured.Unstructured) error {
 	return c.act(ctx, object, func(client client.Resource) error {
 		requested, err := update(ctx, client, object, func(current *unstructured.Unstructured) (*unstructured.Unstructured, error) {
@@ -99,8 +99,8 @@ func (c *Client) Migrate(ctx context.Context, object *unstructured.Unstructured)
 	})
 }
 
-// Delete confirms an object's deletion if it speaks the protocol, deletes it, and waits until it is gone.
-// If the object that is passed in has a UID, a namesake with another is left alone.
+// Delete confirms an object's deletion if it follows the protocol, deletes it, and waits until it is gone.
+// If the object that is passed in has a UID, an object with the same name and another UID is left alone.
 func (c *Client) Delete(ctx context.Context, object *unstructured.Unstructured) error {
 	return c.act(ctx, object, func(client client.Resource) error {
 		confirmed, err := confirmAndDelete(ctx, client, object)

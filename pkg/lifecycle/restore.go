@@ -17,7 +17,7 @@ import (
 
 // Saved is all that it takes to restore one object. It can be stored as JSON, and often holds Secrets.
 type Saved struct {
-	// Object is the manifest, with the original's UID. For an object that speaks
+	// Object is the manifest, with the original's UID. For an object that follows
 	// the protocol, it includes status.state and status.resources.
 	Object *unstructured.Unstructured `json:"object"`
 	// Referenced are the objects that status.resources names, less those that Copse copied from an ancestor.
@@ -61,11 +61,11 @@ func (c *Client) Save(ctx context.Context, object *unstructured.Unstructured) (s
 	return saved, nil
 }
 
-// Restore creates a saved object, and returns it, for Wait. One that speaks the protocol is created on
+// Restore creates a saved object, and returns it, for Wait. One that follows the protocol is created on
 // hold; then come the objects that it refers to, then its state, and last the request to restore it.
 //
-// It can be called again after a failure at any point. It overwrites nothing: a namesake that it
-// did not make from the same content is an error. If the original itself is still there and
+// It can be called again after a failure at any point. It overwrites nothing: an existing object of the
+// same name is an error, unless it was made from the same content. If the original itself is still there and
 // has been migrated, its controller is asked to take it back.
 func (c *Client) Restore(ctx context.Context, saved Saved) (restored *unstructured.Unstructured, err error) {
 	if saved.Object == nil {

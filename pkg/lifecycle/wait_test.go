@@ -141,9 +141,9 @@ func TestRequestsThatWouldDoHarmAreRefused(t *testing.T) {
 		step   step
 		want   string
 	}{
-		"a reconcile before the state is there": {asked("wait-for-state"), reconcile, "finish its restore"},
-		"a migration before the state is there": {asked("wait-for-state"), (*lifecycle.Client).Migrate, "finish its restore"},
-		"a save before the state is there":      {asked("wait-for-state"), save, "finish its restore"},
+		"a reconcile before the state is there": {asked("wait-for-state"), reconcile, "run that restore again"},
+		"a migration before the state is there": {asked("wait-for-state"), (*lifecycle.Client).Migrate, "run that restore again"},
+		"a save before the state is there":      {asked("wait-for-state"), save, "run that restore again"},
 		"a reconcile in place of a restore":     {asked("restore"), reconcile, `has not finished the operation "restore"`},
 		"an unknown kind is not a missing one":  {unserved, (*lifecycle.Client).Delete, "does not serve the kind Worker"},
 		"nor is an object with no namespace":    {unplaced, (*lifecycle.Client).Delete, "metadata.namespace"},

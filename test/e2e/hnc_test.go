@@ -92,7 +92,7 @@ func TestImportTakesOverFromHNCWithNoLossOfAccess(t *testing.T) {
 	})
 	_, report, err := admin.tryPlugin(t, "", "import", "hnc", "--apply")
 	check(t, err)
-	expect(t, contains(report, "trees: 5, of which Stalled: 0. Copies that are still HNC's: 1.", "kubectl copse why rolebindings.rbac.authorization.k8s.io/stale -n h-other"))
+	expect(t, contains(report, "imported: 5. Stalled namespaces: 0. HNC's copies that Copse did not adopt: 1.", "kubectl copse why rolebindings.rbac.authorization.k8s.io/stale -n h-other"))
 	expect(t, equal(strings.Count(admin.snapshot(t, copiedTypes, "labels"), v1alpha1.InheritedFromLabel), hncCopies))
 	expect(t, contains(admin.plugin(t, "why", "rolebinding/stale", "-n", "h-other"), "HNC copied it from h-acme, and Copse has not adopted it"))
 
@@ -111,7 +111,7 @@ func TestImportTakesOverFromHNCWithNoLossOfAccess(t *testing.T) {
 	fromFiles, _, err = admin.tryPlugin(t, saved, "import", "hnc", "--apply", "--dry-run", "-f", "-", "-o", "yaml")
 	expect(t, errors.Join(err, contains(fromFiles, "- action: kept\n  kind: TreeQuota")))
 
-	admin.followHNCGuide(t, "## Removing HNC")
+	admin.followHNCGuide(t, "## Remove HNC")
 	rounds, err := stopPolling()
 	t.Logf("access was tried in %d rounds", rounds)
 	expect(t, errors.Join(err, equal(rounds > 1, true), equal(admin.snapshot(t, copiedTypes+",namespaces", "uid"), uids)))
@@ -130,7 +130,7 @@ func stopHNCLeavingNoDeadAPIService(t *testing.T) {
 		return contains(fmt.Sprint(namespace.Status.Conditions), "DiscoveryFailed", "resources.hnc.x-k8s.io")
 	})
 
-	admin.followHNCGuide(t, "4. Stop HNC.")
+	admin.followHNCGuide(t, "### 4. Stop HNC")
 	awaitGone(t, admin.kube.CoreV1().Namespaces(), doomed)
 }
 

@@ -22,7 +22,14 @@ func newBackup(s *session) *cobra.Command {
 	var output outputFormat
 	command := &cobra.Command{
 		Use:   "backup",
-		Short: "Print every object in Copse's own store, as manifests that restore it",
+		Short: "Print the objects in Copse's etcd, as manifests that restore them",
+		Long: `Print every object in Copse's etcd as one List, which kubectl apply restores. Run this as a
+cluster admin. The output holds no status, Secret or workload.
+
+The command fails if Copse's etcd has lost data. Write to a new file and then rename it, as in
+the example, so that a failed run does not empty your last good backup.
+
+docs/admin/recover.md explains how to restore a backup.`,
 		Example: `  kubectl copse backup > copse.new && mv copse.new copse.yaml
   kubectl apply --server-side --force-conflicts -f copse.yaml`,
 		Args:              arguments(0, 0),
@@ -43,10 +50,10 @@ func newBackup(s *session) *cobra.Command {
 			}
 			// Copse refuses to serve views while its store is lost. A backup of a lost store must not replace a good one.
 			if _, err := c.copse.EffectiveHierarchyConfigs(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{}); err != nil {
-				return fmt.Errorf("checking that the store is whole: %w", err)
+				return fmt.Errorf("checking that Copse's etcd has lost no data: %w", err)
 			}
 			if len(items) == 0 || items[0]["kind"] != "HierarchyConfig" {
-				return withCure(errors.New("the store has no HierarchyConfig, so it may just have been lost"), "Run kubectl copse doctor, and try again.")
+				return withCure(errors.New("no backup was made, because Copse's etcd has no HierarchyConfig and may have just lost its data"), "Run kubectl copse doctor, and try again.")
 			}
 			return output.print(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": items})
 		}),

@@ -18,14 +18,14 @@ import (
 	"copse.dev/copse/internal/plugin/transfer"
 )
 
-const notAsked = "does not speak the extension protocol, so nothing was asked"
+const notAsked = "does not follow the extension protocol, so no request was made"
 
 // extStep runs one step of the extension protocol on one object. It returns the words to print if the step succeeds.
 type extStep func(context.Context, *transfer.Cluster, *unstructured.Unstructured) (outcome string, err error)
 
 func newExt(s *session) *cobra.Command {
 	waits := true
-	reconcile := newExtStep(s, "reconcile", "Ask for a reconcile, and wait for its result", false,
+	reconcile := newExtStep(s, "reconcile", "Ask an object's controller to reconcile it, and wait for the result", false,
 		func(ctx context.Context, c *transfer.Cluster, object *unstructured.Unstructured) (string, error) {
 			requested, err := c.Lifecycle.Reconcile(ctx, object)
 			if err != nil {
@@ -47,20 +47,28 @@ func newExt(s *session) *cobra.Command {
 	reconcile.Flags().BoolVar(&waits, "wait", true, "Wait for the result")
 
 	command := &cobra.Command{
-		Use:     "ext",
-		Short:   "Run one step of Gardener's extension protocol",
-		Long:    "Run one step of Gardener's extension protocol, on one object or on many at once.\nObjects that do not speak it are waited for and deleted as any other.",
-		Example: "  kubectl copse ext reconcile infrastructure/main -n shop",
-		Args:    arguments(0, 0),
-		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
+		Use:   "ext",
+		Short: "Reconcile, wait for, migrate or delete Gardener-style extension objects",
+		Long: `Run one step of Gardener's extension protocol, on one object or on many at once. The steps
+reconcile, wait and delete also work on ordinary objects, such as Deployments.
+
+Each object gets its own result. With -o json or -o yaml, the output has "succeeded", "message"
+and "codes" for each object, even if some fail. --dry-run lists the selected objects, and checks
+that you may patch them.
+
+docs/reference/extensions.md describes the protocol.`,
+		Example: `  kubectl copse ext reconcile infrastructure/main -n shop
+  kubectl copse ext wait dnsrecords -l app=shop -A -o json`,
+		Args: arguments(0, 0),
+		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.AddCommand(reconcile,
-		newExtStep(s, "wait", "Wait until the latest request has succeeded", false,
+		newExtStep(s, "wait", "Wait until an object is ready and its latest request has succeeded", false,
 			func(ctx context.Context, c *transfer.Cluster, object *unstructured.Unstructured) (string, error) {
 				_, err := c.Lifecycle.Wait(ctx, objects.Ref(object.GroupVersionKind(), object.GetNamespace(), object.GetName()), nil)
 				return "is ready", err
 			}),
-		newExtStep(s, "migrate", "Ask the controller to let go, and wait until it has", true,
+		newExtStep(s, "migrate", "Ask a controller to release an object and keep its external resource, and wait until it has", true,
 			func(ctx context.Context, c *transfer.Cluster, object *unstructured.Unstructured) (string, error) {
 				switch current, err := c.Get(ctx, object); {
 				case apierrors.IsNotFound(err):
@@ -147,8 +155,8 @@ func newExtStep(s *session, name, short string, takesAway bool, step extStep) *c
 		addMachineStateFlag(command, &accepted)
 	}
 	output.addFlag(command)
-	command.Flags().StringVarP(&selection.selector, "selector", "l", "", "Only the objects that match this label selector")
-	command.Flags().BoolVar(&selection.all, "all", false, "Every object of the type")
+	command.Flags().StringVarP(&selection.selector, "selector", "l", "", "Select the objects that match this label selector")
+	command.Flags().BoolVar(&selection.all, "all", false, "Select every object of the type")
 	command.Flags().BoolVarP(&selection.allNamespaces, "all-namespaces", "A", false, "Select in every namespace")
 	return command
 }

@@ -45,13 +45,15 @@ func newImport(s *session) *cobra.Command {
 	var o importOptions
 	command := &cobra.Command{
 		Use:   "hnc",
-		Short: "Translate the trees of the Hierarchical Namespace Controller",
-		Long: `Translate the trees of the Hierarchical Namespace Controller (HNC).
+		Short: "Import the trees of the Hierarchical Namespace Controller",
+		Long: `Import the trees of the Hierarchical Namespace Controller (HNC).
 
-It reads the cluster, or saved manifests, and prints Copse's objects. Whatever has no
-equivalent is reported on standard error. --apply writes them instead, once HNC is
-stopped: HNC's copies are adopted in place, and none of HNC's own objects is changed.
-Objects that HNC left uncopied because of a finalizer are annotated to stay so.
+The command reads HNC's objects from the cluster or from files, and prints the equivalent
+objects for Copse. It reports on standard error whatever has no equivalent.
+
+With --apply, it writes the objects to the cluster instead. HNC must be stopped first. Copse
+adopts HNC's copies in place, and HNC's own objects stay unchanged. --apply also annotates the
+objects that HNC did not copy because of a finalizer, so that Copse does not copy them either.
 
 Read docs/admin/leave-hnc.md first. Deleting an anchor while HNC runs deletes its namespace.`,
 		Example: `  kubectl copse import hnc > copse.yaml
@@ -63,9 +65,9 @@ Read docs/admin/leave-hnc.md first. Deleting an anchor while HNC runs deletes it
 		RunE:              func(command *cobra.Command, _ []string) error { return o.run(command.Context(), s) },
 	}
 	flags := command.Flags()
-	flags.StringSliceVarP(&o.files.Filenames, "filename", "f", nil, "Read this file or folder, or - for standard input, in place of the cluster")
+	flags.StringSliceVarP(&o.files.Filenames, "filename", "f", nil, "Read HNC's objects from this file or folder, or - for standard input, instead of the cluster")
 	flags.BoolVarP(&o.files.Recursive, "recursive", "R", false, "Also read the folders within -f")
-	flags.StringVarP(&o.files.Kustomize, "kustomize", "k", "", "Read this kustomization in place of the cluster")
+	flags.StringVarP(&o.files.Kustomize, "kustomize", "k", "", "Read HNC's objects from this kustomization instead of the cluster")
 	flags.BoolVar(&o.applies, "apply", false, "Write to the cluster, and wait until Copse has taken over")
 	o.dry.addFlag(command)
 	o.output.addFlag(command)
@@ -109,7 +111,7 @@ func (o *importOptions) run(ctx context.Context, s *session) error {
 		plan, err = state.Translate()
 	}
 	if errors.Is(err, hnc.ErrNothing) {
-		return withCure(err, "Check the context, or what -f names; -R reads folders within folders.")
+		return withCure(err, "Check the kubeconfig context, or the path that you gave to -f. Add -R to read subfolders.")
 	} else if err != nil {
 		return err
 	}

@@ -55,14 +55,14 @@ func (o *importOptions) apply(ctx context.Context, s *session, plan *hnc.Plan) e
 		return err
 	}
 	if err := im.write(ctx, plan); err != nil {
-		return withCure(err, "Put that right and run the import again: it goes on where it stopped.")
+		return withCure(err, "Fix that and run the import again. It continues where it stopped.")
 	}
 	if !o.dry {
 		if err := im.awaitTakeover(ctx, plan); err != nil {
 			return err
 		}
 		if err := im.awaitQuotas(ctx, plan); err != nil {
-			return withCure(err, "Keep HNC's ResourceQuotas for now. Put that right, and run the import again.")
+			return withCure(err, "Keep HNC's ResourceQuotas for now. Fix the cause, and run the import again.")
 		}
 	}
 	if o.output != forPeople {
@@ -116,7 +116,7 @@ func (im *importer) record(kind string, object metav1.Object, write func() (acti
 		im.s.out.line("%s %s%s", name, done, im.dry.note())
 	}
 	if done == actionKept {
-		im.s.warn("%s is not as HNC had it, because Copse already says otherwise", name)
+		im.s.warn("%s is already set up differently in Copse, so the import keeps that and ignores HNC's setting", name)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (im *importer) checkSafe(ctx context.Context, plan *hnc.Plan) error {
 	}
 	for _, note := range plan.Notes {
 		if note.LosesAccess {
-			obstacles = append(obstacles, fmt.Errorf("%s would lose a grant; see the warning above", note.About))
+			obstacles = append(obstacles, fmt.Errorf("%s would lose its effect for some ServiceAccounts; see the warning above", note.About))
 		}
 	}
 	if !im.dry {
@@ -82,7 +82,7 @@ func (im *importer) awaitConfig(ctx context.Context) error {
 		verdict = stateOf(config.Status.Progress)
 		return config.Status.ObservedGeneration == config.Generation && verdict.Condition != v1alpha1.ConditionReconciling, err
 	}); err != nil {
-		return fmt.Errorf("waiting for the HierarchyConfig to be in force: %w", err)
+		return fmt.Errorf("waiting for the HierarchyConfig to take effect: %w", err)
 	}
 	switch {
 	case verdict.Reason == objects.ReasonTypeNotFound:
@@ -116,16 +116,16 @@ func (im *importer) awaitTakeover(ctx context.Context, plan *hnc.Plan) error {
 		}
 		return len(waiting) == 0, err
 	}); err != nil {
-		return withCure(fmt.Errorf("all is written, but Copse has not taken over %s: %w", conditions.FirstFew(sets.List(waiting)), err), "Follow it with kubectl copse tree.")
+		return withCure(fmt.Errorf("every object was written, but Copse has not taken over %s: %w", conditions.FirstFew(sets.List(waiting)), err), "Follow it with kubectl copse tree.")
 	}
 	for _, name := range sets.List(sets.KeySet(stalled)) {
 		im.s.warn("namespace %s is Stalled: %s", name, stalled[name])
 	}
 	left, err := im.reportLeftovers(ctx)
 	if err != nil {
-		return fmt.Errorf("all is written, but the search for HNC's remaining copies failed: %w", err)
+		return fmt.Errorf("every object was written, but the search for HNC's remaining copies failed: %w", err)
 	}
-	im.s.errOut.line("Namespaces in Copse's trees: %d, of which Stalled: %d. Copies that are still HNC's: %d.", len(members), len(stalled), left)
+	im.s.errOut.line("Namespaces imported: %d. Stalled namespaces: %d. HNC's copies that Copse did not adopt: %d.", len(members), len(stalled), left)
 	return nil
 }
 
@@ -144,7 +144,7 @@ func (im *importer) awaitQuotas(ctx context.Context, plan *hnc.Plan) error {
 		failures = append(failures, err)
 	}
 	if err := errors.Join(failures...); err != nil {
-		return fmt.Errorf("all is written, but these quotas are not in force:\n%w", err)
+		return fmt.Errorf("every object was written, but these quotas are not enforced:\n%w", err)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ type lifecycleFlags struct {
 
 func (f *lifecycleFlags) addFlags(command *cobra.Command, timeout time.Duration) {
 	command.Flags().DurationVar(&f.timeout, "timeout", timeout, "How long the whole command may take; 0 is no limit")
-	command.Flags().DurationVar(&f.severeThreshold, "severe-threshold", 30*time.Second, "How long an object's error may last before its wait ends")
+	command.Flags().DurationVar(&f.severeThreshold, "severe-threshold", 30*time.Second, "How long an object may report an error before the command stops waiting for it")
 }
 
 func (f *lifecycleFlags) limit(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -51,12 +51,12 @@ func (s *session) progress(object *unstructured.Unstructured, message string) {
 }
 
 func addSavingFlags(command *cobra.Command, options *transfer.Options) {
-	command.Flags().BoolVar(&options.WithoutVolumeData, "without-volume-data", false, "Go on although there are PersistentVolumeClaims, whose data is not saved")
-	command.Flags().BoolVar(&options.SkipUnreadable, "skip-unreadable", false, "Go on although some types cannot be listed, whose objects are not saved")
+	command.Flags().BoolVar(&options.WithoutVolumeData, "without-volume-data", false, "Continue even if there are PersistentVolumeClaims. The data in their volumes is not saved")
+	command.Flags().BoolVar(&options.SkipUnreadable, "skip-unreadable", false, "Continue even if some types cannot be listed. Their objects are not saved")
 }
 
 func addMachineStateFlag(command *cobra.Command, options *transfer.Options) {
-	command.Flags().BoolVar(&options.WithoutMachineState, "without-machine-state", false, "Go on although there are Workers of Gardener's, whose machines are not carried over")
+	command.Flags().BoolVar(&options.WithoutMachineState, "without-machine-state", false, "Continue even if there are Gardener Workers. The state of their machines is not carried over")
 }
 
 func addRestoringFlags(command *cobra.Command, options *transfer.Options) {
@@ -64,7 +64,7 @@ func addRestoringFlags(command *cobra.Command, options *transfer.Options) {
 		options.Parent = &parent
 		return nil
 	})
-	command.Flags().BoolVar(&options.IntoExisting, "into-existing", false, "Add to namespaces that the target already has; still, no object is overwritten")
-	command.Flags().BoolVar(&options.SkipQuotaCheck, "skip-quota-check", false, "Do not add up what the subtree takes of the target's quotas beforehand")
+	command.Flags().BoolVar(&options.IntoExisting, "into-existing", false, "Restore into namespaces that already exist in the target. No object is overwritten")
+	command.Flags().BoolVar(&options.SkipQuotaCheck, "skip-quota-check", false, "Do not check beforehand that the subtree fits in the quotas. The quotas are still enforced")
 	(*dryRun)(&options.DryRun).addFlag(command)
 }

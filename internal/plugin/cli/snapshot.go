@@ -22,11 +22,15 @@ func newSnapshot(s *session) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "snapshot NAMESPACE -o FILE",
 		Short: "Save a subtree in a file",
-		Long: "Save a namespace and all below it: their objects, and the state of extension objects.\n" +
-			"Copies, what a controller will make again, and the data in volumes are left out.\n" +
-			"The file holds Secrets, and is not encrypted.",
-		Example: "  kubectl copse snapshot team-a -o team-a.json",
-		Args:    arguments(1, 1),
+		Long: `Save a namespace and all the namespaces below it, with their objects and the state of their
+extension objects. The snapshot leaves out copies, objects that a controller will create again,
+and the data in volumes. docs/admin/transfer.md has the whole list.
+
+The file holds Secrets, and is not encrypted. The command writes it atomically, with mode 0600.
+It replaces an older snapshot of the same subtree, unless extension state would be lost.`,
+		Example: `  kubectl copse snapshot team-a -o team-a.json
+  kubectl copse snapshot team-a -o team-a.json --without-volume-data`,
+		Args: arguments(1, 1),
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, args []string) error {
 			if file == "" || outputFormat(file) == asJSON || outputFormat(file) == asYAML {
 				return errors.New("-o must name the file to write, such as snapshot.json, or be - for the standard output")
@@ -59,7 +63,7 @@ func newSnapshot(s *session) *cobra.Command {
 		}),
 	}
 	command.Flags().StringVarP(&file, "output", "o", "", "The file to write; - is the standard output")
-	command.Flags().BoolVar(&overwrite, "overwrite", false, "Replace the file even if it holds state that the subtree no longer has, or is no snapshot of it")
+	command.Flags().BoolVar(&overwrite, "overwrite", false, "Replace the file even if it is not a snapshot of this subtree, or holds extension state that the subtree has lost")
 	addSavingFlags(command, &options)
 	addMachineStateFlag(command, &options)
 	return command
@@ -78,7 +82,7 @@ func checkReplaceable(file string, saved *snapshot.Snapshot) error {
 		return fmt.Errorf("%s holds the subtree of %s", file, top)
 	}
 	if lost := snapshot.Lost(earlier, saved); len(lost) > 0 {
-		return fmt.Errorf("%s holds state that the subtree no longer has, of %s", file, conditions.FirstOf(lost[0], len(lost)))
+		return fmt.Errorf("%s holds state that the subtree no longer has, which belongs to %s", file, conditions.FirstOf(lost[0], len(lost)))
 	}
 	return nil
 }
@@ -91,11 +95,18 @@ func newRestore(s *session) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "restore -f FILE",
 		Short: "Restore a subtree from a file",
-		Long: "Create what the cluster lacks of a snapshot, parents first, and wait until all that was ready is ready again.\n" +
-			"Policies and quotas are in force before any workload or RoleBinding is written.\n" +
-			"Nothing is overwritten, and a restore that was cut short can be run again.",
-		Example: "  kubectl copse restore -f team-a.json --parent acme",
-		Args:    arguments(0, 0),
+		Long: `Create the namespaces and objects of a snapshot that the cluster lacks. Then wait until the
+objects that were ready when they were saved are ready again.
+
+Policies and quotas are enforced before the command creates any workload or RoleBinding. The
+command overwrites nothing, so you can run it again after a failure. See docs/admin/transfer.md.
+
+With -o json or -o yaml, a successful run lists the snapshot's namespaces and objects, without
+their content. "changed" says whether the run wrote anything, and "changedNamespaces" and
+"changedObjects" say what it wrote.`,
+		Example: `  kubectl copse restore -f team-a.json --dry-run
+  kubectl copse restore -f team-a.json --parent acme`,
+		Args: arguments(0, 0),
 		RunE: func(command *cobra.Command, args []string) error {
 			saved, err := s.readSnapshot(file)
 			if err != nil {
@@ -121,7 +132,7 @@ func newRestore(s *session) *cobra.Command {
 		},
 	}
 	command.Flags().StringVarP(&file, "filename", "f", "", "The snapshot; - is the standard input")
-	command.Flags().BoolVar(&options.Wait, "wait", true, "Wait until all that was ready is ready again")
+	command.Flags().BoolVar(&options.Wait, "wait", true, "Wait until the objects that were ready when they were saved are ready again")
 	addRestoringFlags(command, &options)
 	addMachineStateFlag(command, &options)
 	output.addFlag(command)

@@ -25,9 +25,15 @@ func newTransfer(s *session) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "transfer NAMESPACE --to-context CONTEXT",
 		Short: "Move a subtree to another cluster",
-		Long: "Move a namespace and all below it to another cluster, with the state of its extension objects:\n" +
-			"check the target, migrate, snapshot, restore, verify and, with --delete-source, remove the source.\n" +
-			"If it stops for any reason, run the same command again, and it goes on from there.",
+		Long: `Move a namespace and all the namespaces below it from the current cluster (the source) to
+another (the target). The command checks the target, migrates the extension objects, saves a
+snapshot, and restores it in the target. It deletes the old subtree only with --delete-source.
+
+If the command stops for any reason, run it again, and it continues where it stopped.
+See docs/admin/transfer.md.
+
+--as applies in both clusters, but --server and --token apply only to the source. The output of
+-o json and -o yaml is as for restore, with "snapshot" and "sourceDeleted" added.`,
 		Example: "  kubectl copse transfer team-a --to-context paris --parent acme --dry-run\n" +
 			"  kubectl copse transfer team-a --to-context paris --parent acme --delete-source",
 		Args: arguments(1, 1),
@@ -62,11 +68,11 @@ func newTransfer(s *session) *cobra.Command {
 			return nil
 		}),
 	}
-	command.Flags().StringVar(&toContext, "to-context", "", "The kubeconfig context of the target")
-	command.Flags().StringVar(&toKubeconfig, "to-kubeconfig", "", "The kubeconfig that has that context, if it is not the source's")
+	command.Flags().StringVar(&toContext, "to-context", "", "The kubeconfig context of the target cluster")
+	command.Flags().StringVar(&toKubeconfig, "to-kubeconfig", "", "The kubeconfig file that has the target's context, if that is a different file")
 	command.Flags().StringVar(&request.File, "snapshot", "", "The file that keeps the snapshot, Secrets included (default NAMESPACE.to-CONTEXT.snapshot.json)")
-	command.Flags().BoolVar(&request.DeleteSource, "delete-source", false, "Remove the subtree from the source once the target is verified")
-	command.Flags().BoolVar(&request.Wait, "wait", true, "Wait for all that was ready in the source; if false, for extension objects only")
+	command.Flags().BoolVar(&request.DeleteSource, "delete-source", false, "Delete the subtree from the source cluster once the target is verified")
+	command.Flags().BoolVar(&request.Wait, "wait", true, "Wait for every object that was ready in the source cluster. If false, wait only for extension objects")
 	addSavingFlags(command, &request.Options)
 	addRestoringFlags(command, &request.Options)
 	addMachineStateFlag(command, &request.Options)
@@ -109,7 +115,7 @@ func (s *session) showTransfer(transfer *transfer.Transfer, target string) {
 	if transfer.DeleteSource {
 		s.out.line("The source's namespaces are being deleted.")
 	} else if !transfer.Saved.RemovingSource {
-		s.out.line("The source is still there, with its extension objects migrated and its workloads running. To remove it, add --delete-source.")
+		s.out.line("The source cluster still has the subtree, with its extension objects migrated and its workloads running. To delete it, run this again with --delete-source.")
 	}
 	s.out.line(holdsSecrets, transfer.File)
 }

@@ -35,7 +35,7 @@ type settings map[string][]string
 
 func (t *translation) readSettings() {
 	if len(t.managers) == 0 {
-		t.note("HNC's flags", "its Deployment was not found, so excluded namespaces and objects are not carried over, and only the managed keys in use are")
+		t.note("HNC's flags", "HNC's Deployment was not found, so its excluded namespaces and objects are not imported; of its managed labels and annotations, only those in use are imported")
 		return
 	}
 	t.settings = settings{}
@@ -103,7 +103,7 @@ func (t *translation) translateConfig() {
 			resource := schema.GroupResource{Group: entry.Group, Resource: entry.Resource}
 			switch whyNot := validation.WhyNeverCopied(resource); {
 			case whyNot != "":
-				t.note("HNCConfiguration config", "%s is left out, because Copse cannot copy that type (%s); HNC's copies stay, and nothing keeps them in step", resource, whyNot)
+				t.note("HNCConfiguration config", "%s is left out, because Copse cannot copy that type (%s); HNC's copies stay, and nothing updates them", resource, whyNot)
 			case entry.Group == rbacv1.GroupName && (entry.Resource == "roles" || entry.Resource == "rolebindings"):
 			case listsType(spec, next):
 				t.note("HNCConfiguration config", "%s is listed twice; the first entry is kept", entry.Resource)
@@ -127,7 +127,7 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 	}
 	for _, pattern := range t.settings[includedRegexFlag] {
 		if pattern != ".*" {
-			t.note("HNC's flags", "--%s=%s has no equivalent; a namespace is in a tree only if it is put there, and excludeNamespaces can forbid that", includedRegexFlag, pattern)
+			t.note("HNC's flags", "--%s=%s has no equivalent; Copse manages only namespaces that someone adds to a tree, and excludeNamespaces in the HierarchyConfig keeps a namespace out", includedRegexFlag, pattern)
 		}
 	}
 	spec.StripLabels, spec.StripAnnotations = t.unpropagatedKeys(tree.Labels), t.unpropagatedKeys(tree.Annotations)
@@ -136,7 +136,7 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 			if glob, ok := globOf(pattern); ok {
 				t.manage(part, glob)
 			} else {
-				t.note("HNC's flags", "--%s=%s is more than a glob, so only the keys in use are carried over", flag, pattern)
+				t.note("HNC's flags", "--%s=%s cannot be written as a glob, so only the matching labels or annotations that are in use are imported", flag, pattern)
 			}
 		}
 	}
@@ -146,7 +146,7 @@ func (t *translation) translateSettings(spec *v1alpha1.HierarchyConfigSpec) {
 func (t *translation) unpropagatedKeys(part tree.Part) (keys []string) {
 	for _, key := range t.settings[unpropagatedFlags[part]] {
 		if len(content.IsLabelKey(strings.ToLower(key))) > 0 {
-			t.note("HNC's flags", "--%s=%s is left out, because no object can have that key", unpropagatedFlags[part], key)
+			t.note("HNC's flags", "--%s=%s is left out, because it is not a valid name for a label or annotation", unpropagatedFlags[part], key)
 		} else {
 			keys = appendNew(keys, key)
 		}

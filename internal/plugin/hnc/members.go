@@ -77,14 +77,14 @@ func (t *translation) keysInForce(about string, part tree.Part, stated []pair, a
 			t.note(about, "%s=%s is left out of spec.%s, because an ancestor's value, %s, wins", entry.Key, entry.Value, part, inherited)
 		case isInherited:
 		case !isValid(part, entry):
-			t.note(about, "%s=%s is left out of spec.%s, because no namespace can have it", entry.Key, entry.Value, part)
+			t.note(about, "%s=%s is left out of spec.%s, because it is not valid on a namespace", entry.Key, entry.Value, part)
 		case !t.settings.manages(part, entry.Key):
 			t.note(about, "%s is left out of spec.%s, because HNC's flags do not allow it", entry.Key, part)
 		default:
 			own[entry.Key] = entry.Value
 			t.manage(part, entry.Key)
 			if part == tree.Labels && objects.IsOwnership(entry.Key) {
-				t.note(about, "%s marks what a deployment tool owns, so it does not reach new namespaces below", entry.Key)
+				t.note(about, "%s is a label by which a deployment tool marks its objects, so new namespaces below do not inherit it", entry.Key)
 			}
 		}
 	}

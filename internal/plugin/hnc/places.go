@@ -46,7 +46,7 @@ func (t *translation) places() ([]place, error) {
 	var places []place
 	for name := range wanted.Difference(gone) {
 		if len(content.IsDNS1123Label(name)) > 0 {
-			t.note("Namespace "+name, "left out, because no namespace can have its name")
+			t.note("Namespace "+name, "left out, because its name is not a valid namespace name")
 			continue
 		}
 		path, obstacle := pathTo(name, parents, gone)
@@ -72,7 +72,7 @@ func (t *translation) statedParents() map[string]string {
 	for _, namespace := range t.namespaces {
 		name := namespace.Name
 		if manager := namespace.Annotations[managedByAnnotation]; manager != "" && manager != Group {
-			t.note("Namespace "+name, "%s manages its ancestors, which has no equivalent; in a tree it is a root, and the depth labels of those ancestors go", manager)
+			t.note("Namespace "+name, "%s manages its ancestors, which Copse does not support; if it joins a tree it becomes a root, and loses the depth labels of those ancestors", manager)
 			parents[name] = ""
 			continue
 		}
@@ -119,13 +119,13 @@ func (t *translation) whyNotOwner(anchor *object[managedKeys], statedParent stri
 	case anchor.DeletionTimestamp != nil:
 		return "it is being deleted"
 	case len(content.IsDNS1123Label(anchor.Name)) > 0:
-		return "no namespace can have its name"
+		return "its name is not a valid namespace name"
 	case anchor.Status.State == "Conflict", anchor.Status.State == "Forbidden":
 		return "its status is " + anchor.Status.State
 	case namespace == nil && t.Complete:
 		return "its namespace does not exist"
 	case namespace != nil && !IsSubnamespaceOf(namespace, anchor.Namespace), statedParent != "" && statedParent != anchor.Namespace:
-		return "the namespace of its name is not its own"
+		return "the namespace of that name does not belong to this anchor"
 	}
 	return ""
 }
@@ -157,7 +157,7 @@ func pathTo(name string, parents map[string]string, gone sets.Set[string]) (path
 		case len(content.IsDNS1123Label(at)) > 0:
 			return nil, fmt.Sprintf("its ancestor %q is not a namespace's name; correct spec.parent", at)
 		case strings.HasPrefix(at, "kube-"), at == "copse-system":
-			return nil, at + " can be in no tree of Copse's"
+			return nil, at + " is a system namespace, which cannot be in a tree"
 		case slices.Contains(path, at):
 			return nil, at + " is its own ancestor; break the cycle first"
 		case len(path) > tree.MaxDepth:

@@ -26,8 +26,8 @@ func (t *translation) reviewRights() {
 		for _, subject := range binding.Subjects {
 			if travels && parents.Has(binding.Namespace) && subject.Kind == rbacv1.ServiceAccountKind && subject.Namespace == "" {
 				t.plan.Notes = append(t.plan.Notes, Note{About: describe("RoleBinding", binding), LosesAccess: true, Text: fmt.Sprintf(
-					"the subject %s has no namespace, so HNC's copies grant each descendant's own ServiceAccount, and Copse's would grant that of %s; "+
-						"give the subject a namespace, and add one for each descendant that needs the right", subject.Name, binding.Namespace)})
+					"the subject %s has no namespace. In HNC's copies it means each descendant's own ServiceAccount, but in Copse's it would mean the ServiceAccount in %s. "+
+						"Give the subject a namespace, and add a subject for each descendant that needs the access", subject.Name, binding.Namespace)})
 			}
 		}
 	}
@@ -37,7 +37,7 @@ func (t *translation) reviewRights() {
 		}
 		// HNC's own roles are named hnc-*, and the built-in ones get Copse's rules by aggregation.
 		if grants(Group) && !grants(v1alpha1.GroupName) && !isCopy(role.Labels) && !strings.HasPrefix(role.Name, "hnc-") {
-			t.note(describe(role.Kind, role), "its rights on %s do not carry over; add rules for subnamespaces, namespacemoves or treequotas in %s", Group, v1alpha1.GroupName)
+			t.note(describe(role.Kind, role), "its permissions on %s do not carry over; add rules for subnamespaces, namespacemoves or treequotas in %s", Group, v1alpha1.GroupName)
 		}
 	}
 }

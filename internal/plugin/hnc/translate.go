@@ -73,7 +73,7 @@ func (s *State) Translate() (*Plan, error) {
 		return nil, ErrNothing
 	}
 	if len(places) == 0 {
-		t.note("Trees", "the input puts no namespace in one; check that all of it was read")
+		t.note("Trees", "the input puts no namespace in a tree; check that all of it was read")
 	}
 	t.translateConfig()
 	t.translateMembers(places)
@@ -108,7 +108,7 @@ func (t *translation) translateQuotas() {
 	for _, held := range sorted(t.quotas) {
 		about := describe("HierarchicalResourceQuota", held)
 		if !t.members.Has(held.Namespace) {
-			t.note(about, "left out, as its namespace is")
+			t.note(about, "left out, because its namespace is left out")
 			continue
 		}
 		quota := &v1alpha1.TreeQuota{

@@ -105,7 +105,7 @@ func decode(text []byte) (*Snapshot, error) {
 		err = saved.validate()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("is not as a snapshot must be: %w; %s", err, cure)
+		return nil, fmt.Errorf("is not a valid snapshot: %w; %s", err, cure)
 	}
 	return saved, nil
 }

@@ -116,7 +116,7 @@ func TestDamageIsRefusedByName(t *testing.T) {
 		`{"namespaces": [{"name": "a", "uid": "u"}], "objects": [{}]}`:                                                                            "content.objects[0]",
 		`{"namespaces": [{"name": "a", "uid": "u"}], "objects": [{"manifest": {"kind": "Secret", "metadata": {"name": "s", "namespace": "b"}}}]}`: "Secret b/s is in none",
 	} {
-		refused(`{"format": "copse-snapshot", "version": 1, "digest": "`+must(digestOf([]byte(content)))+`", "content": `+content+`}`, "is not as a snapshot must be: "+want)
+		refused(`{"format": "copse-snapshot", "version": 1, "digest": "`+must(digestOf([]byte(content)))+`", "content": `+content+`}`, "is not a valid snapshot: "+want)
 	}
 }
 

@@ -25,7 +25,7 @@ func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 		case now == nil:
 			departed = append(departed, namespace)
 		case now.UID != namespace.UID:
-			return nil, fmt.Errorf("it holds an earlier namespace named %s", namespace.Name)
+			return nil, fmt.Errorf("it holds an earlier namespace named %s, which has since been deleted and created again", namespace.Name)
 		case earlier.RemovingSource: // removing changes a Subnamespace's deletionPolicy
 			now.Subnamespace = namespace.Subnamespace
 		}
@@ -39,7 +39,7 @@ func Merge(earlier, later *Snapshot) (*Snapshot, error) {
 		case now == nil:
 			vanished = append(vanished, before)
 		case !isSame(before.Manifest, now.Manifest) && hasState(before.Manifest):
-			return nil, fmt.Errorf("it holds the state of an earlier %s", objects.Name(before.Manifest))
+			return nil, fmt.Errorf("it holds the state of an earlier %s, which has since been replaced", objects.Name(before.Manifest))
 		default:
 			// An object that depends on an extension object stops being ready when the extension object is migrated.
 			now.Ready = now.Ready || before.Ready

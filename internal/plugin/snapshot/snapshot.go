@@ -129,7 +129,7 @@ func (s *Snapshot) validate() error {
 		case object.Manifest == nil || object.Manifest.GetName() == "":
 			return fmt.Errorf("content.objects[%d] has no manifest with a name", i)
 		case !seen.Has(object.Manifest.GetNamespace()):
-			return fmt.Errorf("%s is in none of its namespaces", objects.Name(object.Manifest))
+			return fmt.Errorf("%s is in none of the snapshot's namespaces", objects.Name(object.Manifest))
 		case i > 0 && KeyOf(s.Objects[i-1].Manifest).compare(KeyOf(object.Manifest)) >= 0:
 			return fmt.Errorf("%s is repeated or out of order", objects.Name(object.Manifest))
 		}

@@ -170,7 +170,7 @@ func (c *Cluster) warnOfLostCopies(ctx context.Context, p *plan) error {
 		}
 	}
 	if len(lost) > 0 {
-		c.report.Warn("the target's HierarchyConfig does not copy these types, so the namespaces below will lack their copies: " + strings.Join(sets.List(lost), ", "))
+		c.report.Warn("the target's HierarchyConfig does not copy these types, so the restored namespaces will lack their copies until a cluster admin adds them: " + strings.Join(sets.List(lost), ", "))
 	}
 	return nil
 }

@@ -199,7 +199,7 @@ func (c *Cluster) checkRights(ctx context.Context, found *problems, where string
 		if resource, subresource, isSub := strings.Cut(right.Resource.Resource, "/"); isSub {
 			right.Verb, right.Resource.Resource = right.Verb+" the "+subresource+" of", resource
 		}
-		return fmt.Errorf("in the %s, you may not %s; ask an admin for that right, or to run this command", where, right)
+		return fmt.Errorf("in the %s, you may not %s; ask an admin to grant you that permission, or to run this command", where, right)
 	})
 }
 

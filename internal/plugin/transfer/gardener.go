@@ -34,12 +34,12 @@ func (c *Cluster) findGardenerCluster(ctx context.Context, ref *unstructured.Uns
 	case apierrors.IsNotFound(err):
 		return fmt.Errorf("the target has no %s, %s; have a cluster admin create it there (%w)", objects.Name(ref), purpose, err)
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("you may not look in the target for the %s, %s; ask an admin for the right to get it (%w)", objects.Name(ref), purpose, err)
+		return fmt.Errorf("you may not look in the target for the %s, %s; ask an admin for permission to get it (%w)", objects.Name(ref), purpose, err)
 	case err != nil:
 		return fmt.Errorf("looking in the target for the %s, %s: %w", objects.Name(ref), purpose, err)
 	}
 	if err := objects.CheckGardenerCluster(cluster); err != nil {
-		return fmt.Errorf("in the target, %w; have a cluster admin put that right", err)
+		return fmt.Errorf("in the target, %w; have a cluster admin fix that", err)
 	}
 	return nil
 }
@@ -70,7 +70,7 @@ func (c *Cluster) checkClustersForRestore(ctx context.Context, found *problems, 
 		}
 		// Where the kind is not even installed, the controllers are not Gardener's own.
 		if problem != nil && !errors.Is(problem, client.ErrNotServed) {
-			c.report.Warn("the restore may wait in vain: " + problem.Error())
+			c.report.Warn("the restored extension objects may never become ready: " + problem.Error())
 		}
 		return nil
 	})
@@ -81,6 +81,6 @@ func CheckMachineState(object *unstructured.Unstructured, options Options) error
 	if !objects.IsWorker(object) || options.WithoutMachineState {
 		return nil
 	}
-	return fmt.Errorf("%s: %w; use Gardener's own control plane migration or, if it has no machines to keep, give --without-machine-state",
+	return fmt.Errorf("%s: %w; use Gardener's own control plane migration or, if the Worker has no machines to keep, give --without-machine-state",
 		objects.Name(object), objects.ErrMachineState)
 }

@@ -59,7 +59,7 @@ func (c *Cluster) warnOfLostLists(ctx context.Context, top *place) error {
 	}
 	for _, list := range top.saved.ListsAbove {
 		if allow.Narrows(list, inTarget) {
-			c.report.Warn(fmt.Sprintf("the allow-list %[1]s of namespace %[2]s stays behind, because it was set above %[3]s, and the target allows more; "+
+			c.report.Warn(fmt.Sprintf("the allow-list %[1]s of namespace %[2]s is not restored, because it was set above %[3]s, and the target allows more; "+
 				"to keep it, annotate %[3]s or its new parent with %[4]s=%[5]q", list.Name, list.From, top.saved.Name, allow.Name(list.Name).Key(), strings.Join(list.Entries, ",")))
 		}
 	}
@@ -78,9 +78,9 @@ func (c *Cluster) addKeys(ctx context.Context, at *place, dryRun []string) error
 	held := tree.NamespaceOf(live)
 	missing, overridden := missingKeys(&tree.Namespace{Labels: at.saved.Labels, Annotations: at.saved.Annotations}, held)
 	if len(overridden) > 0 {
-		c.report.Warn(fmt.Sprintf("in the target, namespace %s has other values than it was saved with for: %s", at.saved.Name, strings.Join(overridden, ", ")))
+		c.report.Warn(fmt.Sprintf("in the target, namespace %s keeps values that differ from the saved ones for these labels and annotations: %s", at.saved.Name, strings.Join(overridden, ", ")))
 	}
-	lacking, why, cure := namesOf(missing), "it was there before", ""
+	lacking, why, cure := namesOf(missing), "it existed before the restore", ""
 	if at.isOurs {
 		why, cure = "you may not set them", "; a cluster admin can add them by running the same command"
 		lacking, err = c.writeKeys(ctx, at, held, missing, dryRun)

@@ -130,13 +130,13 @@ func (c *Cluster) find(ctx context.Context, at *place, isParentFixed bool, optio
 	}
 	switch {
 	case live.DeletionTimestamp != nil:
-		return errors.New("its namesake in the target is being deleted; try again when that is gone")
+		return errors.New("a namespace of that name is being deleted in the target; try again when it is gone")
 	case !at.isOurs && !options.IntoExisting:
 		return errors.New("the target has another namespace of that name; delete that one, or give --into-existing to add to it")
 	case at.parent != nil && !inTree:
-		return errors.New("in the target it is in no tree; have it adopted first")
+		return errors.New("it exists in the target, but is in no tree; have a cluster admin add it with kubectl copse set-parent or set-root")
 	case isParentFixed && parent != *at.parent:
-		return fmt.Errorf("in the target its parent is %q, and not %q; move it", parent, *at.parent)
+		return fmt.Errorf("in the target its parent is %q, and not %q; move it with kubectl copse set-parent or set-root", parent, *at.parent)
 	}
 	at.parent = nil
 	if inTree {
@@ -160,7 +160,7 @@ func (c *Cluster) checkParent(ctx context.Context, top *place, mayCreate bool) e
 	}
 	_, err := c.copse.EffectiveHierarchyConfigs(top.above).Get(ctx, top.above, metav1.GetOptions{})
 	if isNotFoundOrForbidden(err) {
-		return fmt.Errorf(`the target has no tree namespace %s that you can read, to be the parent of %s; give --parent, or --parent="" for a root`, top.above, top.saved.Name)
+		return fmt.Errorf(`namespace %s cannot be the parent of %s, because in the target it is missing, in no tree or hidden from you; name another with --parent, or give --parent="" for a root`, top.above, top.saved.Name)
 	}
 	return err
 }
@@ -203,7 +203,7 @@ func (c *Cluster) warnOfTTL(at *place) {
 	switch {
 	case ttl == "":
 	case at.bySubnamespace:
-		c.report.Warn(fmt.Sprintf("namespace %s has a ttl of %s, which starts afresh in the target", at.saved.Name, ttl))
+		c.report.Warn(fmt.Sprintf("namespace %s has a ttl of %s, which starts again from now in the target", at.saved.Name, ttl))
 	default:
 		c.report.Warn(fmt.Sprintf("namespace %s had a ttl of %s; in the target no Subnamespace owns it, so it does not expire", at.saved.Name, ttl))
 	}
@@ -223,11 +223,11 @@ func (c *Cluster) makeNamespaces(ctx context.Context, p *plan) error {
 			err = retryTransient(ctx, func() error { return c.readUsable(ctx, at) })
 		}
 		if err != nil {
-			return fmt.Errorf("making namespace %s: %w", at.saved.Name, err)
+			return fmt.Errorf("creating namespace %s: %w", at.saved.Name, err)
 		}
 		at.isOurs, at.isChanged = true, true
 		if at.bySubnamespace && at.saved.Subnamespace == nil && at.depth > 0 {
-			c.report.Warn(fmt.Sprintf("namespace %s was adopted; in the target a Subnamespace owns it, because you may not create namespaces", at.saved.Name))
+			c.report.Warn(fmt.Sprintf("namespace %s was saved without a Subnamespace; in the target a Subnamespace owns it, because you may not create namespaces", at.saved.Name))
 		}
 		c.warnOfTTL(at)
 	}

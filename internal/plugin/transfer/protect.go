@@ -44,7 +44,7 @@ func await(ctx context.Context, test func() error) error {
 
 // notInForce is the heading of every failure that stops a restore before its workloads.
 func notInForce(what string) string {
-	return what + " are not in force, so the restore stops before any workload or RoleBinding; put this right, and run the same command again"
+	return what + " are not enforced yet, so the restore stops before any workload or RoleBinding; fix the cause below, and run the same command again"
 }
 
 // enforcePolicies restores the subtree's policies, such as NetworkPolicies and LimitRanges. It returns when each namespace
@@ -171,7 +171,7 @@ func (c *Cluster) checkServed(ctx context.Context, saved *unstructured.Unstructu
 	switch {
 	case apierrors.IsNotFound(err) && namespace != saved.GetNamespace():
 		return fmt.Errorf("%s has not been copied to namespace %s; kubectl copse why %s/%s -n %[2]s gives the cause. "+
-			"If the HierarchyConfig's excludeObjects has it, which only a cluster admin can read, annotate it %[5]s=true",
+			"If excludeObjects in the HierarchyConfig matches the object, which only a cluster admin can check, annotate the object %[5]s=true",
 			objects.Name(saved), namespace, client.GroupResource, saved.GetName(), v1alpha1.NoneAnnotation)
 	case err != nil:
 		return fmt.Errorf("%s: %w", objects.Name(ref), err)

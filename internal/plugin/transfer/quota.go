@@ -31,7 +31,7 @@ type budget struct {
 func (c *Cluster) checkQuotas(ctx context.Context, found *problems, p *plan, absent, remade []listed) {
 	budgets, err := c.budgets(ctx, p)
 	if err != nil {
-		found.add(fmt.Errorf("reading the target's quotas: %w; or give --skip-quota-check", err))
+		found.add(fmt.Errorf("reading the target's quotas: %w; to go on without this check, give --skip-quota-check", err))
 		return
 	}
 	absentIn, remadeIn := byNamespace(absent), byNamespace(remade)
@@ -94,7 +94,7 @@ func (b *budget) misfits(needed corev1.ResourceList) (errs []error) {
 	total := quota.Add(b.taken, needed)
 	for name, amount := range needed {
 		if sum, hard, taken := total[name], b.spec.Hard[name], b.taken[name]; sum.Cmp(hard) > 0 {
-			errs = append(errs, fmt.Errorf("the quota %s/%s lacks room for %s: needed %s, used %s, limited %s; have it raised, or make room",
+			errs = append(errs, fmt.Errorf("the quota %s/%s has too little left for %s: needed %s, used %s, limited %s; have the limit raised, or lower the usage",
 				b.key.Namespace, b.key.Name, name, &amount, &taken, &hard))
 		}
 	}

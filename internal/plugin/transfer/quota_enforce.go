@@ -45,7 +45,7 @@ func (c *Cluster) enforceQuotas(ctx context.Context, p *plan, surplus []*unstruc
 			return fmt.Errorf("%s: %w", objects.Name(manifest), err)
 		}
 		if len(p.boundBy(held.Namespace, held.Spec.Target)) == 0 {
-			c.report.Warn(fmt.Sprintf("%s binds nothing that is restored: its target %s was not below it", objects.Name(manifest), held.Spec.Target))
+			c.report.Warn(fmt.Sprintf("%s applies to no restored namespace, because its spec.target %s was not below the quota's namespace", objects.Name(manifest), held.Spec.Target))
 			return nil
 		}
 		return c.AwaitQuota(ctx, held)

@@ -86,8 +86,8 @@ func (c *Cluster) checkSavedQuotas(found *problems, p *plan, absent, remade []li
 		needed := b.costOfRunning(absentIn)
 		for _, name := range exceeded(needed, b.spec.Hard) {
 			amount, hard := needed[name], b.spec.Hard[name]
-			found.add(fmt.Errorf("the subtree's own %s %s/%s lacks room for %s: needed %s, limited %s; raise it in the source and start again, "+
-				"or give --skip-quota-check, raise it in the target when the restore stops at it, and run the command again",
+			found.add(fmt.Errorf("the subtree's own %s %s/%s is too small for %s: needed %s, limited %s; raise the limit in the source cluster and start again. "+
+				"Or give --skip-quota-check, raise the limit in the target when the quota stops the restore, and run the command again",
 				b.key.Kind, b.key.Namespace, b.key.Name, name, &amount, &hard))
 		}
 		needed = quota.Add(needed, b.costOfRunning(remadeIn))

@@ -46,7 +46,7 @@ func (t *Transfer) removeSource(ctx context.Context) error {
 			found.add(fmt.Errorf("%s is new, or was changed after it was saved", objects.Name(object.Manifest)))
 		}
 	}
-	if err := found.err(changed + ", so it is not removed"); err != nil {
+	if err := found.err(changed + ", so nothing is deleted from it"); err != nil {
 		return err
 	}
 

@@ -65,7 +65,7 @@ func (c *Cluster) warnOfTwoOwners(p *plan) {
 // prepare creates the namespaces and repeats the checks, now that the target can dry-run each object in its own namespace.
 func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options Options, changes *Changes) (*plan, error) {
 	isNew := slices.ContainsFunc(p.places, func(at *place) bool { return at.live == nil })
-	c.report.Step("Making " + Count(len(p.places), "namespace") + " in the target")
+	c.report.Step("Creating " + Count(len(p.places), "namespace") + " in the target")
 	err := c.makeNamespaces(ctx, p)
 	changes.add(p)
 	if err != nil || !isNew {
@@ -77,7 +77,7 @@ func (c *Cluster) prepare(ctx context.Context, p *plan, remade []listed, options
 	}
 	var found problems
 	c.check(ctx, &found, p, remade, options)
-	return p, found.err(unfit + "; its namespaces were made, and a second run will use them")
+	return p, found.err(unfit + "; the namespaces were created, and the next run will use them")
 }
 
 // restoreObjects restores the objects. Nothing that can run is written until the policies and quotas are in force.
@@ -154,7 +154,7 @@ func (c *Cluster) verify(ctx context.Context, saved *snapshot.Snapshot, waitsFor
 		}
 		return nil
 	})
-	if err := found.err("the target is not complete"); err != nil {
+	if err := found.err("some saved objects are missing or different in the target"); err != nil {
 		return err
 	}
 

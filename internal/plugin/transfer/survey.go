@@ -63,7 +63,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	byName := s.NamespacesByName()
 	for _, object := range items {
 		if object.GetKind() == "PersistentVolumeClaim" && object.resource.Group == "" && !options.WithoutVolumeData {
-			found.add(fmt.Errorf("%s has data that no snapshot holds; copy that yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
+			found.add(fmt.Errorf("%s has volume data, which a snapshot cannot hold; copy the data yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
 		}
 		switch fate := fateOf(object.Unstructured, readable); fate {
 		case isSaved:
@@ -98,7 +98,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	}
 	slices.Sort(generated)
 	if len(generated) > 0 {
-		c.report.Warn("these Secrets are not saved, and their owners may make them again with other content: " + strings.Join(generated, ", "))
+		c.report.Warn("these Secrets are not saved, because controllers own them, and those may create them again with other content: " + strings.Join(generated, ", "))
 	}
 	return s, found.err("the subtree of " + top + " cannot be saved")
 }
@@ -110,7 +110,7 @@ func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot
 	}
 	above, err := c.targetingFromAbove(ctx, saved)
 	for _, held := range above {
-		c.report.Warn(fmt.Sprintf("TreeQuota %s/%s targets %s from above the subtree, and is not saved; under another parent, create it there first",
+		c.report.Warn(fmt.Sprintf("TreeQuota %s/%s targets %s from above the subtree, and is not saved; if you restore under another parent, create the quota there first",
 			held.Namespace, held.Name, held.Spec.Target))
 	}
 	return err
@@ -226,7 +226,7 @@ func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupReso
 	slices.Sort(all)
 	slices.Sort(vital)
 	if len(vital) > 0 && !options.SkipUnreadable {
-		found.add(fmt.Errorf("you may not list %s, so any such objects would be lost; ask for that right, or give --skip-unreadable", strings.Join(vital, ", ")))
+		found.add(fmt.Errorf("you may not list %s, so any such objects would be lost; ask for permission to list them, or give --skip-unreadable", strings.Join(vital, ", ")))
 	} else if len(all) > 0 {
 		c.report.Warn("you may not list these types, so none of their objects is saved: " + strings.Join(all, ", "))
 	}

@@ -100,12 +100,12 @@ func (t *Transfer) update(ctx context.Context) (*survey, error) {
 	byName := live.NamespacesByName()
 	for _, namespace := range merged.Namespaces {
 		if !merged.RemovingSource && byName[namespace.Name] == nil {
-			t.Source.report.Warn(fmt.Sprintf("the subtree no longer has namespace %s, so it is taken from %s", namespace.Name, t.File))
+			t.Source.report.Warn(fmt.Sprintf("the subtree no longer has namespace %s, so the transfer restores it from the file %s", namespace.Name, t.File))
 		}
 	}
 	for _, extension := range merged.Extensions() {
 		if !merged.RemovingSource && live.Find(snapshot.KeyOf(extension)) == nil {
-			t.Source.report.Warn(fmt.Sprintf("the source no longer has %s, so it is taken from %s", objects.Name(extension), t.File))
+			t.Source.report.Warn(fmt.Sprintf("the source cluster no longer has %s, so the transfer restores it from the file %s", objects.Name(extension), t.File))
 		}
 	}
 	t.Saved = merged
@@ -155,7 +155,7 @@ func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) err
 		return err
 	}
 	t.Changes.add(p)
-	t.Target.report.Step("Putting the policies and quotas in force in the target")
+	t.Target.report.Step("Enforcing the policies and quotas in the target")
 	if err := t.Target.enforcePolicies(ctx, p); err != nil {
 		return err
 	}
@@ -172,14 +172,14 @@ func (t *Transfer) protectTarget(ctx context.Context, p *plan, live *survey) err
 	}
 	var found problems
 	t.Target.check(ctx, &found, p, live.remade, t.Options)
-	return found.err(unfit + " under its own policies and quotas; those were made, and a second run will use them")
+	return found.err(unfit + " under the subtree's own policies and quotas, which were created and will be used by the next run")
 }
 
 // checkOneOwner refuses an extension object that controllers in both clusters manage, or that was given to another target.
 func (t *Transfer) checkOneOwner(ctx context.Context, extension *unstructured.Unstructured, p *plan) error {
 	if !objects.IsReleased(extension) {
 		if there, err := t.Target.Get(ctx, extension); err == nil && objects.IsFrom(there, extension) && !objects.IsReleased(there) {
-			return fmt.Errorf("%s is in the target already, though the source has not let go of it; migrate and then delete it there", objects.Name(extension))
+			return fmt.Errorf("controllers in both clusters manage %s; in the target, run kubectl copse ext migrate and then ext delete on it", objects.Name(extension))
 		}
 	}
 	var target types.UID
@@ -215,9 +215,9 @@ func (t *Transfer) checkFinalizer(saved *unstructured.Unstructured) error {
 	if len(saved.GetFinalizers()) == 0 || objects.IsBuiltIn(saved) {
 		return nil
 	}
-	text := objects.Name(saved) + " has a finalizer and does not speak the extension protocol, so its controller cannot be asked to let go"
+	text := objects.Name(saved) + " has a finalizer and does not follow the extension protocol, so Copse cannot ask its controller to release it"
 	if t.DeleteSource {
-		return errors.New(text + ", and might delete what the target needs; leave out --delete-source, and remove the source yourself")
+		return errors.New(text + "; deleting it might destroy an external resource that the target needs, so leave out --delete-source and delete the old subtree yourself")
 	}
 	t.Source.report.Warn(text + "; both clusters will manage it")
 	return nil
@@ -232,7 +232,7 @@ func (t *Transfer) migrate(ctx context.Context, live *survey, target types.UID) 
 		}
 		return t.Source.Lifecycle.Migrate(ctx, extension)
 	})
-	return found.err("the source has not let go")
+	return found.err("the controllers in the source cluster have not released every extension object")
 }
 
 // annotateTarget annotates an extension object with the UID of its target namespace. Of two transfers that race, only one succeeds.
@@ -272,7 +272,7 @@ func (t *Transfer) save(ctx context.Context) error {
 		}
 		left, err := t.Source.Get(ctx, saved)
 		if err == nil && !objects.IsReleased(left) {
-			return fmt.Errorf("%s has left the subtree or is being deleted, and its controller has not let go; to leave it out, delete %s", objects.Name(saved), t.File)
+			return fmt.Errorf("%s has left the subtree or is being deleted, and its controller has not released it; to transfer without it, delete the file %s", objects.Name(saved), t.File)
 		} else if apierrors.IsNotFound(err) {
 			return nil
 		}
@@ -311,7 +311,7 @@ func (t *Transfer) restore(ctx context.Context) error {
 // finish completes a transfer whose source namespaces are gone. It creates nothing: the target has been in charge since it was verified.
 func (t *Transfer) finish(ctx context.Context, live *survey) error {
 	if err := t.Target.verify(ctx, t.Saved, false); err != nil {
-		return fmt.Errorf("the source is gone, and kubectl copse restore -f %s brings back what it had; %w", t.File, err)
+		return fmt.Errorf("the subtree is gone from the source cluster, and kubectl copse restore -f %s restores what it held; %w", t.File, err)
 	}
 	if t.DryRun {
 		return nil

@@ -74,7 +74,7 @@ func (c *Cluster) visit(ctx context.Context, name string, isTop, isRemoving bool
 	}
 	saved, children, err := c.describe(ctx, live, isTop)
 	if err != nil {
-		return nil, nil, fmt.Errorf("reading the place of namespace %s: %w", name, err)
+		return nil, nil, fmt.Errorf("reading the position of namespace %s in its tree: %w", name, err)
 	}
 	return &saved, children, nil
 }
