@@ -118,7 +118,7 @@ func TestEachTenantStopsAtItsShare(t *testing.T) {
 			want      int
 			words     string
 		}{
-			{"a1", 153, "namespace a1 and below"}, {"a", 39, "namespace a and below count as 1.12 MiB"}, {"b", 48, "the rest of its tree"},
+			{"a1", 153, "namespace a1 and below"}, {"a", 39, "namespace a and below count as 1.12 MiB"}, {"b", 48, "this subtree's share of the tree's space"},
 			{"other", 256, "the cap on a tree"}, {"plain1", 192, "namespace plain1"}, {"plain2", 48, "namespace plain2"}, {"", 256, "cluster-scoped"},
 		} {
 			created, refusal := r.fill(t.Context(), step.namespace)
@@ -251,7 +251,7 @@ func TestMovesTakeTheirObjectsAlongAndMustFit(t *testing.T) {
 		if created, _ := r.fill(t.Context(), "a"); len(created) != 72 {
 			t.Errorf("after the move, %d more fit, want 72", len(created))
 		}
-		if got := r.misfit("x", "a") + "|" + r.misfit("x", "") + r.misfit("b", "a"); !strings.HasSuffix(got, "raised|") {
+		if got := r.misfit("x", "a") + "|" + r.misfit("x", "") + r.misfit("b", "a"); !strings.HasSuffix(got, "raise --max-tree-size|") {
 			t.Errorf("into a full subtree, then to a root and with no objects: %q", got)
 		}
 	})

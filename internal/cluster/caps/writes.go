@@ -129,8 +129,8 @@ func (u *Usage) takePace(w write) error {
 		return nil
 	}
 	WriteRate.CountRefusal()
-	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse's objects are being written too fast here: a tree may write %s a second, "+
-		"and a subtree a part of that; try again in a few seconds, or have --max-tree-write-rate raised", inUnits(u.settings.TreeWriteRate)), retryAfterSeconds)
+	return apierrors.NewTooManyRequests(fmt.Sprintf("Copse's objects are being written too fast: each tree may write %s a second, "+
+		"which its subtrees share; try again in a few seconds, or ask a cluster admin to raise --max-tree-write-rate", inUnits(u.settings.TreeWriteRate)), retryAfterSeconds)
 }
 
 // awaitPace is for the steps of a deletion, which are never refused. They still count, or finalizers would be a way to rewrite an object without end.
@@ -147,7 +147,7 @@ func (u *Usage) reserve(ctx context.Context, w write) (done func(revision uint64
 		return isTaken
 	}) {
 		Unconfirmed.CountRefusal()
-		return nil, apierrors.NewTooManyRequests("Copse has yet to count the earlier writes in this tree; try again", retryAfterSeconds)
+		return nil, apierrors.NewTooManyRequests("Copse is still counting the earlier writes in this tree; try again", retryAfterSeconds)
 	}
 
 	u.mu.Lock()
@@ -204,7 +204,7 @@ func (u *Usage) refuseObject(w write) error {
 	ObjectSize.CountRefusal()
 	kind := v1alpha1.SchemeGroupVersion.WithKind(reflect.TypeOf(w.object).Elem().Name()).GroupKind()
 	return apierrors.NewInvalid(kind, w.id.Name, field.ErrorList{field.Forbidden(room.LargestPart(w.object), fmt.Sprintf(
-		"the object's metadata and spec would take %d bytes, and the cap is %d; this field is the largest, so shorten it, or have --max-object-size raised",
+		"the object's metadata and spec would take %d bytes, and the cap is %d; shorten this field, which is the largest, or ask a cluster admin to raise --max-object-size",
 		w.after.Written, u.settings.ObjectSize))})
 }
 
@@ -223,13 +223,13 @@ func (u *Usage) explain(full room.Level, path []string, amount int64) (reached C
 	case clusterScoped:
 		place = "the cluster-scoped kinds"
 	}
-	reached, origin, flag := TreeSize, "its share of what the rest of its tree leaves", "--max-tree-size"
+	reached, origin, flag := TreeSize, "this subtree's share of the tree's space", "--max-tree-size"
 	switch {
 	case !full.IsShared:
 		origin = "the cap on a tree"
 	case full.Name == path[0]:
-		reached, origin, flag = StoreSize, "its share of what the other trees leave", "--max-store-size"
+		reached, origin, flag = StoreSize, "this tree's share of the space for all trees", "--max-store-size"
 	}
-	return reached, fmt.Sprintf("no room in Copse's store for %s more: its objects in %s count as %s, and the room there is %s, which is %s; "+
-		"delete or shrink some (kubectl get copse lists them), or have %s raised", inUnits(amount), place, inUnits(full.Used), inUnits(full.Room), origin, flag)
+	return reached, fmt.Sprintf("not enough space under the storage cap for %s more: Copse's objects in %s count as %s and may use %s, which is %s; "+
+		"delete or shrink some of them (kubectl get copse lists them), or ask a cluster admin to raise %s", inUnits(amount), place, inUnits(full.Used), inUnits(full.Room), origin, flag)
 }

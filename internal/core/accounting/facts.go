@@ -104,7 +104,7 @@ func (m Measurements) Run(expression string, object map[string]any) {
 	amount, err := expr.Amount(expression, object)
 	amount = bounded(amount)
 	if err == nil && amount.Sign() < 0 {
-		err = fmt.Errorf("it gives %s, and usage cannot be negative", amount.String())
+		err = fmt.Errorf("the expression gives %s, and usage cannot be negative", amount.String())
 	}
 	m[expression] = measurement{amount, err}
 }

@@ -88,7 +88,7 @@ func TestMeasures(t *testing.T) {
 		`object.spec.share`:          {measured: `example.com/n: 250m`},
 		`quantity('1e99')`:           {measured: `example.com/n: 101E`},
 		`0`:                          {},
-		`1 - object.spec.copies`:     {failure: "cannot measure example.com/n: it gives -2, and usage cannot be negative"},
+		`1 - object.spec.copies`:     {failure: "cannot measure example.com/n: the expression gives -2, and usage cannot be negative"},
 		`object.spec.missing`:        {failure: "cannot measure example.com/n: no such key: missing"},
 		`object.spec.size`:           {failure: "cannot measure example.com/n: "},
 	} {

@@ -26,7 +26,7 @@ const (
 	byteCost  = 60 * time.Nanosecond
 )
 
-var errTooManyQuotas = fmt.Errorf("more than %d TreeQuotas bind this namespace; merge or delete some", ledger.MaxRecordsPerCommit)
+var errTooManyQuotas = fmt.Errorf("more than %d TreeQuotas apply to this namespace; merge or delete some of them", ledger.MaxRecordsPerCommit)
 
 // lane identifies the queue of one tree's requests for one type, which are decided together.
 type lane struct {
@@ -60,7 +60,7 @@ func (b *batcher) submit(ctx context.Context, in lane, request *waiter) outcome 
 	}
 	if !in.isForCopies {
 		if err := b.shares.Charge(ctx, request.path, 0); err != nil {
-			return outcome{delay: fmt.Errorf("the quotas of this subtree are rewritten too often; merge or shorten them: %w", err)}
+			return outcome{delay: fmt.Errorf("this subtree's writes update too much quota data each second; merge or shorten its TreeQuotas: %w", err)}
 		}
 	}
 	w := *request // the batch gets a copy, which it may still read after the caller has given up

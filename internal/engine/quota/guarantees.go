@@ -26,7 +26,7 @@ func (r *reporter) guaranteeVerdict(quota ledger.Quota) (verdict conditions.Verd
 	notKept := func(by ledger.Quota, name corev1.ResourceName, why string) conditions.Verdict {
 		limit := by.Hard[name]
 		return conditions.Stalled(v1alpha1.ReasonGuaranteeNotKept, fmt.Sprintf("the limits are enforced, but the guarantee of %s cannot be kept: the quota %s "+
-			"allows %s, which is less than %s; have that limit raised, or guarantee less", name, by, &limit, why))
+			"allows %s, which is less than %s; raise that quota's limit, or lower the guarantee", name, by, &limit, why))
 	}
 	guaranteed := quotamath.RemoveZeros(quota.Guarantee().Amounts)
 	for _, other := range r.quotasBeside(quota) {
@@ -40,11 +40,11 @@ func (r *reporter) guaranteeVerdict(quota ledger.Quota) (verdict conditions.Verd
 		}
 		for _, name := range record.Overcommitted() {
 			if _, isGuaranteed := guaranteed[name]; isGuaranteed {
-				return notKept(record.Quota, name, "what is guaranteed or in use under it"), false
+				return notKept(record.Quota, name, "the total that is guaranteed or in use in its subtree"), false
 			}
 		}
 		if !hasSetAside(record, quota) {
-			verdict = conditions.Reconciling(reasonSettingAside, fmt.Sprintf("the quota %s has yet to count the guarantee", record.Quota))
+			verdict = conditions.Reconciling(reasonSettingAside, fmt.Sprintf("the quota %s has not yet set the guaranteed amount aside", record.Quota))
 		}
 	}
 	return verdict, verdict == conditions.Verdict{}

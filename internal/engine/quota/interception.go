@@ -210,7 +210,7 @@ func (p *proofs) lacks(position tree.Position, labels tree.QuotaLabels) bool {
 func (p *proofs) lackingIn(c *claim, namespace string) *proof {
 	missing := conditions.Reconciling("WebhookPending", "namespace "+namespace+" does not yet have the labels that send its writes to Copse")
 	if err := p.labeller.failure(namespace); err != nil {
-		missing = conditions.Stalled("WriteFailed", "the limits are not in force everywhere: "+err.Error())
+		missing = conditions.Stalled("WriteFailed", "the limits are not enforced in every namespace: "+err.Error())
 	}
 	return &proof{of: c, missing: &missing, lacking: namespace}
 }

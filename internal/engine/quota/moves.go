@@ -67,7 +67,7 @@ func (m *moves) Entering(ctx context.Context, from, to tree.Position) (quotas []
 			if !quotamath.IsZero(quotamath.SubtractWithNonNegativeResult(unused, latest.Unused())) {
 				what = "its objects and guarantees"
 			}
-			misfit = cmp.Or(misfit, fmt.Sprintf("%s do not fit: %v; remove some, or have the limit raised", what, err))
+			misfit = cmp.Or(misfit, fmt.Sprintf("%s do not fit: %v; delete some of the objects, or ask for a higher limit", what, err))
 		}
 	}
 	return quotas, misfit, nil
@@ -87,7 +87,7 @@ func (m *moves) checkAwaited(position tree.Position) error {
 	for _, record := range m.Ledger.RecordsOn(position.Ancestors).Records {
 		latest := m.withLatestCounts(record)
 		if err := latest.Fits(nil, m.unusedIfMoved(latest, position, nil)); err != nil && record.Quota.Enforcement != v1alpha1.EnforcementWarn {
-			return fmt.Errorf("a quota above guarantees it a share, which does not fit: %w; have that guarantee lowered, or this limit raised", err)
+			return fmt.Errorf("a TreeQuota above guarantees this namespace a share, which does not fit: %w; ask for a lower guarantee or a higher limit", err)
 		}
 	}
 	return nil

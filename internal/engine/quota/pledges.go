@@ -45,7 +45,7 @@ func (a *admitter) pledgeOfGuarantee(spec ledger.Quota, isDryRun bool) pledging 
 		Pledge: ledger.Pledge{ID: string(uuid.NewUUID()), Guarantor: &spec}, path: pathAbove(spec, a.Forest.Path), isDryRun: isDryRun,
 		refuse: func(err error) error {
 			return apierrors.NewForbidden(v1alpha1.Resource("treequotas"), spec.Name,
-				fmt.Errorf("spec.guaranteed does not fit: %w; guarantee less, or have that limit raised", err))
+				fmt.Errorf("spec.guaranteed does not fit: %w; lower the guarantee, or ask for a higher limit in that quota", err))
 		},
 	}
 }
@@ -81,7 +81,7 @@ func pledgeOfMove(from tree.Position, newAncestors []string, isDryRun bool) pled
 		Pledge: ledger.Pledge{ID: string(uuid.NewUUID()), Move: move}, path: shared, isDryRun: isDryRun,
 		refuse: func(err error) error {
 			return apierrors.NewForbidden(accounting.Namespaces, name,
-				fmt.Errorf("it leaves a guaranteed share, and does not fit outside it: %w; remove some of its objects, or lower that guarantee", err))
+				fmt.Errorf("the namespace leaves a guaranteed share, and its usage does not fit outside that share: %w; delete some of its objects, or lower the guarantee", err))
 		},
 	}
 }

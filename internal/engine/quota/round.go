@@ -69,7 +69,7 @@ func (r *round) judge(w *waiter, position tree.Position) outcome {
 	}
 	// The quotas above the break are unknown.
 	if position.Fault != nil && (w.old == nil || len(reserves) > 0) {
-		return outcome{refusal: fmt.Errorf("usage cannot grow while the tree is broken: %s", position.Fault.Message)}
+		return outcome{refusal: fmt.Errorf("nothing may use more of a quota while the tree is broken: %s", position.Fault.Message)}
 	}
 	if result.delay != nil || w.isDryRun {
 		return result

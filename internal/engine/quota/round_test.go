@@ -52,7 +52,7 @@ func TestRound(t *testing.T) {
 		"a dry run charges nothing":         {hard: hard{"acme": pods(1)}, dryRun: true, creates: []string{"shop", "shop"}},
 		"a dry run can be refused":          {hard: hard{"acme": pods(0)}, dryRun: true, creates: []string{"shop"}, denial: "exceeded quota"},
 		"outside a tree":                    {hard: hard{"default": pods(0)}, creates: []string{"default"}},
-		"in a broken tree":                  {creates: []string{"orphan"}, denial: "usage cannot grow while the tree is broken"},
+		"in a broken tree":                  {creates: []string{"orphan"}, denial: "nothing may use more of a quota while the tree is broken"},
 		"unstated cpu": {
 			hard: hard{"acme": {"cpu": resource.MustParse("1")}, "shop": pods(5)}, creates: []string{"shop"},
 			denial: "failed quota: acme/budget: must specify cpu for: app",
@@ -90,7 +90,7 @@ func TestRound(t *testing.T) {
 }
 
 func TestEnforcementOfRequestsBeyondTheShareOrTheLimit(t *testing.T) {
-	const isBusy, isReserved, isExceeded = "quota acme/budget: too many admitted writes", "the room that is left is reserved", "exceeded quota: acme/budget"
+	const isBusy, isReserved, isExceeded = "quota acme/budget: too many admitted writes", "the rest of the quota is reserved", "exceeded quota: acme/budget"
 	for name, c := range map[string]struct {
 		enforcement v1alpha1.Enforcement
 		hard        int64

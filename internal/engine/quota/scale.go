@@ -45,7 +45,7 @@ func (a *admitter) expandScale(ctx context.Context, write *Write) error {
 	held, isHeld, _ := unstructured.NestedInt64(whole.Object, path...)
 	if measured.Version != write.Resource.Version && (!isHeld || held != before) {
 		return apierrors.NewForbidden(write.Resource.GroupResource(), whole.GetName(), fmt.Errorf(
-			"a quota measures it at version %s, where Copse cannot find its replicas at %s; edit the object instead of scaling it", measured.Version, strings.Join(path, ".")))
+			"a quota measures this type at version %s, and Copse cannot find the replica count at %s in that version; edit the object instead of scaling it", measured.Version, strings.Join(path, ".")))
 	}
 	scaled := whole.DeepCopy()
 	err = unstructured.SetNestedField(scaled.Object, replicas, path...)

@@ -129,7 +129,7 @@ func (a *admitter) warnOfGuaranteesBelow(spec ledger.Quota) (warnings []string) 
 	for _, name := range above(needed, spec.Hard) {
 		limit, amount := spec.Hard[name], needed[name]
 		warnings = append(warnings, fmt.Sprintf("spec.hard[%s]: %s is less than the %s that is guaranteed or in use below it, so those guarantees cannot be kept; "+
-			"raise this limit, or lower them", name, &limit, &amount))
+			"raise this limit, or lower the guarantees", name, &limit, &amount))
 	}
 	return warnings
 }

@@ -37,7 +37,7 @@ const (
 var Leases = schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}
 
 // LeasesAreNotLimited says so to the author of a quota.
-const LeasesAreNotLimited = "a TreeQuota cannot limit Leases, because no leader election may wait for Copse; leave them out, and use a ResourceQuota"
+const LeasesAreNotLimited = "a TreeQuota cannot limit Leases, because leader elections must never wait for Copse; limit Leases with a ResourceQuota instead"
 
 // limitedTypes keeps a type watched, and its writes intercepted, only while some quota needs that.
 type limitedTypes struct {
@@ -147,7 +147,7 @@ func (l *limitedTypes) leaveOutSurplus(wanted map[schema.GroupResource]*objects.
 	}
 	for _, resource := range present[min(len(present), maxTypes):] {
 		wanted[resource] = &objects.WatchProblem{Reason: "TooManyTypes", Message: fmt.Sprintf(
-			"%s is not limited, because the cluster's TreeQuotas name more than %d types; name fewer in this subtree", resource, maxTypes)}
+			"the limit on %s is not enforced, because the cluster's TreeQuotas name more than %d types; name fewer types in this subtree's quotas", resource, maxTypes)}
 	}
 	for _, resource := range absent[min(len(absent), max(maxTypesWithAbsent-len(present), 0)):] {
 		wanted[resource] = &objects.WatchProblem{Reason: objects.ReasonTypeNotFound, Message: fmt.Sprintf(

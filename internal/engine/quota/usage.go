@@ -73,7 +73,7 @@ func (r *reporter) usage(key objects.Key) (*v1alpha1.QuotaUsage, metav1.Object, 
 		var unmeasured int
 		byNamespace, unmeasured = r.counters.Usage(spec)
 		if unmeasured > 0 {
-			verdict.Message += fmt.Sprintf("; existing objects that a measure fails on, and that count as zero: %d", unmeasured)
+			verdict.Message += fmt.Sprintf("; number of existing objects that count as zero because a measure fails on them: %d", unmeasured)
 		}
 	}
 	status := v1alpha1.QuotaUsageStatus{

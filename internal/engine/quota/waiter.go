@@ -103,7 +103,7 @@ func (w *waiter) requestUnder(quota ledger.Quota) (request ledger.Request, grows
 		err = w.after.CheckStated(&quota.TreeQuotaSpec)
 	}
 	if w.resource == accounting.ResourceClaims && !w.isPriced && accounting.LimitsExtended(&quota.TreeQuotaSpec) {
-		err = fmt.Errorf("the DeviceClasses are not yet read: %w", ledger.ErrUncounted)
+		err = fmt.Errorf("waiting for the list of DeviceClasses: %w", ledger.ErrUncounted)
 	}
 	if err != nil && earlier != nil && err.Error() == earlier.Error() {
 		err = nil // the old object failed in the same way and counted as zero, so this edit is not the cause

@@ -35,7 +35,7 @@ func (p *Plugin) checkQuota(ctx context.Context, write admission.Attributes) err
 		}
 		granted.Insert(resource)
 		right := access.Right{Verb: "list", Resource: resource, Namespace: write.GetNamespace()}
-		return p.require(ctx, write, right, fmt.Sprintf("%s: check the type's name, or ask for that right", path))
+		return p.require(ctx, write, right, fmt.Sprintf("%s: check the type's name, or ask for that permission", path))
 	}
 	old, _ := write.GetOldObject().(*v1alpha1.TreeQuota)
 	var errs field.ErrorList
@@ -116,5 +116,5 @@ func (p *Plugin) checkQuotaAuthor(ctx context.Context, write admission.Attribute
 	if info, found := request.RequestInfoFrom(ctx); found && !isCreate {
 		right.Verb = info.Verb
 	}
-	return p.require(ctx, write, right, "a namespace's quota is set from above; ask an admin of its parent, or set spec.target to a child")
+	return p.require(ctx, write, right, "tenants cannot change the quota of their own namespace; ask an admin of its parent, or set spec.target to limit a child instead")
 }

@@ -34,7 +34,7 @@ const (
 // twins gives the stored kind whose labels each view repeats.
 var twins = map[string]string{"quotausages": "treequotas", "readinessstatuses": "readinesschecks", "bindingresolutions": "bindingpolicies"}
 
-var errNoMemory = errors.New("the watch is closed, because its subtree has too much in flight")
+var errNoMemory = errors.New("the watch is closed, because its subtree has too many requests or large events in flight")
 
 // Usage is what a Limiter needs to know of the store. The methods are documented on caps.Usage.
 type Usage interface {
@@ -111,7 +111,7 @@ func (l *Limiter) serveRequest(w http.ResponseWriter, r *http.Request, next http
 	}
 	release, isTaken := l.memory.Take(path, requestMemory+copiesMade*(listed+body))
 	if !isTaken {
-		refuse(w, caps.Requests, "too many requests to Copse, or too large ones, are in flight for this namespace and its tree; try again")
+		refuse(w, caps.Requests, "this namespace or its tree has too many requests to Copse in flight, or the requests are too large; try again")
 		return
 	}
 	defer release()
@@ -121,8 +121,8 @@ func (l *Limiter) serveRequest(w http.ResponseWriter, r *http.Request, next http
 func (l *Limiter) serveWatch(w http.ResponseWriter, r *http.Request, next http.Handler, path []string, listed int64) {
 	release, isTaken := l.watches.Take(path, 1+listed/bytesPerWatch)
 	if !isTaken {
-		refuse(w, caps.Watches, fmt.Sprintf("too many watches of Copse's kinds are open here: a tree may have %d, and a subtree a part of that; "+
-			"close some, or have --max-tree-watches raised", l.treeWatches))
+		refuse(w, caps.Watches, fmt.Sprintf("too many watches of Copse's kinds are open: each tree may have %d, which its subtrees share; "+
+			"close some watches, or ask a cluster admin to raise --max-tree-watches", l.treeWatches))
 		return
 	}
 	defer release()

@@ -27,7 +27,7 @@ func TestCheckVerdicts(t *testing.T) {
 		},
 		"says so if only reservations tip it": {
 			hard: "pods=2", earlier: []Request{create("shop/first", "first", "pods=1")}, request: create("shop/new", "new", "pods=1"),
-			want: "the room that is left is reserved: acme/budget, requested: pods=1, used: pods=1, limited: pods=2, reserved for writes in flight: pods=1; " + reservationAdvice,
+			want: "the rest of the quota is reserved: acme/budget, requested: pods=1, used: pods=1, limited: pods=2, reserved for writes in flight: pods=1; " + reservationAdvice,
 		},
 		"leaves out reservations that do not": {
 			hard: "cpu=4", earlier: []Request{create("shop/first", "first", "cpu=1")}, request: create("shop/new", "new", "cpu=2"),

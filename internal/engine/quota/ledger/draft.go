@@ -14,7 +14,7 @@ import (
 )
 
 // ErrUncounted says that the record has no count for these members and this spec, and that this replica cannot give one yet.
-var ErrUncounted = errors.New("its usage is being counted")
+var ErrUncounted = errors.New("Copse has not yet counted the quota's usage")
 
 // Seen is the version of an object that a count or a read found.
 type Seen struct {

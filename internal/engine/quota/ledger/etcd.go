@@ -29,9 +29,9 @@ const maxCommitBytes = 3 << 19
 
 var (
 	// ErrConflict says that a snapshot was out of date, and that nothing was written.
-	ErrConflict = errors.New("other writes to the ledger came first")
+	ErrConflict = errors.New("another request updated the quota ledger first")
 	// ErrTooLarge says that the records do not fit in one transaction. Nothing is wrong with etcd.
-	ErrTooLarge = errors.New("the TreeQuotas that bind this namespace are too large to be charged together; shorten, merge or delete some")
+	ErrTooLarge = errors.New("the TreeQuotas that apply to this namespace are too large for Copse to update together; shorten, merge or delete some of them")
 )
 
 // Etcd keeps two keys for each quota: its record and its spec. Two empty keys are written with every spec. The topology

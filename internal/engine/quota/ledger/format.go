@@ -77,7 +77,7 @@ func Decode(data []byte, spec Quota) (*Record, error) {
 		err = errors.New("an account is null")
 	}
 	if err == nil && stored.SetAside != nil && slices.ContainsFunc(stored.SetAside.Pledges, func(p Pledge) bool { return (p.Guarantor == nil) == (p.Move == nil) }) {
-		err = errors.New("a pledge must have either a guarantor or a move")
+		err = errors.New("each entry of setAside.pledges must have either a guarantor or a move")
 	}
 	if err := checkDecoded(stored.Version, err); err != nil {
 		return nil, err

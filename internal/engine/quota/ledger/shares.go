@@ -14,13 +14,13 @@ import (
 // maxAttempts keeps a record far below etcd's request size.
 const maxAttempts = 1024
 
-const reservationAdvice = "if something else refused those writes, their room is freed after a minute"
+const reservationAdvice = "if something else, such as another webhook, refused those writes, Copse releases their reservations after a minute"
 
 var (
 	// ErrBusy says that a request fits, and must wait for earlier ones from its own subtree to be counted.
-	ErrBusy = errors.New("too many admitted writes have not landed")
+	ErrBusy = errors.New("too many admitted writes are still in flight")
 	// ErrReserved says that a request would fit, were it not for writes that may yet land.
-	ErrReserved = errors.New("the room that is left is reserved")
+	ErrReserved = errors.New("the rest of the quota is reserved")
 
 	digestSeed = maphash.MakeSeed()
 )
