@@ -62,7 +62,7 @@ func readRemoteInventory(t *testing.T, owner *actor) {
 	check(t, equal(owner.metrics(t)[`copse_watch_down{reason="InventoryUnreachable",resource="clusterprofiles.multicluster.x-k8s.io"}`], 1))
 
 	setFault("")
-	isWithheld("InventoryForbidden", "list and watch clusterprofiles.multicluster.x-k8s.io in its namespace "+fleet)
+	isWithheld("InventoryForbidden", "list and watch clusterprofiles.multicluster.x-k8s.io in the namespace "+fleet)
 	admin.kubectl(t, "create", "role", "inventory", "-n", fleet, "--verb=list,watch", "--resource=clusterprofiles")
 	admin.kubectl(t, "create", "rolebinding", "inventory", "-n", fleet, "--role=inventory", "--serviceaccount="+fleet+":default")
 	tenant.resolves(t, root, "eu", "paris")

@@ -26,7 +26,7 @@ func TestContinuousCheckFollowsItsSubtreeAndNoMore(t *testing.T) {
 	admin.kubectl(t, "create", "deployment", "outside", "-n", sibling, "--image=app")
 	tenant.apply(t, team, own("ReadinessCheck", "launch", "{targets: [{resources: [deployments]}, {resources: [jobs], minCount: 0}]}"))
 	checks, views := tenant.copse.ReadinessChecks(team), tenant.copse.ReadinessStatuses(team)
-	awaitVerdict(t, checks, "launch", "Reconciling", "TooFewObjects", "spec.targets[0] selects 0 objects and needs 1")
+	awaitVerdict(t, checks, "launch", "Reconciling", "TooFewObjects", "spec.targets[0] selects 0 objects, but its minCount is 1")
 
 	tenant.kubectl(t, "create", "deployment", "web", "-n", shop, "--image=app")
 	check(t, equal(tenant.awaitBlockers(t, team, "launch", map[string]string{shop + "/web": "InProgress: Available: 0/1"}).Status.Expected, 1))

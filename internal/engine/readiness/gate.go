@@ -92,18 +92,31 @@ func (t *tally) wasFilled(target int) bool {
 	return t.gate != nil && slices.Contains(t.gate.FilledTargets, int32(target)) && t.summed().targets[target].abandoned == 0
 }
 
-// awaitedNames returns the objectNames for which the stored gate has not yet seen a ready object.
+// awaitedNames returns the objectNames that must each have an object. A stored gate has only those for which it has not yet seen a ready one.
 func (t *tally) awaitedNames() (awaited []v1alpha1.AwaitedName) {
 	if t.gate != nil {
 		awaited = slices.Clone(t.gate.AwaitedNames)
-	} else if t.isOnce() {
+	} else {
 		for i, target := range t.check.Spec.Targets {
+			if !t.awaitsNames(i) {
+				continue
+			}
 			for _, name := range slices.Compact(slices.Sorted(slices.Values(target.ObjectNames))) {
 				awaited = append(awaited, v1alpha1.AwaitedName{Target: int32(i), Name: name})
 			}
 		}
 	}
 	return slices.DeleteFunc(awaited, func(a v1alpha1.AwaitedName) bool { return a.Name == selector.Wildcard })
+}
+
+// awaitsNames reports whether each missing name of a target is a blocker. In the mode Continuous, a minCount of 0
+// makes the names optional, and a target that is short of its minCount has a blocker for that already.
+func (t *tally) awaitsNames(target int) bool {
+	if t.isOnce() {
+		return true
+	}
+	needed := t.minCount(target)
+	return needed > 0 && t.summed().targets[target].selected >= needed
 }
 
 // failuresOf returns an object's stored failures, plus one if it has turned Failed since they were stored.
