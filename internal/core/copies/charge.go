@@ -70,6 +70,6 @@ func (c Charge) why() string {
 	if c.IsLarge {
 		what = "large copies"
 	}
-	return "the allowance of bytes for " + what + " is used up, for " + cmp.Or(c.Payer.Child, c.Payer.Root) + " or for its whole tree; " +
-		"copies are written in turn as it refills, with their source's latest content; smaller sources and fewer edits avoid the wait"
+	return cmp.Or(c.Payer.Child, c.Payer.Root) + " or its whole tree has used up its allowance of bytes for " + what + "; " +
+		"Copse writes the waiting copies as the allowance refills; smaller sources and fewer edits avoid the wait"
 }

@@ -36,7 +36,7 @@ func (j Explainer) WhyNowhere(item *unstructured.Unstructured) string {
 	case !source.isSource:
 		return whyNeverCopied(j.Resource, item)
 	case !h.considers(source):
-		return fmt.Sprintf("the HierarchyConfig's excludeObjects has %s", j.Excluded.First(source.labels))
+		return fmt.Sprintf("it matches the selector %s in the HierarchyConfig's excludeObjects", j.Excluded.First(source.labels))
 	case source.Reach.err != nil:
 		return "its annotation " + source.Reach.err.Error()
 	}
@@ -78,11 +78,11 @@ func (h PathObjects) whyNotOffered(source *Object) string {
 	case source.Terminating:
 		return "it is being deleted"
 	case !source.isSource:
-		return "it belongs to its own namespace alone"
+		return "it is an object that Copse never copies, because it was made for one namespace"
 	case !h.considers(source):
 		return "the HierarchyConfig's excludeObjects matches it"
 	case source.Reach.err != nil:
-		return "it has an exception that cannot be read"
+		return "one of its propagate.copse.dev annotations is invalid"
 	case source.Reach.none:
 		return "it is annotated " + v1alpha1.NoneAnnotation
 	}

@@ -127,17 +127,18 @@ func holdsData(resource schema.GroupResource, item *unstructured.Unstructured) b
 
 // whyNeverCopied says why an object belongs to its own namespace and is never copied. It returns "" if the object may be copied.
 func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructured) string {
-	const madeInEach, toolsRecord = "each namespace gets its own", "it is a deploy tool's record of what that has deployed in this namespace"
 	labels, annotations, name := item.GetLabels(), item.GetAnnotations(), item.GetName()
 	has := func(keys map[string]string, names ...string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { _, found := keys[name]; return found })
 	}
 	owner := metav1.GetControllerOf(item)
 	switch {
-	case has(annotations, "openshift.io/description") || labels["cattle.io/creator"] == "norman":
-		return madeInEach
+	case has(annotations, "openshift.io/description"):
+		return "its annotation openshift.io/description marks it as an object that OpenShift creates in each namespace"
+	case labels["cattle.io/creator"] == "norman":
+		return "its label cattle.io/creator=norman marks it as an object that Rancher manages"
 	case owner != nil && isWorkload(owner):
-		return "Kubernetes has made it for the " + owner.Kind + " " + owner.Name + "; copy that instead"
+		return "Kubernetes created it for the " + owner.Kind + " " + owner.Name + ", and Copse never copies what a workload creates"
 	case resource == Secrets && text(item.Object, "type") == string(corev1.SecretTypeServiceAccountToken),
 		resource == Secrets && has(annotations, "openshift.io/token-secret.name", "openshift.io/internal-registry-auth-token.service-account"):
 		return "it holds the token of one ServiceAccount"
@@ -145,12 +146,13 @@ func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructur
 		return "it holds the certificate of one Service"
 	case resource == Secrets && (text(item.Object, "type") == "helm.sh/release.v1" || labels["tfstate"] == "true"),
 		resource == configMaps && (labels["owner"] == "helm" || has(labels, "kapp.k14s.io/is-app", "kapp.k14s.io/is-app-change")):
-		return toolsRecord
+		return "it is a deploy tool's record of a release in this namespace"
 	case resource == configMaps && slices.Contains([]string{"kube-root-ca.crt", "istio-ca-root-cert", "istio-ca-crl", "openshift-service-ca.crt"}, name),
-		resource == configMaps && has(labels, "trust.cert-manager.io/bundle"),
-		resource == ServiceAccounts && name == "default",
+		resource == configMaps && has(labels, "trust.cert-manager.io/bundle"):
+		return "each namespace has its own ConfigMap " + name
+	case resource == ServiceAccounts && name == "default",
 		resource == ServiceAccounts && (name == "builder" || name == "deployer") && isOpenShifts(item):
-		return madeInEach
+		return "each namespace has its own ServiceAccount " + name
 	}
 	return ""
 }

@@ -138,7 +138,7 @@ func (p *plan) add(h PathObjects, mustRecreate func(source, *Object) bool) {
 		switch from := wanted.from; {
 		case !wanted.mayReplace(held):
 			p.Warnings = append(p.Warnings, Warning{ReferenceTo(h.State.Type, from, name, wanted.Object), "Conflict",
-				fmt.Sprintf("%s %q is not copied from %s, because %s has its own; delete or rename that one", h.Resource, name, from, namespace)})
+				fmt.Sprintf("%s %q is not copied from %s, because %s has its own; to get the copy, delete or rename the object in %[4]s", h.Resource, name, from, namespace)})
 		case held == nil || !held.IsCopy || held.From != from || !held.matches(wanted, h.Strip):
 			write := newStep(name, wanted.Object, held)
 			write.Source, write.From, write.level, write.values = wanted.Object, from, wanted.level, wanted.values

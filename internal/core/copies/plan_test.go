@@ -134,7 +134,7 @@ func TestBadExceptionsSayWhatToWrite(t *testing.T) {
 		"treeSelect=a, b":  "only one subtree",
 		"none=yes":         `write "true" or "false"`,
 		"select=env in (":  "propagate.copse.dev/select",
-		"treeselect=a":     "no such exception",
+		"treeselect=a":     "no annotation of that name",
 		"select=":          "",
 		"treeSelect=a, !b": "",
 	} {

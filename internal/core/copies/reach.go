@@ -75,7 +75,7 @@ func (r *reach) read(key, value string) (err error) {
 	case v1alpha1.DefaultPullSecretAnnotation:
 		r.asPullSecret, err = parseFlag(value)
 	default:
-		err = errors.New("there is no such exception; use select, treeSelect, none, all, substitute or default-pull-secret")
+		err = errors.New("Copse knows no annotation of that name; use select, treeSelect, none, all, substitute or default-pull-secret")
 	}
 	return err
 }

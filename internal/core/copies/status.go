@@ -59,7 +59,7 @@ func waitingForKeys(position tree.Position, isPaced func(Charge, int64) bool) co
 	fitted, _ := tree.Fit(position.Namespace, position.Desired()) // the write reports a lack of room
 	charge, size := ChargeOfKeys(position, fitted)
 	if size > 0 && isPaced(charge, size) {
-		return conditions.Reconciling("CopiesPaced", waiting+", whose allow-lists count as a copy: "+charge.why())
+		return conditions.Reconciling("CopiesPaced", waiting+", because Copse paces changes to allow-lists as it paces copies: "+charge.why())
 	}
 	return conditions.Reconciling("Propagating", waiting)
 }

@@ -35,7 +35,7 @@ func (s Step) String() string { return fmt.Sprintf("%s %q", s.Type.GroupResource
 // outcome describes the step's result, to follow "waiting for" in a message.
 func (s Step) outcome() string {
 	if s.Source == nil {
-		return fmt.Sprintf("the copy of %s to go", s)
+		return fmt.Sprintf("the copy of %s to be deleted", s)
 	}
 	return fmt.Sprintf("the copy of %s", s)
 }

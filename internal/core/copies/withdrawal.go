@@ -97,7 +97,7 @@ func (p plan) whyWithdrawn(h PathObjects, name, from string) string {
 	case !source.Reach.covers(p.path, p.position.DesiredLabels()):
 		return "the select or treeSelect annotation of its source in " + from + " leaves this namespace out"
 	case source.Role() != "":
-		return fmt.Sprintf("the Role %q that it grants in %s is not copied here", source.Role(), from)
+		return fmt.Sprintf("it binds the Role %q in %s, and that Role is not copied here", source.Role(), from)
 	}
 	return ""
 }
@@ -108,5 +108,5 @@ func WithdrawalWarning(namespace string, s Step) Warning {
 	if s.Releases() {
 		return Warning{about, "CopyReleased", fmt.Sprintf("%s is no longer a copy, because %s; it holds data, so it stays, and you can delete it", s, s.Why)}
 	}
-	return Warning{about, "CopyWithdrawn", fmt.Sprintf("the copy of %s is withdrawn, because %s", s, s.Why)}
+	return Warning{about, "CopyWithdrawn", fmt.Sprintf("Copse deleted the copy of %s, because %s", s, s.Why)}
 }

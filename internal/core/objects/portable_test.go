@@ -72,7 +72,7 @@ func TestStandsFor(t *testing.T) {
 		"being deleted":               {secret, `metadata: {name: a, uid: one, deletionTimestamp: "2026-01-01T00:00:00Z"}`, "being deleted"},
 		"an equal extension":          {extension, `metadata: {name: a, uid: two}, data: {k: v}`, "migrate and then delete"},
 		"an original that was let go": {extension, `metadata: {name: a, uid: one}` + migrated, ""},
-		"restored, and since let go":  {extension, `metadata: {name: a, uid: two, ` + marks + `}` + migrated, "has had it before"},
+		"restored, and since let go":  {extension, `metadata: {name: a, uid: two, ` + marks + `}` + migrated, "was restored to the target before"},
 		"an original that was given":  {extension, `metadata: {name: a, uid: one, annotations: {copse.dev/transferred-to: far}}` + migrated, "UID far"},
 	} {
 		err := CheckEquivalent(parse(t, c.kind+c.existing), saved(c.kind))

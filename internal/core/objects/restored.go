@@ -54,13 +54,13 @@ func CheckEquivalent(existing, saved *unstructured.Unstructured) error {
 	}
 	switch target, isTransferred := existing.GetAnnotations()[TransferredAnnotation]; {
 	case existing.GetDeletionTimestamp() != nil:
-		return errors.New("its namesake in the target is being deleted; try again when that is gone")
+		return errors.New("an object of that name in the target is being deleted; try again when it is gone")
 	case IsOriginal(existing, saved) && isTransferred && IsReleased(existing):
 		return fmt.Errorf("it was transferred to the namespace with UID %s; once no controller owns it there, remove its annotation %s", target, TransferredAnnotation)
 	case IsOriginal(existing, saved):
 		return nil
 	case IsFrom(existing, saved) && IsReleased(existing):
-		return errors.New("the target has had it before, and has let go of it; delete it there")
+		return errors.New("it was restored to the target before, and has since been migrated away from there; delete it in the target")
 	case IsFrom(existing, saved) && existing.GetAnnotations()[DigestAnnotation] == Digest(saved):
 		return nil
 	case !isExtension && Digest(Portable(existing)) == Digest(saved):

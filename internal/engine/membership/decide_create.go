@@ -24,7 +24,7 @@ func (d decider) decideCreate(sub *v1alpha1.Subnamespace) (decision, error) {
 	}
 	if _, inTree := d.rules.ParentOf(parent); !inTree {
 		return decision{}, invalid(sub, field.Invalid(field.NewPath("metadata", "namespace"), sub.Namespace,
-			fmt.Sprintf(`a Subnamespace needs a tree namespace; ask a cluster admin to label it %s=PARENT, or %[1]s="" to make it a root`, v1alpha1.ParentLabel)))
+			fmt.Sprintf(`a Subnamespace must be in a namespace that is in a tree; ask a cluster admin to label this namespace %s=PARENT, or %[1]s="" to make it a root`, v1alpha1.ParentLabel)))
 	}
 	next := withParent(cmp.Or(old, &tree.Namespace{Name: sub.Name}), sub.Namespace)
 	if err := d.checkNames(next); err != nil {

@@ -51,7 +51,7 @@ func (d decider) decideKey(old *tree.Namespace, position tree.Position, part tre
 	case allow.IsOwnKey(key):
 		warnings, err = d.decideList(old, position, part, key)
 	case isGuarded && tree.IsDerived(key):
-		err = d.unlessClusterAdmin(fmt.Errorf("only Copse sets %s; leave it as it is, or out of a new namespace", key))
+		err = d.unlessClusterAdmin(fmt.Errorf("only Copse sets %s; leave it as it is, and omit it when you create a namespace", key))
 	case isCorrected:
 		err = d.unlessClusterAdmin(fmt.Errorf("%s is inherited from an ancestor; leave it as it is, and ask that ancestor's admin to change it there", key))
 		warnings = []string{key + " is inherited from an ancestor, and Copse will set it back to the ancestor's value; change it there"}
@@ -127,9 +127,9 @@ func refusedKeys(rules *tree.Rules, sub, old *v1alpha1.Subnamespace, position tr
 					strings.ToUpper(string(part[:1])), part[1:])))
 			case !isOverridden:
 			case slices.Contains(tree.KeptKeys(position.Namespace), key):
-				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the namespace keeps its own value, by its annotation %s; remove this key", v1alpha1.KeepOwnKeysAnnotation)))
+				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the namespace keeps its own value, because its annotation %s names this key; remove this key", v1alpha1.KeepOwnKeysAnnotation)))
 			case inForce == nil:
-				errs = append(errs, field.Forbidden(path, "it goes with the Pod Security level, which is inherited from an ancestor; remove this key"))
+				errs = append(errs, field.Forbidden(path, "the Pod Security level is inherited from an ancestor, and so is its version; remove this key"))
 			default:
 				errs = append(errs, field.Forbidden(path, fmt.Sprintf("the value %q is inherited from an ancestor; remove this key", *inForce)))
 			}

@@ -60,13 +60,13 @@ func (d decider) checkNames(next *tree.Namespace) error {
 	case !isLabelled:
 		return nil
 	case d.rules.Excludes(next.Name):
-		return fmt.Errorf("%s can be in no tree: kube-*, Copse's own namespace and the HierarchyConfig's excludeNamespaces are left out", next.Name)
+		return fmt.Errorf("%s cannot be in a tree: Copse excludes kube-*, its own namespace and the HierarchyConfig's excludeNamespaces", next.Name)
 	case parent == "":
 		return nil
 	case len(content.IsDNS1123Label(parent)) > 0:
 		return fmt.Errorf(`the label %s is %q; set it to the parent's name, or to "" for a root`, v1alpha1.ParentLabel, parent)
 	case d.rules.Excludes(parent):
-		return fmt.Errorf("%s can be in no tree, so it cannot be a parent; choose another", parent)
+		return fmt.Errorf("%s cannot be in a tree, so it cannot be a parent; choose another parent", parent)
 	}
 	return nil
 }

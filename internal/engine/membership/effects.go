@@ -35,7 +35,9 @@ func (r *reader) describeEffects(d decision) (status v1alpha1.NamespaceMoveStatu
 
 	status.QuotasLeft, status.QuotasUnbound = r.Budgets.Leaving(from, to)
 	for _, quota := range status.QuotasUnbound {
-		warnings = append(warnings, fmt.Sprintf("the move stops the TreeQuota %s/%s from binding anything; write it again above its target's new place", quota.Namespace, quota.Name))
+		warnings = append(warnings, fmt.Sprintf(
+			"the move stops the TreeQuota %s/%s from limiting anything, because its target is no longer below it; create the quota again in a new ancestor of the target",
+			quota.Namespace, quota.Name))
 	}
 	for _, quota := range status.QuotasLeft {
 		warnings = append(warnings, fmt.Sprintf("the move takes %s out of the TreeQuota %s/%s", to.Namespace.Name, quota.Namespace, quota.Name))

@@ -145,7 +145,7 @@ func (e *Engine) Lead(ctx context.Context) { work.Together(ctx, e.reconciling.Ru
 // says what is missing. After a later move or delete, it does not go on waiting for the place that the namespace has left.
 func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) (missing string) {
 	if e.StoreLoss() != nil {
-		return "nothing is copied to it until Copse's store is accepted"
+		return "Copse's etcd has lost data, so Copse copies nothing until a cluster admin restores or accepts the data"
 	}
 	isSeen := e.Forest.Await(ctx, written) == nil
 	isGoing := func() bool {
@@ -169,7 +169,7 @@ func (e *Engine) awaitInForce(ctx context.Context, name string, written uint64) 
 		return fmt.Sprintf("Copse has not yet caught up with namespace %s", name)
 	}
 	if verdict := conditions.VerdictOf(effective.Status.Progress); verdict.Condition != v1alpha1.ConditionReady {
-		return fmt.Sprintf("in namespace %s: %s", name, verdict.Message)
+		return fmt.Sprintf("namespace %s is not Ready: %s", name, verdict.Message)
 	}
 	return ""
 }

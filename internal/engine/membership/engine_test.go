@@ -71,7 +71,7 @@ func TestNothingIsAwaitedWhileTheStoreIsLost(t *testing.T) {
 		e.StoreLoss = func() error { return errors.New("lost") }
 		ctx, cancel := context.WithTimeout(t.Context(), inForceTimeout)
 		defer cancel()
-		if missing := e.awaitInForce(ctx, "shop", 5); ctx.Err() != nil || !strings.Contains(missing, "store is accepted") {
+		if missing := e.awaitInForce(ctx, "shop", 5); ctx.Err() != nil || !strings.Contains(missing, "etcd has lost data") {
 			t.Errorf("got %q and %v", missing, ctx.Err())
 		}
 	})

@@ -129,7 +129,7 @@ func (e *Engine) unmarkUnlessMoved(ctx context.Context, to tree.Position, names 
 	unmarking, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	if err := e.patchLabels(unmarking, stillMarked, map[string]*string{tree.MovingToLabel: nil}); err != nil {
-		klog.FromContext(ctx).Error(err, "A move was not made, and its mark is left", "namespace", to.Namespace.Name, "label", tree.MovingToLabel)
+		klog.FromContext(ctx).Error(err, "A move did not happen, and Copse could not remove the harmless label that it had added for the move", "namespace", to.Namespace.Name, "label", tree.MovingToLabel)
 	}
 }
 

@@ -107,7 +107,7 @@ func (e *Engine) ownedVerdict(rules *tree.Rules, sub *v1alpha1.Subnamespace, pos
 
 func unownedVerdict(position tree.Position) conditions.Verdict {
 	if position.Namespace == nil || position.Namespace.DeletionTimestamp != nil {
-		return conditions.Stalled("NamespaceMissing", "the namespace was deleted; delete this object, and create it again for a new one")
+		return conditions.Stalled("NamespaceMissing", "the namespace was deleted; to get a new namespace, delete this Subnamespace and create it again")
 	}
-	return conditions.Stalled("NotOwned", "the namespace of this name has moved, or is another one; deleting this object will leave it alone")
+	return conditions.Stalled("NotOwned", "the namespace has moved or was replaced, so this Subnamespace does not own it; deleting the Subnamespace leaves the namespace alone")
 }

@@ -133,7 +133,7 @@ func (e *Engine) awaitUsable(ctx context.Context, name string) (missing string) 
 	who, _ := request.UserFrom(ctx)
 	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		if allowed, _ := e.Rights.Allows(ctx, who, access.Right{Verb: "create", Resource: subnamespaces, Namespace: name}); !allowed {
-			missing = "your rights in the parent have not reached it; see whether their RoleBinding is kept from being copied"
+			missing = "your permissions in the parent have not reached it; use kubectl copse why to see whether your RoleBinding is copied"
 		} else if _, err := e.Host.CoreV1().ServiceAccounts(name).Get(ctx, "default", metav1.GetOptions{}); err != nil {
 			missing = "it has no default ServiceAccount yet"
 		} else {

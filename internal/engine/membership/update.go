@@ -69,7 +69,7 @@ func (e *Engine) awaitKeys(ctx context.Context, name string, desiredAt func(tree
 			return ""
 		}
 		if position.Fault != nil {
-			return fmt.Sprintf("namespace %s keeps the keys that it had: %s", name, position.Fault.Message)
+			return fmt.Sprintf("namespace %s keeps its old labels and annotations, because its tree is broken: %s", name, position.Fault.Message)
 		}
 		fitted, tooLong := tree.Fit(position.Namespace, desiredAt(position))
 		if !tree.SameKeys(position.Namespace, fitted) {
@@ -77,7 +77,7 @@ func (e *Engine) awaitKeys(ctx context.Context, name string, desiredAt func(tree
 			continue
 		}
 		if tooLong != nil {
-			return fmt.Sprintf("in namespace %s: %v", name, tooLong)
+			return fmt.Sprintf("the labels and annotations do not fit on namespace %s: %v", name, tooLong)
 		}
 		return ""
 	}

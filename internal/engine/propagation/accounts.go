@@ -114,7 +114,7 @@ func (e *Engine) writeAccount(ctx context.Context, t *turn, change copies.Accoun
 	refund()
 	err = fmt.Errorf("writing the pull secrets of the ServiceAccount default in %s: %w", t.namespace, err)
 	if access.IsDenied(err) {
-		return fmt.Errorf("%w; if Copse lacks the right, %s", err, objects.GrantAdvice(copies.ServiceAccounts, "patch"))
+		return fmt.Errorf("%w; if Copse lacks the permission, %s", err, objects.GrantAdvice(copies.ServiceAccounts, "patch"))
 	}
 	return err
 }

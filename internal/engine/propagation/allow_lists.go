@@ -30,7 +30,7 @@ func costOfAllowLists(position tree.Position) int64 {
 }
 
 // errKeysPaced is no failure: the namespace is in line for an allowance of bytes, and a grant wakes it.
-var errKeysPaced = errors.New("the namespace's keys wait for an allowance of bytes")
+var errKeysPaced = errors.New("the namespace's labels and annotations wait for the allowance of bytes to refill")
 
 // payForKeys charges the write of a namespace's keys, or notes that it has to wait. Call refund if nothing is then stored.
 func (e *Engine) payForKeys(t *turn, position tree.Position, next *tree.Namespace) (refund func(), isPaid bool) {
@@ -75,10 +75,10 @@ func (e *Engine) describeAllowLists(status *v1alpha1.EffectiveHierarchyConfigSta
 func (e *Engine) allowListsVerdict(namespace *tree.Namespace) conditions.Verdict {
 	if namespace.Labels[allow.Label] != allow.InForce {
 		return conditions.Stalled("NoRoomForAllowLists",
-			"the annotations of this namespace or an ancestor leave no room for the lists that its Subnamespace sets, so every list counts as empty; remove some annotations there")
+			"the annotations of this namespace or an ancestor leave no space for its Subnamespace's allow-lists, so every list allows nothing; remove some annotations there")
 	}
 	if err := allow.CheckAll(namespace.Annotations); err != nil {
-		return conditions.Stalled("AllowListInvalid", "an allow-list allows only what can be read of it: "+err.Error())
+		return conditions.Stalled("AllowListInvalid", "an allow-list is malformed, so only its valid entries are allowed: "+err.Error())
 	}
 	if e.ListsVerdict == nil {
 		return conditions.Ready("Written", "the lists are written")

@@ -74,7 +74,7 @@ func TestListsArePacedForWhoeverChangedThem(t *testing.T) {
 		}
 		for _, child := range w.children {
 			got := w.verdict(child)
-			if w.having(listOf("noisy"), last, child) == 0 && (got.Reason != "CopiesPaced" || !strings.Contains(got.Message, "used up, for noisy")) {
+			if w.having(listOf("noisy"), last, child) == 0 && (got.Reason != "CopiesPaced" || !strings.Contains(got.Message, "noisy or its whole tree has used up")) {
 				t.Errorf("%s waits with the verdict %+v", child, got)
 			}
 		}

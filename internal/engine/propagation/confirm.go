@@ -110,7 +110,7 @@ func (l liveReads) confirmLabel(namespaces []*tree.Namespace, key string) error 
 		if !isRead {
 			var err error
 			if live, err = l.Namespaces.Get(l.ctx, seen.Name, metav1.GetOptions{}); err != nil {
-				return fmt.Errorf("reading namespace %s before withdrawing a copy: %w", seen.Name, err)
+				return fmt.Errorf("reading namespace %s before deleting a copy: %w", seen.Name, err)
 			}
 			l.namespaces[seen.Name] = live
 		}
@@ -129,7 +129,7 @@ func (l liveReads) confirmRole(namespace, name string, seen *copies.Object) erro
 	case apierrors.IsNotFound(err) && seen == nil:
 		return nil
 	case err != nil:
-		return fmt.Errorf("reading Role %s/%s before withdrawing a binding: %w", namespace, name, err)
+		return fmt.Errorf("reading Role %s/%s before deleting a copied RoleBinding: %w", namespace, name, err)
 	case seen == nil || !seen.IsSameSource(copies.ObjectOf(of, live)):
 		return errBehind
 	}

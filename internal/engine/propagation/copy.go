@@ -32,9 +32,9 @@ func (e *Engine) apply(ctx context.Context, namespace string, s copies.Step) err
 	action := fmt.Sprintf("copying %s to %s", s, namespace)
 	switch {
 	case s.Releases():
-		action, err = fmt.Sprintf("releasing the copy of %s", s), release(ctx, client, s)
+		action, err = fmt.Sprintf("turning the copy of %s into the namespace's own object", s), release(ctx, client, s)
 	case s.Source == nil:
-		action, err = fmt.Sprintf("withdrawing the copy of %s", s), withdraw(ctx, client, s)
+		action, err = fmt.Sprintf("deleting the copy of %s", s), withdraw(ctx, client, s)
 	case s.SwapsRole():
 		err = e.swapRole(ctx, client, namespace, s)
 	default:
@@ -45,7 +45,7 @@ func (e *Engine) apply(ctx context.Context, namespace string, s copies.Step) err
 		klog.FromContext(ctx).V(2).Info("Wrote a copy", "action", action, "namespace", namespace, "from", s.From)
 		return nil
 	case access.IsDenied(err):
-		return fmt.Errorf("%s: %w; if Copse lacks the right, %s", action, err,
+		return fmt.Errorf("%s: %w; if Copse lacks the permission, %s", action, err,
 			objects.GrantAdvice(s.Type.GroupResource(), "get, create, update, patch, delete"))
 	}
 	return fmt.Errorf("%s: %w", action, err)
@@ -72,7 +72,7 @@ func (e *Engine) store(ctx context.Context, client dynamic.ResourceInterface, na
 	}
 	// kube-apiserver does not always refuse this update: it may keep the old address, and say nothing.
 	if s.Existing.IsHeadless != s.Source.IsHeadless {
-		return e.recreate(ctx, client, namespace, s, content, errors.New("a Service cannot become headless, or cease to be"))
+		return e.recreate(ctx, client, namespace, s, content, errors.New("an update cannot change whether a Service is headless"))
 	}
 	stored, err := update(ctx, client, s, content.DeepCopy())
 	if apierrors.IsInvalid(err) {

@@ -51,7 +51,7 @@ func TestLargeEditsArePacedAndCoalesce(t *testing.T) {
 		paced := 0
 		for _, child := range w.children {
 			got := w.verdict(child)
-			if got.Reason == "CopiesPaced" && strings.Contains(got.Message, `configmaps "big": the allowance of bytes for large copies is used up, for noisy`) {
+			if got.Reason == "CopiesPaced" && strings.Contains(got.Message, `configmaps "big": noisy or its whole tree has used up its allowance of bytes for large copies`) {
 				paced++
 			}
 		}

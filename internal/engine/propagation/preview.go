@@ -42,10 +42,10 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s is overwritten by the copy from %s", s, position.Namespace.Name, s.From))
 			}
 			if s.Substitutes() && s.Existing != nil && s.Existing.From == s.From {
-				warning.AddWarning(ctx, "", fmt.Sprintf("the copies of %s from %s are written again, with the names of their new place", s, s.From))
+				warning.AddWarning(ctx, "", fmt.Sprintf("the copies of %s from %s are rewritten, because the move changes the namespace names that are substituted in them", s, s.From))
 			}
 			if s.Releases() {
-				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it stays there as an object of that namespace's own", s, position.Namespace.Name))
+				warning.AddWarning(ctx, "", fmt.Sprintf("%s in %s holds data, so it is not deleted, and becomes that namespace's own object", s, position.Namespace.Name))
 			}
 			copied := v1alpha1.InheritedObject{Group: s.Type.Group, Resource: s.Type.Resource, Name: s.Name}
 			if s.Existing != nil {

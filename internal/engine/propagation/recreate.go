@@ -28,7 +28,7 @@ func (e *Engine) recreate(ctx context.Context, client dynamic.ResourceInterface,
 		return nil, fmt.Errorf("it cannot be updated, and recreating it could lose data; save that data and have a cluster admin delete the copy, or give the source another name: %w", refusal)
 	}
 	if digest, found := e.recreated.Get(s.Existing.UID); found && digest == s.Digest() {
-		return nil, fmt.Errorf("it was recreated and differs from its source again, so a webhook or a controller changes it; exempt copies from that: %w", refusal)
+		return nil, fmt.Errorf("Copse recreated the copy, and a webhook or a controller changed it again; make that webhook or controller skip copies: %w", refusal)
 	}
 	// The dry run is skipped for another source's copy, which the namespace loses in any case.
 	if !s.Existing.IsCopy || s.Existing.From == s.From {

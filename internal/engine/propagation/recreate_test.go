@@ -32,7 +32,7 @@ func TestACopyIsRecreatedOnceForOneSource(t *testing.T) {
 	changed := w.objects[keyIn(configMaps, "b")].DeepCopy()
 	changed.Object["body"] = "changed"
 	w.put(keyIn(configMaps, "b"), changed)
-	if err := w.reconcile(t.Context(), "b"); err == nil || !strings.Contains(err.Error(), "a webhook or a controller changes it") {
+	if err := w.reconcile(t.Context(), "b"); err == nil || !strings.Contains(err.Error(), "a webhook or a controller changed it again") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -42,7 +42,7 @@ func (e *Engine) createDefault(ctx context.Context) error {
 		Annotations: map[string]string{v1alpha1.DefaultConfigAnnotation: "true", "kubectl.kubernetes.io/last-applied-configuration": defaultApplied},
 	}}, metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("creating the default: %w", err)
+		return fmt.Errorf("creating the default HierarchyConfig: %w", err)
 	}
 	return nil
 }
@@ -86,7 +86,7 @@ func statusOf(config *v1alpha1.HierarchyConfig, byType []copies.PathObjects, tot
 	verdict := conditions.Ready("Watching", "every type is being watched")
 	if len(vacant) > 0 {
 		// This is not Stalled: a config may well come before its namespaces, and a tenant can delete one.
-		verdict.Message += "; these subtrees of overrides are in no tree, and whoever makes a namespace of that name gets the override: " + conditions.FirstFew(vacant)
+		verdict.Message += "; some overrides name a namespace that is in no tree, and whoever creates that namespace gets the override: " + conditions.FirstFew(vacant)
 	}
 	if len(problems) > 0 {
 		verdict = conditions.Stalled(problems[0].Reason, conditions.FirstOf(problems[0].Message, len(problems)))

@@ -10,7 +10,7 @@ import (
 )
 
 // whyRemovedWhole is the reason for removing a Role or a RoleBinding that should only have been narrowed.
-const whyRemovedWhole = "its source grants less than before, and the allowance of bytes for copies is used up; it is copied again when its turn comes"
+const whyRemovedWhole = "its source grants less than before, and the allowance of bytes for copies is used up; Copse creates the copy again when the allowance refills"
 
 // attempt is a step that has been paid for.
 type attempt struct {

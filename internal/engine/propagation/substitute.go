@@ -54,7 +54,7 @@ func withoutSecretValues(s copies.Step, refusal error) error {
 		}
 	}
 	if len(fields) == 0 {
-		fields = []string{"it, by an admission policy or a webhook"}
+		fields = []string{"the Secret through an admission policy or a webhook"}
 	}
 	return fmt.Errorf("the cluster refuses %s; to see the whole message, create such a Secret with --dry-run=server", strings.Join(fields, ", "))
 }

@@ -167,7 +167,8 @@ func overriddenKeys(position tree.Position) []copies.Warning {
 	var warnings []copies.Warning
 	for _, change := range position.Overridden() {
 		warnings = append(warnings, copies.Warning{About: about, Reason: "KeyOverridden", Message: fmt.Sprintf(
-			"what the namespace inherits %s; to keep the own value, a cluster admin can name the key in the annotation %s", tree.DescribeChange(change), v1alpha1.KeepOwnKeysAnnotation)})
+			"an ancestor's value wins, so Copse %s; to keep the namespace's own value, a cluster admin can name the key in the annotation %s",
+			tree.DescribeChange(change), v1alpha1.KeepOwnKeysAnnotation)})
 	}
 	return warnings
 }

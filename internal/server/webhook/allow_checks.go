@@ -123,7 +123,7 @@ var automaticTolerations = "['" + strings.Join([]string{
 func tolerationsCheck(values string) listCheck {
 	check := namesCheck(allow.Tolerations, values, "toleration of", "a toleration with no key, which tolerates every taint,")
 	check.allows = fmt.Sprintf("v in %s || %s", automaticTolerations, check.allows)
-	check.describes = fmt.Sprintf("v.startsWith('%s') ? 'naming a node (' + quoted + '), which gets round its taints,' : %s", nodeNameMark, check.describes)
+	check.describes = fmt.Sprintf("v.startsWith('%s') ? 'naming a node (' + quoted + '), which bypasses its taints,' : %s", nodeNameMark, check.describes)
 	return check
 }
 

@@ -15,7 +15,7 @@ import (
 // allowPolicyPrefix starts the name of each policy that enforces allow-lists. The chart's role for Copse must name them all.
 const allowPolicyPrefix = "copse-allow-"
 
-const noRoomRefusal = "'the annotations of this namespace or an ancestor leave no room for its allow-lists, so every list counts as empty; remove some of them'"
+const noRoomRefusal = "'the annotations of this namespace or an ancestor leave no space for its allow-lists, so every list allows nothing; remove some annotations'"
 
 // isInForce is CEL for whether the namespace's annotations hold its lists. The label can be gone by now, if the last list was removed after the binding matched.
 var isInForce = fmt.Sprintf("namespaceObject.metadata.labels[?'%s'].orValue('%s') == '%[2]s'", allow.Label, allow.InForce)

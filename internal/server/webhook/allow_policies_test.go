@@ -195,7 +195,7 @@ func TestWithNoRoomForTheListsEveryListIsEmpty(t *testing.T) {
 	namespace := namespaceUnder()
 	namespace.Labels[allow.Label] = allow.NoRoom
 	got, err := judge(t.Context(), namespace, "pods", podWithImages("a.io/app"), nil)
-	if err != nil || !strings.Contains(got.refusal, "no room") {
+	if err != nil || !strings.Contains(got.refusal, "no space for its allow-lists") {
 		t.Errorf("got %q and %v", got.refusal, err)
 	}
 }

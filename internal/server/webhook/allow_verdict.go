@@ -14,7 +14,7 @@ import (
 // policyLoadTime is how long kube-apiserver is given to load a policy that was just written. It looks for changes once a second.
 const policyLoadTime = 2 * time.Second
 
-var policiesPending = conditions.Reconciling("PoliciesPending", "the admission policies that enforce allow-lists are not in force yet; if this lasts, have a cluster admin run kubectl copse doctor")
+var policiesPending = conditions.Reconciling("PoliciesPending", "the admission policies that enforce allow-lists are not active yet; if this lasts, have a cluster admin run kubectl copse doctor")
 
 // listsState is what one replica knows about the policies that enforce allow-lists.
 type listsState struct {
@@ -56,7 +56,7 @@ func (r *Registrar) checkLists(ctx context.Context) error {
 	switch {
 	case at >= 0 && all[at].difference != isMissing:
 		verdict = conditions.Stalled("PolicyAltered", fmt.Sprintf(
-			"allow-lists may not be enforced, because %s is not as Copse writes it (%s); have a cluster admin run kubectl copse doctor", all[at].Registration, all[at].difference))
+			"allow-lists may not be enforced, because %s differs from what Copse writes (%s); have a cluster admin run kubectl copse doctor", all[at].Registration, all[at].difference))
 	case differs:
 	case loading > 0:
 		r.checkingLists.TriggerAfter(loading)

@@ -49,7 +49,7 @@ func (r *Registrar) alterationsOf(stored []registrationv1.ValidatingWebhook, nee
 				continue
 			}
 			if field := narrowedField(webhook, wanted); field != "" {
-				found.problem = cmp.Or(found.problem, fmt.Sprintf("the webhook %s has another %s", wanted.Name, field))
+				found.problem = cmp.Or(found.problem, fmt.Sprintf("the webhook %s has a different %s", wanted.Name, field))
 			}
 			found.addedTerms = append(found.addedTerms, without(termsOf(webhook), slices.Concat(termsOf(wanted), found.addedTerms))...)
 		}
@@ -68,7 +68,7 @@ func gapInNamespaceGuard(stored, wanted registrationv1.ValidatingWebhook) string
 		return fmt.Sprintf("the webhook %s is missing%s", wanted.Name, effect)
 	}
 	if added := without(termsOf(stored), termsOf(wanted)); len(added) > 0 {
-		return fmt.Sprintf("the webhook %s takes only the namespaces that match %q%s", wanted.Name, added[0].String(), effect)
+		return fmt.Sprintf("the webhook %s applies only to the namespaces that match %q%s", wanted.Name, added[0].String(), effect)
 	}
 	// The expressions follow the HierarchyConfig, so they differ for a moment after each change of that.
 	if slices.EqualFunc(stored.MatchConditions, wanted.MatchConditions, func(a, b registrationv1.MatchCondition) bool { return a.Name == b.Name }) {
@@ -76,7 +76,7 @@ func gapInNamespaceGuard(stored, wanted registrationv1.ValidatingWebhook) string
 	}
 	stored.NamespaceSelector, stored.TimeoutSeconds = wanted.NamespaceSelector, wanted.TimeoutSeconds
 	if field := differingField(stored, wanted); field != "" {
-		return fmt.Sprintf("the webhook %s has another %s%s", wanted.Name, field, effect)
+		return fmt.Sprintf("the webhook %s has a different %s%s", wanted.Name, field, effect)
 	}
 	return ""
 }
@@ -167,7 +167,7 @@ func (r *Registrar) gapIn(top string, needs []quota.Need) string {
 		held := labels.Set(tree.Labels.Of(r.Forest.Namespace(name)))
 		for _, term := range terms {
 			if !term.Matches(held) {
-				return fmt.Sprintf("they take only the namespaces that match %q, which leaves out %s", term.String(), name)
+				return fmt.Sprintf("they apply only to the namespaces that match %q, which leaves out %s", term.String(), name)
 			}
 		}
 	}

@@ -97,11 +97,11 @@ func (r *Registrar) writeConfiguration(ctx context.Context, stored, next *config
 // webhooksDifference describes the first difference between two lists of webhooks, or returns "".
 func webhooksDifference(stored, wanted []registrationv1.ValidatingWebhook) string {
 	if !slices.EqualFunc(stored, wanted, func(a, b registrationv1.ValidatingWebhook) bool { return a.Name == b.Name }) {
-		return "it has another list of webhooks"
+		return "it has a different list of webhooks"
 	}
 	for i := range wanted {
 		if field := differingField(stored[i], wanted[i]); field != "" {
-			return fmt.Sprintf("the webhook %s has another %s", wanted[i].Name, field)
+			return fmt.Sprintf("the webhook %s has a different %s", wanted[i].Name, field)
 		}
 	}
 	return ""

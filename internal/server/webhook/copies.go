@@ -54,13 +54,13 @@ func addsMark(ownUser string) string {
 		ownUser, markOf("object"), isControlled("object"), markOf("oldObject"))
 }
 
-const removeMark = "to keep it as an object of its own, remove the label " + v1alpha1.InheritedFromLabel
+const removeMark = "to keep it as an ordinary object, remove the label " + v1alpha1.InheritedFromLabel
 
 // copyWarning warns whoever marks an object as a copy that Copse may delete it. It only warns: a restore may bring a copy before its source.
 func copyWarning(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfiguration {
 	return apply.ValidatingAdmissionPolicySpec().WithFailurePolicy(registrationv1.Ignore).WithMatchConstraints(markedObjects()).
 		WithValidations(apply.Validation().WithExpression("!("+addsMark(ownUser)+")").
-			WithMessage("this is marked as a copy, so Copse deletes it unless an ancestor has a source of this name for it; "+removeMark),
+			WithMessage("this is marked as a copy, so Copse deletes it unless it is copied from an object of this name in an ancestor; "+removeMark),
 			answerNamespaceProbe())
 }
 
@@ -104,7 +104,7 @@ func copyGuard(ownUser string) *apply.ValidatingAdmissionPolicySpecApplyConfigur
 			apply.Validation().WithReason(metav1.StatusReasonForbidden).
 				WithExpression("variables.changesOnlyStatus || variables.staysDerived || variables.hasVerbClusterWide || variables.mayPatchClusterWide").
 				WithMessageExpression(fmt.Sprintf("variables.source == '' ? 'only Copse sets the label %s; leave it out' : "+
-					"'this is a copy; change its source in namespace ' + variables.source + ', or annotate that with %s to leave this namespace out'",
+					"'this is a copy; change its source in namespace ' + variables.source + ', or annotate the source with %s to leave this namespace out'",
 					v1alpha1.InheritedFromLabel, v1alpha1.TreeSelectAnnotation)),
 			apply.Validation().WithReason(metav1.StatusReasonForbidden).
 				WithExpression("!variables.adoptsCopy").

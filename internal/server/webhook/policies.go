@@ -116,7 +116,7 @@ func specDifference[Spec, Applied any](stored Spec, applied Applied) string {
 	text, err := json.Marshal(applied)
 	utilruntime.Must(errors.Join(err, json.Unmarshal(text, &wanted))) // the two types have the same JSON
 	if field := differingField(stored, wanted); field != "" {
-		return "it has another spec." + field
+		return "it has a different spec." + field
 	}
 	return ""
 }

@@ -133,7 +133,7 @@ func (r *Registrar) Cover(needs sets.Set[quota.Need]) {
 // Verdict says whether the writes of these needs reach Copse from the subtree of top. known is false just after the process starts.
 func (r *Registrar) Verdict(top string, needs ...quota.Need) (verdict conditions.Verdict, known bool) {
 	if gap := r.gapIn(top, needs); gap != "" {
-		return conditions.Stalled("WebhookAltered", "the limits are not in force everywhere, because something else has changed Copse's webhooks: "+
+		return conditions.Stalled("WebhookAltered", "the limits are not enforced everywhere, because something else has changed Copse's webhooks: "+
 			gap+"; have a cluster admin run kubectl copse doctor"), true
 	}
 	r.mu.Lock()
@@ -142,7 +142,7 @@ func (r *Registrar) Verdict(top string, needs ...quota.Need) (verdict conditions
 		return conditions.Ready("Enforced", "admission enforces the limits"), true
 	}
 	if r.failure != nil {
-		return conditions.Stalled("WriteFailed", "the limits are not in force: "+r.failure.Error()), true
+		return conditions.Stalled("WriteFailed", "the limits are not enforced: "+r.failure.Error()), true
 	}
 	return conditions.Reconciling("WebhookPending", "kube-apiserver does not yet send this subtree's writes to Copse"+r.missing), r.live != nil
 }

@@ -85,26 +85,26 @@ func (r *Registrar) Check(ctx context.Context) objects.SelfCheck {
 		return len(lasting) == 0, err
 	})
 	if err != nil && (!wait.Interrupted(err) || ctx.Err() != nil) {
-		return objects.SelfCheck{Message: "Copse cannot tell whether its webhooks are as it writes them: " + err.Error(), Cure: "If this lasts, read Copse's log."}
+		return objects.SelfCheck{Message: "Copse cannot tell whether something else has changed its webhooks: " + err.Error(), Cure: "If this lasts, read Copse's log."}
 	}
 	var findings []string
 	for _, found := range lasting {
 		findings = append(findings, fmt.Sprintf("%s (%s)", found.Registration, found.difference))
 	}
 	if len(findings) > 0 {
-		return objects.SelfCheck{Message: "these are not as Copse writes them, so writes may get past it: " + conditions.FirstFew(findings), Cure: contestCure}
+		return objects.SelfCheck{Message: "these objects differ from what Copse writes, so requests may bypass Copse's checks: " + conditions.FirstFew(findings), Cure: contestCure}
 	}
 	if at := slices.IndexFunc(Registrations, r.IsContested); at >= 0 {
 		return objects.SelfCheck{Message: fmt.Sprintf("something else keeps changing %s, and Copse has just written it back", Registrations[at]), Cure: contestCure, IsWarning: true}
 	}
-	return objects.SelfCheck{Message: "the webhook configuration and the admission policies are as Copse writes them"}
+	return objects.SelfCheck{Message: "the webhook configuration and the admission policies match what Copse writes"}
 }
 
 // differing lists the registrations that are not as this replica would write them.
 func (r *Registrar) differing(ctx context.Context) ([]comparison, error) {
 	webhooks, isKnown := r.compareConfiguration(ctx)
 	if !isKnown {
-		return nil, fmt.Errorf("it has yet to read its quotas, its APIService or the %s", configurationKind)
+		return nil, fmt.Errorf("Copse has not yet read its quotas, its APIService or the %s", configurationKind)
 	}
 	policies, err := r.comparePolicies(ctx)
 	all := append([]comparison{webhooks}, policies...)
