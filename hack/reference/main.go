@@ -20,6 +20,7 @@ type page struct {
 }
 
 var pages = []page{
+	{"commands.md", "kubectl copse", "the plugin's help texts in `internal/plugin/cli`", writeCommands},
 	{"fields.md", "Fields", "the comments on the types in `pkg/apis/tenancy/v1alpha1`", writeFields},
 	{"flags.md", "Server flags", "the flags that `internal/server` defines", writeFlags},
 }

@@ -82,7 +82,7 @@ func (v *Verdict) demandsOf(change *Change, b *Budget) map[corev1.ResourceName]d
 	each, err := change.New.cost(b)
 	if change.Count > 0 && b.Spec.Enforcement != v1alpha1.EnforcementWarn {
 		if err != nil {
-			v.Unknown = append(v.Unknown, fmt.Sprintf("%s: %s %s: %v; it is refused, unless the server fills in what the measure reads", change.Source, b.Kind, b, err))
+			v.Unknown = append(v.Unknown, fmt.Sprintf("%s: %s %s: %v; the quota will refuse the object, unless the API server fills in the fields that the measure reads", change.Source, b.Kind, b, err))
 		}
 		if unstated := change.New.checkStated(b); unstated != nil && !change.IsUpdate {
 			refusal := fmt.Sprintf("%s: %s %s refuses its pods, which %v", change.Source, b.Kind, b, unstated)
@@ -171,7 +171,7 @@ func (v *Verdict) judgeLimit(b *Budget, name corev1.ResourceName, demands []plac
 			limit.Free = larger(limit.Free, limit.Peak) // several guarantees together hold more than any one
 		}
 		if !isSure {
-			v.Unknown = append(v.Unknown, fmt.Sprintf("%s of %s %s is enough only if the guarantees of the release's namespaces do not lie within one another", name, b.Kind, b))
+			v.Unknown = append(v.Unknown, fmt.Sprintf("%s of %s %s is enough only if the release's namespaces have separate guarantees, with none nested inside another", name, b.Kind, b))
 		}
 	}
 	for _, amount := range []*resource.Quantity{&limit.Free, &limit.Peak, &limit.Final, &limit.Over} {

@@ -117,7 +117,7 @@ func (b *Budget) lackOfRoom(what string, requested corev1.ResourceList) string {
 	if len(passed) == 0 {
 		return ""
 	}
-	reason := fmt.Sprintf("has no room for %s, requested: %s, free: %s, limited: %s",
+	reason := fmt.Sprintf("has too little left for %s, requested: %s, free: %s, limited: %s",
 		what, accounting.Describe(requested, passed), accounting.Describe(free, passed), accounting.Describe(b.Spec.Hard, passed))
 	if len(setAside) > 0 {
 		reason += ", set aside for guarantees: " + accounting.Describe(b.setAside, setAside)

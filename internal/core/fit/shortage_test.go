@@ -24,7 +24,7 @@ func TestOnlyAQuotaThatRefusesTheNextPodIsNamed(t *testing.T) {
 	const (
 		full      = `{hard: {pods: 100}, used: {pods: 70}, unusedGuarantees: {pods: 30}, available: {pods: 0}}`
 		own       = `{hard: {pods: 100}, used: {pods: 70}, unusedGuarantees: {pods: 30}, available: {pods: 30}}`
-		noPods    = `TreeQuota acme/budget has no room for its next pod, requested: pods=1, free: pods=0, limited: pods=100, set aside for guarantees: pods=30`
+		noPods    = `TreeQuota acme/budget has too little left for its next pod, requested: pods=1, free: pods=0, limited: pods=100, set aside for guarantees: pods=30`
 		littleCPU = `{hard: {requests.cpu: 1}, used: {requests.cpu: 600m}, available: {requests.cpu: 400m}}`
 		storage   = `{hard: {requests.storage: 5Gi}, used: {requests.storage: 4Gi}, available: {requests.storage: 1Gi}}`
 		claims    = `replicas: 3, volumeClaimTemplates: [{metadata: {name: data}, spec: {resources: {requests: {storage: 2Gi}}}}]`

@@ -93,10 +93,13 @@ func (c *cluster) namesInSubtree(ctx context.Context, typeName string) []string 
 		return nil
 	}
 	below, _ := c.subtree(ctx, c.namespace)
-	names, _, _ := readEach(ctx, below.names, func(ctx context.Context, namespace string) ([]string, error) {
-		return c.names(ctx, resource, namespace), nil
+	found := make([][]string, len(below.names))
+	// The only possible error is the timeout, and the names that were read by then are still useful.
+	_ = forEach(ctx, below.names, func(ctx context.Context, i int) error {
+		found[i] = c.names(ctx, resource, below.names[i])
+		return nil
 	})
-	return sets.List(sets.New(names...))
+	return sets.List(sets.New(slices.Concat(found...)...))
 }
 
 func myNamespaceNames(ctx context.Context, c *cluster, _ string) []string {

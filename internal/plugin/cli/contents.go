@@ -66,11 +66,11 @@ func contentsOf(namespace string, report teardown.Report) contents {
 }
 
 func showContents(out *terminal, namespaces []contents) {
-	out.line("These namespaces go, with all that is in them. Copies are not shown.")
+	out.line("These namespaces will be deleted, with everything in them. Copies are not shown.")
 	var rows [][]styled
 	for _, namespace := range namespaces {
 		if len(namespace.Objects) == 0 {
-			rows = append(rows, []styled{bold(namespace.Name), faint("nothing that you may list")})
+			rows = append(rows, []styled{bold(namespace.Name), faint("no objects to show")})
 		}
 		label := namespace.Name
 		for _, resource := range slices.Sorted(maps.Keys(namespace.Objects)) {
@@ -95,14 +95,14 @@ func showContents(out *terminal, namespaces []contents) {
 		}
 	}
 	if len(first) > 0 {
-		out.line("These go before their namespace, so that their finalizers are served: %s.", conditions.FirstFew(first))
+		out.line("These objects are deleted first, so that their controllers can clean up: %s.", conditions.FirstFew(first))
 	}
 	if len(forbidden) > 0 {
-		out.line("%s you may not list %s. Objects of those types are not shown, and go only with their namespace, even if they have finalizers.",
-			yellow("Not checked:"), conditions.FirstFew(customFirst(sets.List(forbidden))))
+		types := customFirst(sets.List(forbidden))
+		out.line("%s you may not list %s. Any such objects are deleted too.", yellow("Not checked:"), conditions.FirstOf(types[0], len(types)))
 	}
 	if len(hiding) > 0 {
-		out.line("%s you may not list the Subnamespaces in %s. Any namespaces below go at the same time, and not first.", yellow("Not checked:"), conditions.FirstFew(hiding))
+		out.line("%s you may not list the Subnamespaces in %s. Any child namespaces are deleted together with their parent.", yellow("Not checked:"), conditions.FirstFew(hiding))
 	}
 }
 

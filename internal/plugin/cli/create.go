@@ -33,14 +33,17 @@ func newCreate(s *session) *cobra.Command {
 	var o createOptions
 	command := &cobra.Command{
 		Use:   "create NAME -n PARENT",
-		Short: "Create or renew a subnamespace, and return when it can be used",
-		Long: `Create or renew a subnamespace, and return when it can be used.
+		Short: "Create or renew a subnamespace, and wait until it can be used",
+		Long: `Create or renew a subnamespace, and wait until it can be used. A CI job can run the same
+command twice, and two jobs can run it at once.
 
-If the Subnamespace is there already, the flags that you give are applied to it and all else
-is left alone, so a CI job can run the same command twice. With --ttl, Copse deletes the
-namespace when that time has passed, and each run starts the time afresh.
+If the Subnamespace already exists, the command applies the flags that you give, and leaves
+everything else alone. That requires permission to get and patch the Subnamespace. Each run
+with --ttl starts the time again (docs/concepts/expiry.md).
 
-If the last namespace of that name is still being deleted, it waits, and then makes a new one.`,
+If an earlier namespace of that name is still being deleted, the command waits, and then
+creates a new one. If only the Subnamespace is left, the command creates both again with the
+same settings. It fails if the namespace has moved or belongs to someone else.`,
 		Example: `  kubectl copse create checkout -n team-a
   kubectl copse create pr-123 -n previews --ttl 72h --labels env=preview
   kubectl copse create checkout -n team-a --labels env=prod --deletion-policy Retain
@@ -52,12 +55,12 @@ If the last namespace of that name is still being deleted, it waits, and then ma
 		}),
 	}
 	o.flags = command.Flags()
-	o.flags.StringToStringVar(&o.spec.Labels, "labels", nil, "Labels of the namespace, as key=value,...; the HierarchyConfig must allow each key")
-	o.flags.StringToStringVar(&o.spec.Annotations, "annotations", nil, "Annotations of the namespace, likewise")
+	o.flags.StringToStringVar(&o.spec.Labels, "labels", nil, "Labels for the namespace, as key=value,...; the HierarchyConfig must allow each key")
+	o.flags.StringToStringVar(&o.spec.Annotations, "annotations", nil, "Annotations for the namespace, in the same form as --labels")
 	o.flags.StringVar((*string)(&o.spec.DeletionPolicy), policyFlag, string(v1alpha1.DeletionPolicyDelete), "Delete or Retain the namespace when its Subnamespace is deleted")
-	o.flags.BoolVar(&o.spec.AllowCascadingDeletion, cascadeFlag, false, "Let it be deleted while it has children or volume claims")
-	o.flags.Func("ttl", "Delete it after this `duration`, such as 72h, unless it is renewed; this takes the right to delete it", o.setTTL)
-	o.flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "How long to wait for an earlier namespace of that name to go, or for this one to be usable; 0 is no limit")
+	o.flags.BoolVar(&o.spec.AllowCascadingDeletion, cascadeFlag, false, "Allow the namespace to be deleted while it has children or volume claims")
+	o.flags.Func("ttl", "Delete the namespace after this `duration`, such as 72h; requires permission to delete it", o.setTTL)
+	o.flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "How long to wait for the namespace; 0 means no limit")
 	completeFlag(command, policyFlag, string(v1alpha1.DeletionPolicyDelete), string(v1alpha1.DeletionPolicyRetain))
 	o.output.addFlag(command)
 	o.dry.addFlag(command)
@@ -95,7 +98,7 @@ func (o *createOptions) run(ctx context.Context, s *session, c *cluster, name st
 	}
 	if o.spec.TTL != nil && e.result.Status.ExpiresAt == nil {
 		return withCure(fmt.Errorf("the server did not keep the ttl, so %s does not expire", name),
-			"A server from before ttls drops that field. Run the command again once every replica of Copse is upgraded.")
+			"Older releases of Copse do not support a ttl. Run the command again once every replica of Copse is upgraded.")
 	}
 	if o.output != forPeople {
 		return o.output.print(s.out, e.result)

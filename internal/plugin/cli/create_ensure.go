@@ -34,7 +34,7 @@ type pending string
 func (p pending) Error() string { return string(p) }
 
 const (
-	awaitsOldNamespace pending = "the last namespace of that name is still being deleted"
+	awaitsOldNamespace pending = "an earlier namespace of that name is still being deleted"
 	awaitsOtherWriter  pending = "someone else is changing the Subnamespace"
 )
 
@@ -63,7 +63,7 @@ func (e *ensurer) ensure(ctx context.Context) error {
 		case !isPending:
 			return true, err
 		case bool(e.dry) && cause == awaitsOldNamespace:
-			return true, withCure(cause, "Without --dry-run, it waits for that and then makes a new one.")
+			return true, withCure(cause, "Without --dry-run, the command waits until that namespace is gone, and then creates a new one.")
 		case e.timeout > 0 && time.Since(began) > e.timeout:
 			return true, withCure(fmt.Errorf("after %s, %w", e.timeout, cause), "kubectl copse tree %s shows its state. Run the command again, or raise --timeout.", e.c.namespace)
 		case cause != said && time.Since(began) > quietWait:
@@ -85,15 +85,15 @@ func (e *ensurer) step(ctx context.Context) error {
 	case held.DeletionTimestamp != nil, state.Reason == expiry.ReasonExpiring, state.Reason == expiry.ReasonExpired:
 		return awaitsOldNamespace
 	case state.Reason == expiry.ReasonBlocked:
-		return withCure(fmt.Errorf("its expiry has begun, and is held up: %s", state.Message),
-			"Let it finish and run the command again or, to keep what is left of it, run: %s", expiry.RenewCommand(held))
+		return withCure(fmt.Errorf("the namespace has expired, and its deletion is blocked: %s", state.Message),
+			"Let the deletion finish, and run the command again. Or, to keep what is left of the namespace, run: %s", expiry.RenewCommand(held))
 	case state.Reason == "NotOwned":
-		return withCure(fmt.Errorf("a Subnamespace of that name is there, but %s", state.Message),
+		return withCure(fmt.Errorf("a Subnamespace of that name already exists, but %s", state.Message),
 			"Choose another name, or run kubectl copse delete %s -n %s first.", held.Name, held.Namespace)
 	case isDisowned(state.Reason):
 		return e.replace(ctx, held)
 	case e.spec.TTL == nil && held.Status.ExpiresAt != nil && time.Now().After(held.Status.ExpiresAt.Time):
-		return withCure(errors.New("it is there, but its ttl has run out"), "Give --ttl to renew it.")
+		return withCure(errors.New("the Subnamespace already exists, but its ttl has run out"), "Give --ttl to renew it.")
 	}
 	if e.result == nil || e.result.UID != held.UID {
 		if err := e.update(ctx, held); err != nil {
@@ -150,7 +150,7 @@ func (e *ensurer) update(ctx context.Context, held *v1alpha1.Subnamespace) error
 	outcome := "updated"
 	switch {
 	case e.spec.TTL != nil && held.Spec.TTL == nil:
-		e.s.Warn(fmt.Sprintf("namespace %s was there already, with no ttl; with this one it is deleted when the time has run out", held.Name))
+		e.s.Warn(fmt.Sprintf("namespace %s already existed with no ttl; Copse will now delete it when the new ttl runs out", held.Name))
 	case e.spec.TTL != nil:
 		outcome = "renewed"
 		markRenewed(next)
@@ -194,7 +194,7 @@ func patchBetween(held, next *v1alpha1.Subnamespace) ([]byte, error) {
 func (e *ensurer) checkUsable(ctx context.Context, sub *v1alpha1.Subnamespace) error {
 	state := stateOf(sub.Status.Progress)
 	if sub.Status.ObservedGeneration != sub.Generation || state.Condition == v1alpha1.ConditionReconciling {
-		return pending("the namespace does not have all that it inherits yet")
+		return pending("the namespace has not yet received everything that it inherits")
 	}
 	isStalled := state.Condition == v1alpha1.ConditionStalled
 	namespace, err := e.c.kube.CoreV1().Namespaces().Get(ctx, sub.Name, metav1.GetOptions{})
@@ -206,7 +206,7 @@ func (e *ensurer) checkUsable(ctx context.Context, sub *v1alpha1.Subnamespace) e
 	case err != nil:
 		return err
 	case namespace.UID != sub.Status.NamespaceUID || namespace.Labels[v1alpha1.ParentLabel] != sub.Namespace:
-		return pending("the namespace has moved or been replaced, and Copse has yet to say which")
+		return pending("the namespace has moved or been replaced, and Copse has not yet updated the Subnamespace's status")
 	}
 	_, err = e.c.kube.CoreV1().ServiceAccounts(sub.Name).Get(ctx, "default", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -228,9 +228,9 @@ func (e *ensurer) withoutAccess(sub *v1alpha1.Subnamespace, state v1alpha1.Verdi
 	}
 	switch {
 	case time.Since(e.deniedSince) < accessPatience:
-		return pending("your rights have not reached the namespace")
+		return pending("you do not have access to the namespace yet")
 	case state.Condition != v1alpha1.ConditionReady:
-		return fmt.Errorf("it is there, but you may not read its namespace, and it is Stalled: %s", state.Message)
+		return fmt.Errorf("the Subnamespace already exists, but you may not read its namespace, and it is Stalled: %s", state.Message)
 	}
 	e.s.Warn(fmt.Sprintf("the Subnamespace %s is Ready, but you may not read its namespace", sub.Name))
 	return nil

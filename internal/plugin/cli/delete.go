@@ -51,16 +51,43 @@ func newDelete(s *session) *cobra.Command {
 	var o deleteOptions
 	command := &cobra.Command{
 		Use:   "delete NAME [-n PARENT]",
-		Short: "Show what would go with a subnamespace, then delete it from the leaves up",
-		Long: `Show what would go with a subnamespace, then delete it from the leaves up.
+		Short: "Delete a subnamespace and its subtree, children first",
+		Long: `Delete a subnamespace and its subtree, children first. You need permission to get and delete
+the Subnamespace, and to patch it for --allow-cascading-deletion. Without -n, the command finds
+the parent itself.
 
-It finds the parent by itself, has the server check the delete of every namespace
-below, and asks. In each namespace, the objects with finalizers go first, while
-their controllers, their Secrets and your access are still there. A parent is not
-touched until its children are gone.
+The command lists what it would delete, has the server check every delete, and asks you. So a
+refusal comes before anything is lost. In each namespace it first deletes the objects that have
+finalizers, while their controllers, their Secrets and your access still exist. It deletes them
+in this order, so that what a controller may need is deleted last:
 
-If something hangs, it names the object and the finalizer, and stops with everything
-above intact. Run it again to go on. It never removes a finalizer.`,
+1. Custom resources. Extension objects (docs/reference/extensions.md) are included even if they
+   have no finalizer, and the command confirms their deletion.
+2. Built-in types that no later step names, such as Services and Ingresses.
+3. Objects that own a workload, such as an operator's own resource.
+4. Objects that own something in step 7, such as an ExternalSecret.
+5. Objects whose finalizers all have "in-use" in the name.
+6. Workloads and pods.
+7. Secrets, ConfigMaps, ServiceAccounts, Roles, RoleBindings, NetworkPolicies, LimitRanges and
+   quotas.
+
+If an owner would create an object again, the command deletes the owner instead: for a pod, its
+Deployment. The order depends only on types and owner references. So if deleting an object
+removes a controller that the object does not own, as with a HelmRelease, first delete that
+controller's objects yourself.
+
+The command does not delete these first. They are deleted together with the namespace:
+
+- Copies, and objects that have only Kubernetes' own finalizers.
+- Objects of types that you may not list, even if they have finalizers.
+- Child namespaces whose Subnamespace you may not list or delete.
+
+If a deletion hangs, the command names the object and its finalizer, and stops with the
+ancestors intact. It never removes a finalizer. It also stops if a namespace has moved or gained
+a child since you were asked. Run it again to continue.
+
+With -o json, "deleted" means that the Subnamespace was deleted, and "gone" means that the
+command saw the namespace disappear.`,
 		Example: `  kubectl copse delete checkout
   kubectl copse delete checkout -n team-a --dry-run
   kubectl copse delete team-a --allow-cascading-deletion --timeout 20m
@@ -77,11 +104,11 @@ above intact. Run it again to go on. It never removes a finalizer.`,
 		}),
 	}
 	flags := command.Flags()
-	flags.BoolVar(&o.cascades, cascadeFlag, false, "Also delete the namespaces below it, and volume claims")
-	flags.BoolVarP(&o.isAgreed, "yes", "y", false, "Do not ask")
+	flags.BoolVar(&o.cascades, cascadeFlag, false, "Also delete child namespaces and volume claims")
+	flags.BoolVarP(&o.isAgreed, "yes", "y", false, "Do not ask for confirmation")
 	flags.BoolVar(&o.ignoresNotFound, "ignore-not-found", false, "Succeed if there is no such Subnamespace")
-	flags.BoolVar(&o.waits, "wait", true, "Wait until the namespace is gone. With false, return once its delete is asked for, which still comes after finalizers and children")
-	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "Stop when nothing has made progress for this long; 0 waits for ever")
+	flags.BoolVar(&o.waits, "wait", true, "Wait until the namespace is gone; even with false, wait for its children and for objects with finalizers")
+	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "Stop when nothing has made progress for this long; 0 means no limit")
 	o.output.addFlag(command)
 	o.dry.addFlag(command)
 	return command
@@ -157,7 +184,7 @@ func (d *offboarding) deleteSubtree(ctx context.Context, result *deletion) error
 	result.Namespaces = found.contents()
 	showContents(d.forEyes, result.Namespaces)
 	for _, failure := range found.failures() {
-		d.session.warn("%s. What it holds is not shown, and no namespace is deleted until it answers.", failure)
+		d.session.warn("%s. Those objects are not shown, and the command deletes no namespace until it can list them.", failure)
 	}
 	err = d.confirm(ctx, func() error { return d.checkAll(ctx, found) })
 	if err != nil || d.dry {
@@ -171,11 +198,11 @@ func (d *offboarding) deleteSubtree(ctx context.Context, result *deletion) error
 func (d *offboarding) deleteRecordOnly(ctx context.Context, standing standing, result *deletion) error {
 	switch {
 	case standing.isTerminating:
-		d.forEyes.line("Only the Subnamespace goes: namespace %s is being deleted already.", d.top.Name)
+		d.forEyes.line("Only the Subnamespace will be deleted: namespace %s is already terminating.", d.top.Name)
 	case standing.isOwned:
-		d.forEyes.line("Only the Subnamespace goes: its deletionPolicy retains namespace %s.", d.top.Name)
+		d.forEyes.line("Only the Subnamespace will be deleted: its deletionPolicy is Retain, so namespace %s stays.", d.top.Name)
 	default:
-		d.forEyes.line("Only the Subnamespace goes: it no longer owns a namespace.")
+		d.forEyes.line("Only the Subnamespace will be deleted: it no longer owns a namespace.")
 	}
 	err := d.confirm(ctx, func() error { return d.cluster.deleteRecord(ctx, d.top, true) })
 	if err != nil || d.dry {

@@ -33,7 +33,7 @@ func (c *cluster) findSubnamespace(ctx context.Context, name string, isParentGiv
 	case parent != "":
 		sub, missing = c.copse.Subnamespaces(parent).Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsForbidden(missing) && !isTerminating {
-			return nil, "", withCure(missing, "Deleting %s takes the right to get and delete subnamespaces in its parent. Ask an admin of %s.", name, parent)
+			return nil, "", withCure(missing, "Deleting %s requires permission to get and delete subnamespaces in its parent. Ask an admin of %s.", name, parent)
 		}
 		if !apierrors.IsNotFound(missing) && !apierrors.IsForbidden(missing) {
 			return sub, parent, missing
@@ -45,7 +45,7 @@ func (c *cluster) findSubnamespace(ctx context.Context, name string, isParentGiv
 	case isTerminating:
 		return nil, parent, nil
 	case mine.has(name):
-		return nil, "", withCure(noSubnamespace{fmt.Errorf("no Subnamespace owns namespace %s, so it stays", name)}, "Such a namespace is deleted with kubectl delete namespace.")
+		return nil, "", withCure(noSubnamespace{fmt.Errorf("no Subnamespace owns namespace %s, so it was not deleted", name)}, "To delete it, use kubectl delete namespace.")
 	case isParentGiven:
 		return nil, "", withCure(noSubnamespace{fmt.Errorf("there is no Subnamespace %s in namespace %s", name, c.namespace)}, notFoundCure)
 	}
@@ -68,7 +68,7 @@ func (c *cluster) forestToSearch(ctx context.Context, name string, isParentGiven
 	return c.forest(ctx)
 }
 
-const notFoundCure = "kubectl copse tree shows your namespaces. One that no Subnamespace owns is deleted with kubectl delete namespace."
+const notFoundCure = "kubectl copse tree shows your namespaces. To delete a namespace that no Subnamespace owns, use kubectl delete namespace."
 
 // parentOf returns the parent of a namespace that the caller can see, or that one of the caller's reports as terminating.
 func (f forest) parentOf(name string) (parent string, isTerminating bool) {

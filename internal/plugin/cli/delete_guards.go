@@ -19,7 +19,7 @@ var errDeletedMeanwhile = errors.New("someone else has deleted it meanwhile")
 
 // changed returns the error for a subtree that is no longer as it was shown.
 func changed(format string, args ...any) error {
-	return withCure(fmt.Errorf(format, args...), "Run the command again, to see what would go now.")
+	return withCure(fmt.Errorf(format, args...), "Run the command again to see what it would delete now.")
 }
 
 // checkAll has the server check every delete that will be needed, so that a refusal comes before anything is lost.
@@ -34,7 +34,7 @@ func (d *offboarding) checkAll(ctx context.Context, found doomedTree) error {
 	}
 	for _, below := range found.unreached {
 		if len(below.report.Holders) > 0 {
-			return withCure(fmt.Errorf("in namespace %s, %s, but you may not list the Subnamespaces above it, so it cannot go first", below.name, printable(below.report.Holders[0].String())),
+			return withCure(fmt.Errorf("in namespace %s, %s, but the command cannot delete that object first, because you may not list the Subnamespaces above that namespace", below.name, printable(below.report.Holders[0].String())),
 				"Delete the objects with finalizers there yourself, or ask someone who may list every Subnamespace below %s.", d.top.Name)
 		}
 	}
@@ -104,7 +104,7 @@ func (d *offboarding) checkDelete(ctx context.Context, m *doomed) (wantsCascade 
 	case d.cascades || d.top.Spec.AllowCascadingDeletion:
 		return true, nil
 	}
-	return false, withCure(err, "--%s does that.", cascadeFlag)
+	return false, withCure(err, "To delete them too, pass --%s.", cascadeFlag)
 }
 
 // checkRights asks whether the caller may delete the objects that must go first, or the owners that go in their place. It asks about one of each type.
@@ -126,7 +126,7 @@ func (d *offboarding) checkRights(ctx context.Context, m *doomed) error {
 		}
 		if !isAllowed {
 			return withCure(fmt.Errorf("in namespace %s, %s, and you may not delete %s", m.sub.Name, printable(holder.String()), what),
-				"Ask someone who may to delete it first. kubectl delete subnamespace does not wait for it, but may leave the namespace hanging.")
+				"Ask someone with that permission to delete the object first. kubectl delete subnamespace skips this check, but may leave the namespace stuck in Terminating.")
 		}
 	}
 	return nil

@@ -108,7 +108,7 @@ func (d *offboarding) work(ctx context.Context, tasks []*task) error {
 			}
 		}
 		if len(leaves) == 0 {
-			return withCure(errors.New("the parents of these namespaces form a cycle, so none can go first"), "kubectl copse tree shows it; give one of them another parent.")
+			return withCure(errors.New("the parents of these namespaces form a cycle, so none can be deleted first"), "kubectl copse tree shows the cycle. Give one of its namespaces another parent.")
 		}
 		if len(hung) == len(leaves) && time.Since(lastEndAt) >= d.timeout {
 			return d.hangError(ctx, hung)
@@ -194,7 +194,7 @@ func (d *offboarding) showProgress(t *task, tally string) {
 	case t.member == nil:
 		text = "terminating"
 	case t.isOver:
-		text = "cleared; it goes with " + d.top.Name
+		text = "no finalizers left; it will be deleted with " + d.top.Name
 	case len(t.reasons) > 0:
 		text = "waiting: " + conditions.FirstOf(t.reasons[0], len(t.reasons))
 	default:
@@ -220,7 +220,7 @@ func (d *offboarding) hangError(ctx context.Context, hung []*task) error {
 			reasons = slices.Concat(objectsLeftIn(ctx, d.teardown, t.name), reasons)
 		}
 		if len(reasons) == 0 {
-			reasons = []string{"the cause is not known yet; kubectl copse tree names it once the namespace has been stuck for long"}
+			reasons = []string{"the cause is not known yet; kubectl copse tree will show it if the namespace stays stuck"}
 		}
 		for _, reason := range reasons[:min(len(reasons), shownHangs)] {
 			lines = append(lines, place+": "+printable(reason))
@@ -233,5 +233,5 @@ func (d *offboarding) hangError(ctx context.Context, hung []*task) error {
 		lines = append(lines, fmt.Sprintf("and %d more namespaces", more))
 	}
 	return withCure(errors.New(strings.Join(lines, "\n")),
-		"The namespaces above are intact. See to the cause, such as the controller that serves the finalizer, and run the command again; if it is only slow, raise --timeout.")
+		"The namespaces above are intact. Fix the cause, such as the controller that should remove the finalizer, and run the command again. If the deletion is only slow, raise --timeout.")
 }

@@ -35,16 +35,16 @@ func (d *offboarding) clear(ctx context.Context, t *task) error {
 	m.report = d.teardown.Pass(ctx, d.types, t.name, m.staying...)
 	t.reasons = m.report.Reasons()
 	if len(m.report.Children) > 0 {
-		return changed("the Subnamespace %s has appeared in %s since the subtree was shown, so %[2]s and all above it were left alone", m.report.Children[0], t.name)
+		return changed("the Subnamespace %s has appeared in %s since the command listed the subtree, so %[2]s and its ancestors were not deleted", m.report.Children[0], t.name)
 	}
 	for _, holder := range before.Holders {
 		if slices.Contains(m.report.Forbidden, holder.Resource) {
-			return changed("you may no longer list %s in namespace %s, so it is not known whether %s has gone", holder.Resource, t.name, printable(holder.Name))
+			return changed("you may no longer list %s in namespace %s, so the command cannot tell whether %s is gone", holder.Resource, t.name, printable(holder.Name))
 		}
 	}
 	for _, holder := range m.report.Holders {
 		if access.IsDenied(holder.Refusal) {
-			return withCure(fmt.Errorf("in namespace %s, %s", t.name, printable(holder.String())), "The namespaces above are intact. Ask someone who may to delete it, and run the command again.")
+			return withCure(fmt.Errorf("in namespace %s, %s", t.name, printable(holder.String())), "The namespaces above are intact. Ask someone with the permission to delete that object, and run the command again.")
 		}
 	}
 	if count := len(m.report.Holders); count > 0 && len(m.report.Failed) == 0 && (t.fewestHolders == 0 || count < t.fewestHolders) {

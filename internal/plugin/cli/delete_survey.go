@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -80,11 +79,11 @@ func (d *offboarding) survey(ctx context.Context) (found doomedTree, err error) 
 		children := make([][]*doomed, len(level))
 		err := forEach(ctx, level, func(ctx context.Context, i int) (err error) {
 			children[i], err = d.inspect(ctx, level[i], mine)
-			d.session.errOut.showStatus("Finding what would go; namespaces read: %d", read.Add(1))
+			d.session.errOut.showStatus("Finding what would be deleted; namespaces read: %d", read.Add(1))
 			return err
 		})
 		if err != nil {
-			return found, fmt.Errorf("finding what would go: %w", err)
+			return found, fmt.Errorf("finding what would be deleted: %w", err)
 		}
 		level = slices.DeleteFunc(slices.Concat(children...), func(m *doomed) bool { return seen.Has(m.sub.Name) })
 		for _, m := range level {
@@ -125,7 +124,7 @@ func (d *offboarding) awaitEarlierDeletes(ctx context.Context) (forest, error) {
 	}
 	if d.dry {
 		return below, withCure(fmt.Errorf("namespace %s is still terminating, so the server cannot check the delete of %s yet", earlier[0].name, d.top.Name),
-			"Without --dry-run, the command waits for it before it asks.")
+			"Without --dry-run, the command first waits until that namespace is gone.")
 	}
 	err = d.work(ctx, earlier)
 	if err != nil {
@@ -226,19 +225,4 @@ func (t doomedTree) failures() []string {
 		}
 	}
 	return texts
-}
-
-// forEach calls do with each index of items, several at a time, and returns the first error.
-func forEach[T any](ctx context.Context, items []T, do func(ctx context.Context, i int) error) error {
-	running, ctx := errgroup.WithContext(ctx)
-	running.SetLimit(parallelReads)
-	for i := range items {
-		running.Go(func() error {
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
-			return do(ctx, i)
-		})
-	}
-	return running.Wait()
 }

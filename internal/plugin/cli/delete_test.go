@@ -67,3 +67,12 @@ func TestDeleteListsAllNamespacesOnlyToSearchThem(t *testing.T) {
 		}
 	}
 }
+
+func TestDeleteNamesOnlyOneTypeThatItMayNotList(t *testing.T) {
+	var written strings.Builder
+	showContents(newTerminal(&written), []contents{{Name: "shop", Forbidden: []string{"csistoragecapacities.storage.k8s.io", "podtemplates", "volumes.example.com"}}})
+	want := "\nNot checked: you may not list volumes.example.com (and 2 more). Any such objects are deleted too.\n"
+	if !strings.HasSuffix(written.String(), want) {
+		t.Errorf("got %q, want it to end in %q", &written, want)
+	}
+}

@@ -58,7 +58,7 @@ func (d *offboarding) lookIfGone(ctx context.Context, t *task, views *parentView
 		}
 	case isReadable:
 	case parent.Status.Verdict == nil: // as while Copse's store is lost
-		t.reasons = []string{"Copse gives no report on its parent; run kubectl copse doctor"}
+		t.reasons = []string{"Copse reports no state for the parent namespace; run kubectl copse doctor"}
 	case t.isSeenTerminating || time.Since(t.progressAt) > viewLag:
 		t.isOver, t.isGone = true, true
 	}
@@ -79,7 +79,7 @@ func (d *offboarding) lookByDryRun(ctx context.Context, t *task) error {
 		return err
 	default:
 		t.isOver = true
-		d.session.warn("you may read neither namespace %s nor its parent, so it is not known when it goes", t.name)
+		d.session.warn("you may read neither namespace %s nor its parent, so the command cannot wait until the namespace is gone", t.name)
 	}
 	return nil
 }
@@ -132,7 +132,7 @@ func (d *offboarding) awaitTopRecord(ctx context.Context) error {
 			if len(record.Awaited()) == 0 {
 				return nil
 			}
-			err = withCure(fmt.Errorf("in namespace %s, %s", sub.Namespace, record), "Its delete has been asked for. See to the controller that serves the finalizer.")
+			err = withCure(fmt.Errorf("in namespace %s, %s", sub.Namespace, record), "The Subnamespace is marked for deletion. Check the controller that should remove the finalizer.")
 		}
 		if d.timeout > 0 && time.Since(began) >= d.timeout {
 			return err

@@ -66,20 +66,42 @@ func newDoctor(s *session) *cobra.Command {
 	var claims claimsFlag
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check Copse's APIServices, certificates, storage, counts and admission",
-		Long: `Check Copse's APIServices, certificates, storage, counts and admission.
+		Short: "Check that Copse is installed correctly and is working",
+		Long: `Check that Copse is installed correctly and is working. The command changes no object. A check
+that you lack permission for is skipped, and does not fail the command. As a tenant, name one of
+your namespaces with -n.
 
-It also warns of a single replica under Strict quotas, of any other APIService that
-is down, of an Argo CD that does not exclude Copse's views, and of a tree namespace
-that has been terminating for long.
+The command fails unless all of these are true:
 
-After a store is lost, it lists the namespaces whose Subnamespace is missing.
---print-claims prints the Subnamespaces that claim them, for kubectl create -f.
+  APIServices    Copse's APIServices are Available.
+  Certificates   The CA bundle verifies the serving certificate. A warning starts 21 days before
+                 either expires. With a certificate of your own, only the bundle is checked.
+  API            Copse answers requests through kube-apiserver.
+  Storage        Copse can read its etcd, the etcd has not lost data, and the HierarchyConfig is
+                 not Stalled.
+  Space          Copse's etcd accepts a write. A warning starts at 75% full, or when a member
+                 does not answer.
+  Counts         Copse keeps quota usage up to date. For up to 8 random quotas, the usage must
+                 equal the command's own count, or change within 8 seconds. That count skips
+                 measures, devices, namespaces and subtrees that need over 200 list requests.
+  Admission      Copse's webhook refuses an invalid namespace in a dry run.
+  Webhooks       Nothing else has changed Copse's webhook configuration or admission policies.
+  Quotas         kube-apiserver calls Copse for every create that a Strict quota limits.
+  Copies         An admission policy protects copies.
 
-It changes no object: admission is tried with dry runs. A check that you lack the
-rights for is skipped; as a tenant, name one of your namespaces with -n.`,
+These checks only warn:
+
+  Trees           A namespace or a quota is Stalled.
+  Deletions       A namespace in a tree is stuck terminating.
+  Replicas        Only one replica is ready, so Strict quotas refuse creates while it restarts.
+  Discovery       Another APIService is down, so no namespace can finish deleting.
+  Argo CD         An argocd-cm does not exclude Copse's views (docs/admin/gitops.md#argo-cd).
+  Subnamespaces   A namespace has lost its Subnamespace (docs/admin/recover.md).
+
+Space, Counts and Webhooks require permission to get selfchecks.tenancy.copse.dev.`,
 		Example: `  kubectl copse doctor
-  kubectl copse doctor -n team-a -o json`,
+  kubectl copse doctor -n team-a -o json
+  kubectl copse doctor --print-claims | kubectl create -f -`,
 		Args:              arguments(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error {
@@ -100,13 +122,26 @@ rights for is skipped; as a tenant, name one of your namespaces with -n.`,
 				{"Deletions", c.examineDeletions}, {"Replicas", c.examineReplicas}, {"Discovery", c.examineOtherAPIServices}, {"Argo CD", c.examineArgoCD},
 				{"Subnamespaces", c.examineSubnamespaces},
 			}
-			findings, _, _ := readEach(ctx, exams, func(ctx context.Context, e exam) ([]finding, error) { return []finding{e.take(ctx, logAdvice)}, nil })
+			findings, err := takeAll(ctx, exams, logAdvice)
+			if err != nil {
+				return fmt.Errorf("running the checks: %w", err)
+			}
 			return showFindings(s.out, output, findings)
 		}),
 	}
 	output.addFlag(command)
 	claims.addFlag(command)
 	return command
+}
+
+// takeAll runs the checks, several at a time. If the command is interrupted it returns an
+// error and no findings, because a check that was cut short would look as if it had failed.
+func takeAll(ctx context.Context, exams []exam, logAdvice string) ([]finding, error) {
+	findings, _, err := readEach(ctx, exams, func(ctx context.Context, e exam) ([]finding, error) {
+		found := e.take(ctx, logAdvice)
+		return []finding{found}, ctx.Err()
+	})
+	return findings, err
 }
 
 func (e exam) take(ctx context.Context, logAdvice string) finding {
@@ -126,7 +161,7 @@ func (e exam) take(ctx context.Context, logAdvice string) finding {
 	if _, isConcern := errors.AsType[concern](err); isConcern {
 		found.Result = resultWarning
 	} else if access.IsDenied(err) {
-		found = finding{Check: e.name, Result: resultSkipped, Message: "you lack the rights; a cluster admin has them"}
+		found = finding{Check: e.name, Result: resultSkipped, Message: "you lack permission for this check; ask a cluster admin to run it"}
 	}
 	return found
 }
@@ -150,14 +185,14 @@ func showFindings(out *terminal, output outputFormat, findings []finding) error 
 		return err
 	}
 	if len(failed) > 0 {
-		return withCure(fmt.Errorf("these checks failed: %s", strings.Join(failed, ", ")), "Begin with the first: the others may follow from it.")
+		return withCure(fmt.Errorf("these checks failed: %s", strings.Join(failed, ", ")), "Fix the first failure first, because it may be the cause of the others.")
 	}
 	return nil
 }
 
 func (c *cluster) examineAPI(ctx context.Context) (string, error) {
 	mine, err := c.copse.MyNamespaces().List(ctx, metav1.ListOptions{})
-	return fmt.Sprintf("Copse answers; tree namespaces that you may see: %d", len(mine.Items)), err
+	return fmt.Sprintf("Copse answers requests; namespaces in trees that you can see: %d", len(mine.Items)), err
 }
 
 // examineStorage checks that Copse can read its etcd. It uses gets, because no cache answers those.
@@ -170,7 +205,7 @@ func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 	if access.IsDenied(err) {
 		_, err = c.copse.Subnamespaces(c.namespace).Get(ctx, "copse-doctor", metav1.GetOptions{})
 		if err == nil || apierrors.IsNotFound(err) {
-			return "Copse reads its etcd", nil
+			return "Copse can read its etcd", nil
 		}
 	}
 	if err != nil {
@@ -183,7 +218,7 @@ func (c *cluster) examineStorage(ctx context.Context) (string, error) {
 		}
 		return "", err
 	}
-	return "Copse reads its etcd, and the HierarchyConfig is not Stalled", nil
+	return "Copse can read its etcd, and the HierarchyConfig is not Stalled", nil
 }
 
 // examineAdmission checks the webhook by dry-running a namespace that is its own parent, which only Copse refuses.
@@ -193,10 +228,10 @@ func (c *cluster) examineAdmission(ctx context.Context) (string, error) {
 		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	switch {
 	case err == nil:
-		return "", withCure(errors.New("a dry run of a namespace that is its own parent was admitted, so trees and quotas are not enforced"),
-			"Copse's leader writes the ValidatingWebhookConfiguration copse. %s", readTheLog)
+		return "", withCure(errors.New("trees and quotas are not enforced: in a dry run, a namespace that is its own parent was admitted"),
+			"Check that the ValidatingWebhookConfiguration copse exists; Copse creates it. %s", readTheLog)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), `copse.dev" denied the request`):
-		return "a dry run of a bad namespace reached Copse, and was refused", nil
+		return "Copse's webhook refused an invalid namespace in a dry run", nil
 	}
 	return "", err
 }
@@ -210,7 +245,7 @@ func (c *cluster) examineCopyGuard(ctx context.Context) (string, error) {
 	}
 	_, forgery := quiet.ConfigMaps(c.namespace).Create(ctx, forged, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if forgery != nil && strings.Contains(forgery.Error(), copyGuardName) {
-		return "a dry run of a forged copy was refused", nil
+		return "a forged copy was refused in a dry run", nil
 	}
 	policies := c.kube.AdmissionregistrationV1()
 	_, err = policies.ValidatingAdmissionPolicies().Get(ctx, copyGuardName, metav1.GetOptions{})
@@ -218,9 +253,9 @@ func (c *cluster) examineCopyGuard(ctx context.Context) (string, error) {
 		_, err = policies.ValidatingAdmissionPolicyBindings().Get(ctx, copyGuardName, metav1.GetOptions{})
 	}
 	if forgery == nil && access.IsDenied(err) {
-		return "", concern{withCure(errors.New("a dry run of a forged copy was admitted"), "That is right only if you may create ConfigMaps cluster-wide. Otherwise tell a cluster admin.")}
+		return "", concern{withCure(errors.New("a forged copy was admitted in a dry run"), "This is expected only if you may create ConfigMaps in all namespaces. If you may not, tell a cluster admin.")}
 	}
-	return "the admission policy that guards copies is bound", err
+	return "the admission policy that protects copies exists, and so does its binding", err
 }
 
 func (c *cluster) examineTrees(ctx context.Context) (string, error) {
@@ -247,7 +282,7 @@ func (c *cluster) examineTrees(ctx context.Context) (string, error) {
 		note("quota "+usage.Namespace+"/"+usage.Name, usage.Status.Progress)
 	}
 	if err == nil && len(stalled) > 0 {
-		err = concern{withCure(errors.New("these are Stalled: "+conditions.FirstFew(stalled)), "kubectl copse tree and kubectl describe quotausages say why.")}
+		err = concern{withCure(errors.New("these are Stalled: "+conditions.FirstFew(stalled)), "To see why, run kubectl copse tree for a namespace, or kubectl describe quotausages for a quota.")}
 	}
-	return fmt.Sprintf("nothing is Stalled among the namespaces (%d) and quotas (%d) that were read", len(views), len(usages)), err
+	return fmt.Sprintf("no namespace or quota is Stalled (namespaces checked: %d, quotas checked: %d)", len(views), len(usages)), err
 }

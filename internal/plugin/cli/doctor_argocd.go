@@ -32,7 +32,7 @@ func (c *cluster) examineArgoCD(ctx context.Context) (string, error) {
 	case len(settings) == 0 && sawAll:
 		return "this cluster has no argocd-cm", nil
 	case len(settings) == 0:
-		return "", unknown{errors.New("you may not list ConfigMaps in all namespaces, and no argocd-cm is where you may read; name Argo CD's namespace with -n")}
+		return "", unknown{errors.New("you may not list ConfigMaps in all namespaces, and no argocd-cm was found; name Argo CD's namespace with -n")}
 	}
 	views, err := c.watchableViews(ctx)
 	if err != nil {
@@ -41,7 +41,7 @@ func (c *cluster) examineArgoCD(ctx context.Context) (string, error) {
 	var checked, faults []string
 	for _, configMap := range settings {
 		if ctx.Err() != nil {
-			faults = append(faults, fmt.Sprintf("time ran out with %d left to check", len(settings)-len(checked)))
+			faults = append(faults, fmt.Sprintf("the check timed out; argocd-cm ConfigMaps not checked: %d", len(settings)-len(checked)))
 			break
 		}
 		name := configMap.Namespace + "/" + configMap.Name
@@ -56,11 +56,11 @@ func (c *cluster) examineArgoCD(ctx context.Context) (string, error) {
 	}
 	if len(faults) > 0 {
 		return "", concern{withCure(errors.New(conditions.FirstFew(faults)),
-			"One view that answers 503 stops Argo CD's cache for the whole cluster. Merge in the resource.exclusions of artifacts/examples/argocd/argocd-cm.yaml.")}
+			"A view that answers 503 stops Argo CD's cache for the whole cluster. Add the resource.exclusions from artifacts/examples/argocd/argocd-cm.yaml to that ConfigMap.")}
 	}
-	message := "Copse's views are left out by " + conditions.FirstFew(checked)
+	message := "Copse's views are excluded by " + conditions.FirstFew(checked)
 	if !sawAll {
-		message += "; you may not look for others"
+		message += "; other namespaces were not checked, because you may not list ConfigMaps in all of them"
 	}
 	return message, nil
 }

@@ -27,7 +27,7 @@ const (
 
 func (f *claimsFlag) addFlag(command *cobra.Command) {
 	const name = "print-claims"
-	command.Flags().StringVar((*string)(f), name, "", "In place of the checks, print a Subnamespace for each namespace whose own is missing; =all adds those that were retained")
+	command.Flags().StringVar((*string)(f), name, "", "Run no checks, and print manifests for the missing Subnamespaces; =all includes retained namespaces")
 	command.Flags().Lookup(name).NoOptDefVal = string(claimMissing)
 	completeFlag(command, name, string(claimMissing), string(claimAll))
 }
@@ -99,12 +99,12 @@ func (c *cluster) examineSubnamespaces(ctx context.Context) (string, error) {
 		return "", err
 	case len(found.missing) > 0:
 		problem := fmt.Errorf("these namespaces have no Subnamespace, and are not marked as retained: %s", strings.Join(underParents(found.missing), ", "))
-		return "", concern{withCure(problem, "If one was kept on purpose, annotate it %s=true. "+
-			"If the store was lost, restore your backup, and then claim the rest: kubectl copse doctor --print-claims | kubectl create -f -", v1alpha1.RetainedAnnotation)}
+		return "", concern{withCure(problem, "If a namespace was kept on purpose, annotate it %s=true. "+
+			"If Copse's etcd has lost data, restore your backup, and then create the Subnamespaces that are still missing: kubectl copse doctor --print-claims | kubectl create -f -", v1alpha1.RetainedAnnotation)}
 	case len(found.retained) > 0:
-		return "none is missing; these namespaces were retained: " + conditions.FirstFew(underParents(found.retained)), nil
+		return "no Subnamespace is missing; these namespaces were retained on purpose: " + conditions.FirstFew(underParents(found.retained)), nil
 	}
-	return "no namespace lacks the Subnamespace that made it", nil
+	return "no Subnamespace is missing", nil
 }
 
 func underParents(namespaces []*tree.Namespace) (names []string) {
@@ -134,7 +134,7 @@ func (f *claimsFlag) print(ctx context.Context, s *session, c *cluster, output o
 	if len(claims) == 0 {
 		s.errOut.line("No Subnamespace is missing.")
 	} else {
-		s.warn("each claim has the deletionPolicy Retain and no ttl, because what was set is not known")
+		s.warn("each Subnamespace has the deletionPolicy Retain and no ttl, because its earlier settings are not known")
 	}
 	return output.print(s.out, map[string]any{"apiVersion": "v1", "kind": "List", "items": claims})
 }

@@ -69,9 +69,9 @@ func (c *cluster) recountSome(ctx context.Context) (string, error) {
 		}
 	}
 	if len(differences) > 0 {
-		return "", errors.New("counts are not following: " + conditions.FirstFew(differences))
+		return "", errors.New("quota usage does not match the cluster: " + conditions.FirstFew(differences))
 	}
-	return fmt.Sprintf("quotas whose usage follows a fresh count: %d counted, of %d", len(recounts), len(list.Items)), nil
+	return fmt.Sprintf("recounted %d of %d quotas, and found no stale usage", len(recounts), len(list.Items)), nil
 }
 
 // recountable narrows a spec to the limits that one type's objects alone decide, without CEL.
@@ -110,7 +110,7 @@ func (c *cluster) recount(ctx context.Context, q v1alpha1.TreeQuota) ([]recount,
 		}
 		if time.Since(began) > followTime {
 			says, exists := used[names[wrong]], counted[names[wrong]]
-			return []recount{{fmt.Sprintf("quota %s/%s says %s=%s where the cluster has %s", q.Namespace, q.Name, names[wrong], &says, &exists)}}, nil
+			return []recount{{fmt.Sprintf("quota %s/%s reports %s=%s, but the cluster has %s", q.Namespace, q.Name, names[wrong], &says, &exists)}}, nil
 		}
 		first = used
 		select {

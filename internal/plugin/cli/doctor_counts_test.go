@@ -27,10 +27,10 @@ func TestDoctorFailsACountThatDoesNotFollow(t *testing.T) {
 		running int
 		want    string
 	}{
-		"right":                  {[]string{"2"}, 2, "1 counted, of 1"},
-		"a moment behind":        {[]string{"0", "0", "0", "2"}, 2, "1 counted, of 1"},
-		"stuck below":            {[]string{"0"}, 15, "quota shop/budget says pods=0 where the cluster has 15"},
-		"stuck above, with none": {[]string{"10"}, 0, "quota shop/budget says pods=10 where the cluster has 0"},
+		"right":                  {[]string{"2"}, 2, "recounted 1 of 1 quotas"},
+		"a moment behind":        {[]string{"0", "0", "0", "2"}, 2, "recounted 1 of 1 quotas"},
+		"stuck below":            {[]string{"0"}, 15, "quota shop/budget reports pods=0, but the cluster has 15"},
+		"stuck above, with none": {[]string{"10"}, 0, "quota shop/budget reports pods=10, but the cluster has 0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	interceptionAdvice = "kubectl describe treequotas says why, if Copse knows. " + readTheLog
+	interceptionAdvice = "kubectl describe treequotas may show the cause. " + readTheLog
 	// A quota that has just been written is not in force for a moment. So a fault counts only if it lasts for settlingTries tries, a second apart.
 	settlingTries = 8
 )
@@ -49,7 +49,7 @@ func (c *cluster) examineInterception(ctx context.Context) (string, error) {
 		if len(lasting) > 0 {
 			err = withCure(errors.New("no webhook enforces "+conditions.FirstOf(lasting[0], len(lasting))), interceptionAdvice)
 		} else if err = c.probe(ctx, webhooks); !errors.Is(err, errNotFollowed) {
-			return fmt.Sprintf("kube-apiserver follows webhooks that cover every namespace of each Strict quota (%d)", len(quotas)), err
+			return fmt.Sprintf("kube-apiserver calls Copse for every namespace under a Strict quota (quotas checked: %d)", len(quotas)), err
 		}
 		if try == settlingTries {
 			return "", err
@@ -136,13 +136,13 @@ func createSelectors(webhooks []registrationv1.ValidatingWebhook) map[schema.Gro
 	return selectors
 }
 
-var errNotFollowed = errors.New("kube-apiserver does not follow the stored webhook configuration, or cannot reach Copse")
+var errNotFollowed = errors.New("kube-apiserver is not using the current webhook configuration, or cannot reach Copse")
 
 // probe dry-runs the Lease that only this version of the configuration sends to Copse.
 func (c *cluster) probe(ctx context.Context, webhooks []registrationv1.ValidatingWebhook) error {
 	at := slices.IndexFunc(webhooks, func(webhook registrationv1.ValidatingWebhook) bool { return strings.HasPrefix(webhook.Name, "probe.") })
 	if at < 0 {
-		return withCure(errors.New("the webhook configuration has no probe, so Copse did not write it"), readTheLog)
+		return withCure(errors.New("the ValidatingWebhookConfiguration copse lacks its probe webhook, so something other than Copse has written it"), readTheLog)
 	}
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "copse-probe", Labels: webhooks[at].ObjectSelector.MatchLabels}}
 	namespace := webhooks[at].NamespaceSelector.MatchLabels[corev1.LabelMetadataName]

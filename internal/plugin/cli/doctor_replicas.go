@@ -34,18 +34,18 @@ func (c *cluster) examineReplicas(ctx context.Context) (string, error) {
 		return "", unknown{fmt.Errorf("no ready pod is behind the Service %s/%s, so the replicas cannot be counted", service.Namespace, service.Name)}
 	}
 	if ready > 1 {
-		return fmt.Sprintf("%d of %d are ready", ready, len(pods)), nil
+		return fmt.Sprintf("%d of %d replicas are ready", ready, len(pods)), nil
 	}
 	strict, err := c.strictQuotas(ctx)
 	if err != nil || len(strict) == 0 {
-		return "one is ready, and no Strict quota depends on it", err
+		return "one replica is ready, and no Strict quota depends on it", err
 	}
-	risk := fmt.Sprintf("whenever it restarts, each Strict quota (%d) refuses the creates that it limits", len(strict))
+	risk := fmt.Sprintf("while it restarts, nothing that a Strict quota limits can be created (Strict quotas: %d)", len(strict))
 	if len(pods) > 1 {
 		return "", concern{withCure(fmt.Errorf("only one replica of %d is ready; %s", len(pods), risk), "See kubectl get pods -n %s.", service.Namespace)}
 	}
 	return "", concern{withCure(errors.New("there is only one replica; "+risk),
-		"Run the HA form, which has three: the chart with values-ha.yaml, or artifacts/deploy/ha. See docs/admin/install.md.")}
+		"Run three replicas: install the chart with values-ha.yaml, or apply artifacts/deploy/ha. See docs/admin/install.md.")}
 }
 
 // podsBehind returns the pods that a Service selects, less those that have ended or are being deleted. There are none if Copse runs outside a pod.

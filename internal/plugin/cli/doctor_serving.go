@@ -78,10 +78,10 @@ func (c *cluster) examineAPIServices(ctx context.Context) (string, error) {
 	var names []string
 	for _, service := range ours {
 		if available := meta.FindStatusCondition(service.Status.Conditions, "Available"); available == nil {
-			return "", fmt.Errorf("kube-apiserver has not yet judged %s", service.Name)
+			return "", fmt.Errorf("kube-apiserver has not yet checked whether %s is available", service.Name)
 		} else if available.Status != metav1.ConditionTrue {
 			return "", withCure(fmt.Errorf("%s is not available: %s: %s", service.Name, available.Reason, available.Message),
-				"See kubectl get pods,endpointslices -n %s. Until it is back, no namespace finishes deleting; the emergency exit is kubectl delete apiservice %s.",
+				"See kubectl get pods,endpointslices -n %s. Until Copse is back, no namespace finishes deleting. In an emergency, run kubectl delete apiservice %s.",
 				service.Spec.Service.Namespace, service.Name)
 		}
 		names = append(names, service.Name)
@@ -105,7 +105,7 @@ func (c *cluster) examineOtherAPIServices(ctx context.Context) (string, error) {
 	}
 	if len(down) > 0 {
 		return "", concern{withCure(errors.New("no namespace finishes deleting while these APIServices are down: "+conditions.FirstFew(down)),
-			"Start the server of each again or, if that is gone for good, run kubectl delete apiservice NAME.")}
+			"Restart the server behind each APIService. If a server was removed for good, run kubectl delete apiservice NAME.")}
 	}
 	return "no other APIService is down", nil
 }
@@ -125,11 +125,11 @@ func (c *cluster) examineCertificates(ctx context.Context) (string, error) {
 		expiry, err := verifyServing(service.Spec.CABundle, secret.Data[corev1.TLSCertKey], service.Spec.Service.Name+"."+namespace+".svc", time.Now())
 		if err != nil {
 			return "", withCure(fmt.Errorf("%s: %w", service.Name, err),
-				"If Copse runs, kubectl delete secret %s -n %s has it issue a new one. Keep deployment tools from resetting spec.caBundle.", objects.ServingSecretName, namespace)
+				"To make a running Copse issue a new certificate, run kubectl delete secret %s -n %s. Check that no deployment tool resets spec.caBundle.", objects.ServingSecretName, namespace)
 		}
 		expiries = append(expiries, expiry)
 	}
-	return "trusted until " + slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly), nil
+	return "valid until " + slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly), nil
 }
 
 // verifyServing checks a CA bundle, and verifies the serving chain against it if there is one. It returns the time at which trust expires.
@@ -150,7 +150,7 @@ func verifyServing(bundle, chain []byte, dnsName string, now time.Time) (expiry 
 		options.Intermediates.AppendCertsFromPEM(chain)
 		verified, err := served[0].Verify(options)
 		if err != nil {
-			return expiry, fmt.Errorf("spec.caBundle does not vouch for the serving certificate: %w", err)
+			return expiry, fmt.Errorf("the serving certificate cannot be verified with spec.caBundle: %w", err)
 		}
 		expiry = slices.MinFunc(verified[0], byExpiry).NotAfter
 	}
@@ -158,7 +158,7 @@ func verifyServing(bundle, chain []byte, dnsName string, now time.Time) (expiry 
 	case expiry.Before(now):
 		return expiry, fmt.Errorf("spec.caBundle expired on %s", expiry.Format(time.DateOnly))
 	case expiry.Before(now.Add(expiryNotice)):
-		return expiry, concern{fmt.Errorf("trust ends on %s", expiry.Format(time.DateOnly))}
+		return expiry, concern{fmt.Errorf("the serving certificate or its CA expires on %s", expiry.Format(time.DateOnly))}
 	}
 	return expiry, nil
 }

@@ -18,7 +18,7 @@ import (
 func (c *cluster) selfCheck(ctx context.Context, name string) (string, error) {
 	answer := c.copse.RESTClient().Get().Resource(objects.SelfChecks).Name(name).Do(ctx)
 	if err := answer.Error(); apierrors.IsNotFound(err) {
-		return "", concern{withCure(errors.New("this release of Copse's server cannot tell"), "Upgrade it to the plugin's release.")}
+		return "", concern{withCure(errors.New("Copse's server is too old for this check"), "Upgrade the server to the same release as the plugin.")}
 	} else if err != nil {
 		return "", err
 	}

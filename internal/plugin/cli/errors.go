@@ -69,7 +69,7 @@ func (s *session) diagnose(ctx context.Context, err error) error {
 		return withCure(err, "Check that kubectl can reach the cluster: kubectl version.")
 	}
 	if access.IsDenied(err) {
-		return withCure(err, "kubectl copse tree shows where you have rights, and kubectl auth can-i --list -n NAMESPACE which.")
+		return withCure(err, "kubectl copse tree shows your namespaces, and kubectl auth can-i --list -n NAMESPACE shows your permissions in one.")
 	}
 	return err
 }

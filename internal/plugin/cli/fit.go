@@ -37,14 +37,35 @@ func newFit(s *session) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:   "fit -f FILE -n NAMESPACE",
-		Short: "Say whether a release would fit in its quotas, before it is applied",
-		Long: `Say whether a release would fit in its quotas, before it is applied.
+		Short: "Check whether a release would fit in its quotas, before you apply it",
+		Long: `Check whether manifests would fit in the TreeQuotas and ResourceQuotas of their namespaces.
+The command changes and reserves nothing. It creates one pod of each workload as a dry run, to
+see what webhooks add.
 
-It counts the manifests' objects, their pods with the surge of a rollout, and their claims,
-less what they replace. It holds that against every TreeQuota above, and the namespace's
-ResourceQuotas. It writes nothing, but tries one pod of each workload in a dry run.
+AT PEAK is the extra amount that the release needs during the rollout, and AFTERWARDS is the
+extra amount once it is done. FREE includes what is guaranteed to the namespace. With -o json,
+"answer" is one of these:
 
-It exits with 1 if a limit would be passed. Whatever it cannot work out, it lists.`,
+  Fits               The release fits. The exit code is 0.
+  FitsAsFarAsKnown   What could be counted fits. The exit code is 0.
+  DoesNotFit         A limit would be exceeded, or a pod does not state a limited resource.
+                     The exit code is 1. A quota with the enforcement Warn never causes this.
+
+Each object counts as itself, less the object that it replaces. Some kinds add more:
+
+  Deployment    Its pods. A changed template adds a ReplicaSet and, in a rolling update, maxSurge
+                more pods. A field that only the stored template has counts as a change.
+  StatefulSet   Its pods, and the volume claims that do not exist yet.
+  DaemonSet     A pod for each of its nodes, plus maxSurge.
+  Job           The pods that run at once.
+  CronJob       One run, and the successful Jobs that it keeps.
+  Pod           LimitRange defaults, and the claims of ephemeral volumes.
+  Service       Its load balancer, node ports, Endpoints and EndpointSlice.
+
+Helm's install and upgrade hooks count one at a time, and other hooks are left out. Objects
+that the release drops are not subtracted, because Helm deletes them last. The output lists
+what could not be counted under "Not known": for example, what you may not read, copies, and
+whatever an operator or an autoscaler adds.`,
 		Example: `  kubectl copse fit -f shop.yaml -n shop
   kubectl copse fit -f manifests -R -n shop -o json
   helm template shop ./chart | kubectl copse fit -f - -n shop`,
@@ -63,7 +84,7 @@ It exits with 1 if a limit would be passed. Whatever it cannot work out, it list
 	}
 	flags := command.Flags()
 	flags.StringSliceVarP(&files.Filenames, "filename", "f", nil, "Read this file or folder, or - for standard input; may be repeated")
-	flags.BoolVarP(&files.Recursive, "recursive", "R", false, "Also read the folders within -f")
+	flags.BoolVarP(&files.Recursive, "recursive", "R", false, "Also read the subfolders of a folder given with -f")
 	flags.StringVarP(&files.Kustomize, "kustomize", "k", "", "Read this kustomization")
 	utilruntime.Must(command.MarkFlagFilename("filename", "yaml", "yml", "json"))
 	utilruntime.Must(command.MarkFlagDirname("kustomize"))
@@ -127,15 +148,15 @@ func (r *fitReport) failure() error {
 	}
 	switch {
 	case onlyAtPeak:
-		return withCure(errors.Join(errs...), "It would fit once rolled out, but pods would be refused on the way. Lower maxSurge, use the strategy Recreate, or make room.")
+		return withCure(errors.Join(errs...), "The release would fit after the rollout, but pods would be refused during it. Lower maxSurge, use the strategy Recreate, or free some of the quota.")
 	case len(r.Refusals) > 0:
 		return withCure(errors.Join(errs...), "State those resources in each container, or give the namespace a LimitRange with defaults.")
 	}
-	return withCure(errors.Join(errs...), "Ask for less, make room, or have the quota raised. kubectl copse quota shows who uses it.")
+	return withCure(errors.Join(errs...), "Request less, free some of the quota, or have the quota raised. kubectl copse quota shows who uses it.")
 }
 
 func describeExcess(limit *fit.Limit) string {
-	return fmt.Sprintf("%s of %s %s/%s would be passed by %s: the release needs %s, and %s of %s is free",
+	return fmt.Sprintf("%s of %s %s/%s would be exceeded by %s: the release needs %s, and %s of %s is free",
 		limit.Name, limit.Kind, limit.Namespace, limit.Quota, &limit.Over, &limit.Peak, &limit.Free, &limit.Hard)
 }
 
@@ -151,7 +172,7 @@ func (r *fitReport) show(out *terminal) {
 		case limit.Refuses():
 			result = red("over by " + limit.Over.String())
 		case !limit.Over.IsZero():
-			result = yellow("over by " + limit.Over.String() + ", which only draws a warning")
+			result = yellow("over by " + limit.Over.String() + ", but the quota only warns")
 		case limit.MayWait:
 			result = yellow("ok, but may wait")
 			notes = []string{"Pods count until they have terminated, so some new ones may be refused at first. Their controllers try again."}
@@ -173,9 +194,9 @@ func (r *fitReport) show(out *terminal) {
 	}
 	switch {
 	case r.Answer == answerFitsSoFar:
-		out.line("%s", yellow("What could be counted fits, but what is not known may change that."))
+		out.line("%s", yellow("What could be counted fits. The items under \"Not known\" may need more."))
 	case r.Answer == answerFits && len(r.Limits) == 0:
-		out.line("%s It takes nothing more that a quota limits.", green("The release fits."))
+		out.line("%s It adds nothing that a quota limits.", green("The release fits."))
 	case r.Answer == answerFits:
 		out.line("%s", green("The release fits."))
 	}

@@ -5,17 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
-
-// parallelReads is how many reads a command sends at a time.
-const parallelReads = 8
 
 // forest holds the namespaces that are in a tree and that the caller may see.
 type forest struct {
@@ -101,45 +96,8 @@ func (c *cluster) subtreeOrForest(ctx context.Context, top string) (forest, erro
 }
 
 func notInTree(namespace string) error {
-	return withCure(fmt.Errorf("namespace %s does not exist, is in no tree, or is not yours to see", namespace),
-		"kubectl copse tree shows your namespaces; set-root and set-parent put one in a tree.")
-}
-
-// readEach reads from each place, several at a time, and joins the results in order. It
-// returns the forbidden places separately, and not as an error, because tenants often meet some.
-func readEach[Place, T any](ctx context.Context, places []Place, read func(context.Context, Place) ([]T, error)) (items []T, forbidden []Place, err error) {
-	results, isForbidden := make([][]T, len(places)), make([]bool, len(places))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(parallelReads)
-	for i, place := range places {
-		reads.Go(func() error {
-			result, err := read(ctx, place)
-			isForbidden[i] = apierrors.IsForbidden(err)
-			if isForbidden[i] {
-				return nil
-			}
-			results[i] = result
-			return err
-		})
-	}
-	if err := reads.Wait(); err != nil {
-		return nil, nil, err
-	}
-	for i, place := range places {
-		if isForbidden[i] {
-			forbidden = append(forbidden, place)
-		}
-	}
-	return slices.Concat(results...), forbidden, nil
-}
-
-// readEverywhereOr lists cluster-wide if the caller may, and otherwise in the given namespaces.
-func readEverywhereOr[T any](ctx context.Context, namespaces []string, list func(context.Context, string) ([]T, error)) ([]T, error) {
-	items, forbidden, err := readEach(ctx, []string{metav1.NamespaceAll}, list)
-	if len(forbidden) > 0 {
-		items, _, err = readEach(ctx, namespaces, list)
-	}
-	return items, err
+	return withCure(fmt.Errorf("namespace %s does not exist, is not in a tree, or is not visible to you", namespace),
+		"kubectl copse tree shows your namespaces. To put a namespace in a tree, use set-root or set-parent.")
 }
 
 // The typed clients return an empty list along with an error, so these functions need no error check.

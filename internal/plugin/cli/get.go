@@ -27,15 +27,22 @@ func newGet(s *session) *cobra.Command {
 	o := getOptions{printFlags: kubectlget.NewGetPrintFlags()}
 	command := &cobra.Command{
 		Use:   "get (TYPE[,TYPE...] [NAME...] | TYPE/NAME...) -n NAMESPACE",
-		Short: "List or watch objects in a namespace and all below it",
-		Long: `List or watch objects in a namespace and all below it.
+		Short: "List or watch objects in a namespace and its subtree",
+		Long: `List or watch objects in a namespace and its subtree, with the arguments and flags of kubectl
+get. Tables gain the columns NAMESPACE and, for copies, INHERITED FROM. The command warns of
+each namespace where you may not list.
 
-It takes the types, names, selectors and output formats of kubectl get, and categories
-such as all. A name is looked for in each namespace. If one name finds one object, that
-object is printed alone; otherwise json, yaml and templates are given a List.
+A NAME is looked up in every namespace, which requires permission to list. If a single name
+matches a single object, that object is printed alone. Otherwise JSON, YAML and templates get
+a List.
 
---watch follows namespaces as they join and leave the subtree, and says so on standard
-error. It goes on across restarts of Copse and of kube-apiserver.`,
+--watch follows namespaces as they join and leave the subtree, and continues across restarts
+of Copse and kube-apiserver. With --output-watch-events, the objects of a namespace that leaves
+are reported as DELETED.
+
+A tenant's watches count towards the tree's cap (docs/reference/caps.md). So in a subtree of
+over 32 namespaces, the command may notice a join or leave 10 seconds late. It also refuses to
+open more than 200 watches on Copse's own kinds.`,
 		Example: `  kubectl copse get all -n team-a
   kubectl copse get deploy,svc -n team-a -l app=shop -o wide
   kubectl copse get configmap settings -n team-a -o yaml
@@ -62,7 +69,7 @@ error. It goes on across restarts of Copse and of kube-apiserver.`,
 	flags.StringVar(&o.selected.FieldSelector, "field-selector", "", "Field selector, such as status.phase=Pending")
 	flags.BoolVar(&o.ignoresNotFound, "ignore-not-found", false, "Succeed even if no namespace has an object of a given name")
 	flags.BoolVarP(&o.watches, "watch", "w", false, "After listing, print each change")
-	flags.BoolVar(&o.watchesOnly, "watch-only", false, "Print each change, and no list first")
+	flags.BoolVar(&o.watchesOnly, "watch-only", false, "Print each change, without listing first")
 	flags.BoolVar(&o.showsEvents, "output-watch-events", false, "With --watch, say whether each object was added, modified or deleted")
 	return command
 }
@@ -115,7 +122,7 @@ func (o *getOptions) run(ctx context.Context, s *session, c *cluster, printer *g
 }
 
 func mayNotList(what, top string) error {
-	return withCure(fmt.Errorf("you may not list %s in %s or below it", what, top), "Ask an admin of %s for the right.", top)
+	return withCure(fmt.Errorf("you may not list %s in %s or below it", what, top), "Ask an admin of %s for permission.", top)
 }
 
 func (o *getOptions) list(ctx context.Context, s *session, c *cluster, query *getQuery, below forest) (getResult, error) {

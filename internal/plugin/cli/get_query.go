@@ -93,7 +93,7 @@ func splitGetArguments(args []string) (wanted []typeAndNames, err error) {
 	for _, arg := range args {
 		typeName, name, _ := strings.Cut(arg, "/")
 		if typeName == "" || name == "" || hasSlash(name) || strings.Contains(typeName, ",") {
-			return nil, fmt.Errorf("%q is not TYPE/NAME, as every argument must be if one has a slash", arg)
+			return nil, fmt.Errorf("%q is not TYPE/NAME; if one argument has a slash, every argument must have that form", arg)
 		}
 		wanted = append(wanted, typeAndNames{typeName, []string{name}})
 	}

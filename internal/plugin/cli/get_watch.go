@@ -111,7 +111,7 @@ func (w *subtreeWatch) setFeeds(ctx context.Context, t *watchedType, places []st
 		}
 	}
 	if t.query.isCopses() && needed > maxCopseWatches {
-		return withCure(fmt.Errorf("watching %s here takes %d of the watches that your whole tree shares, and the most for one command is %d", t.query, needed, maxCopseWatches),
+		return withCure(fmt.Errorf("watching %s here needs %d watches, but one command may open at most %d, because your whole tree shares a cap on watches", t.query, needed, maxCopseWatches),
 			"Watch a smaller subtree or fewer of Copse's kinds, or list without --watch.")
 	}
 	for _, namespace := range places {
@@ -129,7 +129,7 @@ func (w *subtreeWatch) setMembers(ctx context.Context, members sets.Set[string])
 	}
 	w.members = members
 	for _, name := range left {
-		w.session.errOut.line("Namespace %s has left the subtree, or is no longer yours to see.", name)
+		w.session.errOut.line("Namespace %s has left the subtree, or is no longer visible to you.", name)
 	}
 	for _, name := range joined {
 		w.session.errOut.line("Namespace %s has joined the subtree.", name)
@@ -211,7 +211,7 @@ func (w *subtreeWatch) handleFailure(t *watchedType, feed *watchFeed, failure er
 			w.session.warn("cannot watch %s, and will keep trying: %v", t.query, failure)
 		}
 	case !slices.ContainsFunc(w.types, (*watchedType).isAllowedSomewhere):
-		return withCure(fmt.Errorf("you may not watch %s in %s or below it", t.query, w.cluster.namespace), "Ask an admin of %s for the right.", w.cluster.namespace)
+		return withCure(fmt.Errorf("you may not watch %s in %s or below it", t.query, w.cluster.namespace), "Ask an admin of %s for permission.", w.cluster.namespace)
 	case !wasForbidden:
 		w.session.warn("cannot watch %s, and will keep trying: %v", t.query, failure)
 	}

@@ -14,7 +14,7 @@ func readManifests(files *resource.FilenameOptions) (manifests []*unstructured.U
 		return nil, withCure(err, "Correct the input.")
 	}
 	if len(infos) == 0 {
-		return nil, withCure(errors.New("the input has no objects"), "Check what -f names, or the command that feeds it; -R reads folders within folders.")
+		return nil, withCure(errors.New("the input has no objects"), "Check the path given with -f, or the command that writes to the pipe. To read subfolders, add -R.")
 	}
 	for _, info := range infos {
 		manifests = append(manifests, info.Object.(*unstructured.Unstructured))

@@ -17,12 +17,16 @@ import (
 func newSetParent(s *session) *cobra.Command {
 	return withMove(s, &cobra.Command{
 		Use:   "set-parent NAMESPACE PARENT",
-		Short: "Adopt a namespace, or move it with all that is below it",
-		Long: `Adopt a namespace, or move it with all that is below it.
+		Short: "Add a namespace to a tree, or move it with its subtree",
+		Long: `Add a namespace to a tree, or move it with its subtree, and wait until the move has taken
+effect. You need the move right (docs/concepts/trees.md), also in the namespace itself.
 
-It lists the copies gained and lost and the quotas entered, warns of each label, annotation
-and allow-list that changes and each quota that is left, and returns when the move is in force.
-If a Subnamespace owns the namespace, that moves to the new parent too, and its ttl starts afresh.`,
+The command lists the copies that the subtree gains and loses, and the quotas that start to
+apply. It warns of each label, annotation and allow-list that changes, and of each quota that
+stops applying. Use --dry-run for a preview.
+
+If a Subnamespace owns the namespace, the command moves the Subnamespace to the new parent, and
+its ttl starts again. If you keep that Subnamespace in Git, make the same change there.`,
 		Example: `  kubectl copse set-parent shop team-b --dry-run
   kubectl copse set-parent shop team-b`,
 		Args:              arguments(2, 2),
@@ -34,6 +38,10 @@ func newSetRoot(s *session) *cobra.Command {
 	return withMove(s, &cobra.Command{
 		Use:   "set-root NAMESPACE",
 		Short: "Make a namespace the root of a tree (for cluster admins)",
+		Long: `Make a namespace the root of a tree. Only a cluster admin may do this.
+
+The output is the same as for set-parent. If a Subnamespace owns the namespace, the command
+deletes the Subnamespace and keeps the namespace.`,
 		Example: `  kubectl copse set-root acme
   kubectl copse set-root team-a --dry-run`,
 		Args:              arguments(1, 1),
@@ -72,7 +80,7 @@ func withMove(s *session, command *cobra.Command) *cobra.Command {
 			return err
 		}
 		if owner.Spec.TTL != nil && parent != "" {
-			s.warn("the Subnamespace %s in %s takes over the ttl of %s, which starts afresh", name, parent, owner.Spec.TTL.Duration)
+			s.warn("the new Subnamespace %s in %s keeps the ttl of %s, and that time starts again now", name, parent, owner.Spec.TTL.Duration)
 		}
 		if dry {
 			return err
@@ -168,6 +176,6 @@ func showMove(out *terminal, status v1alpha1.NamespaceMoveStatus) {
 		out.line("No copy is gained or lost.")
 	}
 	for _, quota := range status.Quotas {
-		out.line("It enters the quota %s/%s.", quota.Namespace, quota.Name)
+		out.line("The quota %s/%s starts to apply.", quota.Namespace, quota.Name)
 	}
 }

@@ -68,14 +68,19 @@ func newQuota(s *session) *cobra.Command {
 	var o quotaOptions
 	command := &cobra.Command{
 		Use:   "quota",
-		Short: "Show each quota that binds a namespace, the tightest first, and who uses it",
-		Long: `Show each quota that binds a namespace, the tightest first, and who uses it.
+		Short: "Show the quotas that apply to a namespace, and who uses them",
+		Long: `Show the TreeQuotas that apply to a namespace, the fullest first, and who uses them. The usage
+of namespaces that you cannot see is added up as "elsewhere". Each limit has a bar:
 
-In a bar, █ is used, ▒ is reserved for writes in flight, ░ is set aside for guarantees
-below the quota, and ▪ is the unused part of the quota's own guarantee.
+  █   Used.
+  ▒   Reserved for writes that are admitted and not yet counted.
+  ░   Set aside for guarantees below this quota, and not in use.
+  ▪   The unused part of this quota's own guarantee.
 
---subtree and -A list each namespace's use under each quota. In CSV, amounts are plain
-numbers, such as cores and bytes.`,
+For chargeback, use --subtree or -A with -o csv. A row is one namespace's usage of one limit,
+without its descendants, in plain units such as cores and bytes. There are no rows for zero
+usage or for "elsewhere". A namespace under two quotas has rows for both, so add up one quota
+at a time.`,
 		Example: `  kubectl copse quota -n shop
   kubectl copse quota -n team-a --subtree
   kubectl copse quota -A -o csv > usage.csv`,
@@ -90,8 +95,8 @@ numbers, such as cores and bytes.`,
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error { return o.run(ctx, s, c) }),
 	}
 	flags := command.Flags()
-	flags.BoolVarP(&o.takesAll, "all-namespaces", "A", false, "List the use of every namespace that you may see")
-	flags.BoolVar(&o.takesSubtree, "subtree", false, "List the use of the namespace and all below it")
+	flags.BoolVarP(&o.takesAll, "all-namespaces", "A", false, "List the usage of every namespace that you can see")
+	flags.BoolVar(&o.takesSubtree, "subtree", false, "List the usage of each namespace in the subtree")
 	o.output.addFlagWithCSV(command)
 	return command
 }
@@ -99,9 +104,9 @@ numbers, such as cores and bytes.`,
 func (o *quotaOptions) run(ctx context.Context, s *session, c *cluster) error {
 	read, draw, top, where := c.quotasBinding, drawQuotas, c.namespace, "namespace "+c.namespace
 	if o.takesAll {
-		read, draw, top, where = c.quotasBelow, listUsers, "", "a namespace that you may see"
+		read, draw, top, where = c.quotasBelow, listUsers, "", "any namespace that you can see"
 	} else if o.takesSubtree {
-		read, draw, where = c.quotasBelow, listUsers, where+" or one below it"
+		read, draw, where = c.quotasBelow, listUsers, where+" or any namespace below it"
 	}
 	quotas, err := read(ctx, top)
 	switch {
@@ -112,7 +117,7 @@ func (o *quotaOptions) run(ctx context.Context, s *session, c *cluster) error {
 	case o.output != forPeople:
 		return o.output.print(s.out, map[string][]quotaReport{"quotas": quotas})
 	case len(quotas) == 0:
-		s.errOut.line("No TreeQuota binds %s.", where)
+		s.errOut.line("No TreeQuota applies to %s.", where)
 	}
 	draw(s.out, quotas)
 	return nil
@@ -121,7 +126,7 @@ func (o *quotaOptions) run(ctx context.Context, s *session, c *cluster) error {
 func (c *cluster) quotasBinding(ctx context.Context, namespace string) ([]quotaReport, error) {
 	applied, err := c.appliedQuotas(ctx, namespace)
 	if err != nil {
-		return nil, fmt.Errorf("listing the quotas that bind %s: %w", namespace, err)
+		return nil, fmt.Errorf("listing the quotas that apply to %s: %w", namespace, err)
 	}
 	if len(applied) == 0 {
 		// A misspelt name must not read as a namespace with no limits.

@@ -88,9 +88,9 @@ func TestCertificatesAreJudgedAsKubeAPIServerWould(t *testing.T) {
 		{ours, ours, host, 0, resultOK, ""},
 		{ours, nil, host, 0, resultOK, ""},
 		{nil, ours, host, 0, resultFailed, "spec.caBundle"},
-		{other, ours, host, 0, resultFailed, "does not vouch"},
+		{other, ours, host, 0, resultFailed, "cannot be verified with spec.caBundle"},
 		{ours, ours, "other.svc", 0, resultFailed, "not other.svc"},
-		{ours, ours, host, year - 48*time.Hour, resultWarning, "trust ends on"},
+		{ours, ours, host, year - 48*time.Hour, resultWarning, "or its CA expires on"},
 		{ours, ours, host, 2 * year, resultFailed, "expired"},
 		{ours, nil, host, 2 * year, resultFailed, "expired"},
 	} {

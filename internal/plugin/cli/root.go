@@ -33,10 +33,25 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	return 0
 }
 
+// NewCommand returns the plugin's commands, for a program that reads their help texts and flags. Their output is discarded.
+func NewCommand() *cobra.Command {
+	return newRoot(newSession(genericiooptions.NewTestIOStreamsDiscard()))
+}
+
 func newRoot(s *session) *cobra.Command {
 	root := &cobra.Command{
-		Use:           "kubectl-copse",
-		Short:         "Draw, explain and change trees of namespaces",
+		Use:   "kubectl-copse",
+		Short: "Draw, explain and change trees of namespaces",
+		Long: `Draw, explain and change trees of namespaces. Every command uses your own credentials, and
+takes kubectl's flags, such as -n, --context and --as, after the word copse.
+
+- A command that fails exits with 1.
+- -o json and -o yaml print for programs, and send progress, warnings and questions to standard
+  error. The exception is snapshot, where -o names a file.
+- In CSV, text that a spreadsheet would read as a formula gets an apostrophe in front.
+- --dry-run always asks the server, even as --dry-run=client.
+- Colour appears only on a terminal, and not if NO_COLOR is set.
+- Control characters in objects are escaped, except in a template's output to a pipe or file.`,
 		Version:       version.String(),
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl copse"},
 		SilenceErrors: true,
@@ -52,7 +67,7 @@ func newRoot(s *session) *cobra.Command {
 	addGroup(root, "See and explain", newTree(s), newQuota(s), newFit(s), newWhy(s), newWho(s), newGet(s), newWait(s))
 	addGroup(root, "Change trees", newCreate(s), newDelete(s), newSetParent(s), newSetRoot(s))
 	addGroup(root, "Reconcile, save and transfer", newExt(s), newSnapshot(s), newRestore(s), newTransfer(s))
-	addGroup(root, "Run Copse",
+	addGroup(root, "Operate Copse",
 		newDoctor(s),
 		newBackup(s),
 		newImport(s),

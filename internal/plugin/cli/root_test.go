@@ -9,7 +9,6 @@ import (
 	"unicode"
 
 	"github.com/creack/pty"
-	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/yaml"
@@ -26,18 +25,18 @@ func run(t *testing.T, args ...string) (stdout, stderr string, code int) {
 }
 
 func TestEveryCommandHasExamplesThatParse(t *testing.T) {
-	newCommand := func() *cobra.Command { return newRoot(newSession(genericiooptions.NewTestIOStreamsDiscard())) }
-	for _, command := range newCommand().Commands() {
+	for _, command := range NewCommand().Commands() {
 		if command.Example == "" {
 			t.Errorf("%s has no example", command.Name())
 		}
 		for line := range strings.Lines(command.Example) {
 			line, _, _ = strings.Cut(line, " > ")
+			line, _, _ = strings.Cut(line, " | kubectl create ")
 			args, isCommand := strings.CutPrefix(strings.TrimSpace(line), "kubectl copse ")
 			if !isCommand {
 				continue
 			}
-			found, rest, err := newCommand().Find(strings.Fields(args))
+			found, rest, err := NewCommand().Find(strings.Fields(args))
 			if err == nil {
 				err = found.ParseFlags(rest)
 			}

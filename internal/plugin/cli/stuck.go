@@ -18,8 +18,8 @@ const (
 	// inspectedStuck is how many stuck namespaces a command looks into. Each takes a list of every type.
 	inspectedStuck = 5
 
-	stuckCure = "Bring back what a stuck namespace waits for: the controller that serves the finalizer, with its Secrets and rights, or the API that is down. " +
-		"Failing that, a cluster admin can remove the finalizer, which leaves behind whatever it guards."
+	stuckCure = "Restore what the stuck namespace waits for: the API that is down, or the controller that should remove the finalizer, with its Secrets and permissions. " +
+		"As a last resort, a cluster admin can remove the finalizer, which skips the controller's cleanup."
 )
 
 // stuckNamespace is a namespace that has been terminating for long. It is part of the output of tree -o.
@@ -117,10 +117,10 @@ func (c *cluster) examineDeletions(ctx context.Context) (string, error) {
 	isReported := func(name string) bool { return mine.members[name].Status.Verdict != nil }
 	stuck := c.stuckIn(ctx, mine)
 	if len(stuck) == 0 && len(mine.names) > 0 && !slices.ContainsFunc(mine.names, isReported) {
-		return "", unknown{errors.New("there is no report on any namespace, as while Copse's store is lost")}
+		return "", unknown{errors.New("Copse reports no state for any namespace, which happens when its etcd has lost data")}
 	}
 	if len(stuck) == 0 {
-		return fmt.Sprintf("no namespace is stuck terminating, among those that you may see (%d) and their children", len(mine.names)), nil
+		return fmt.Sprintf("no namespace is stuck terminating (namespaces checked: %d, and their children)", len(mine.names)), nil
 	}
 	message := fmt.Sprintf("namespace %s has been terminating %s", stuck[0].Name, stuck[0].describe())
 	if len(stuck) > 1 {

@@ -53,12 +53,14 @@ func newTree(s *session) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:   "tree [NAMESPACE]",
-		Short: "Draw the namespaces that you may see, with readiness and quota use",
-		Long: `Draw the namespaces that you may see, with readiness and quota use.
+		Short: "Draw the namespaces that you can see, with readiness and quota usage",
+		Long: `Draw the namespaces that you can see, with their ReadinessChecks and quota usage.
 
-Each quota is shown where it begins to bind, by its tightest limit. A namespace
-that has been terminating for long is named below the drawing, with what holds it.
-A subnamespace that has a ttl shows the time that is left.`,
+Each quota appears on the highest namespace that it applies to, with its fullest limit. If a
+subnamespace has a ttl, a last column shows the time that is left.
+
+Below the drawing, the command explains whatever is Stalled, and what blocks any namespace that
+is stuck terminating. With -o json, those namespaces are under "stuck".`,
 		Example: `  kubectl copse tree
   kubectl copse tree team-a
   kubectl copse tree -o json`,
@@ -86,7 +88,7 @@ A subnamespace that has a ttl shows the time that is left.`,
 		}),
 	}
 	output.addFlag(command)
-	command.Flags().BoolVarP(&drawsAll, "all-namespaces", "A", false, "Draw every tree, as without NAMESPACE and -n")
+	command.Flags().BoolVarP(&drawsAll, "all-namespaces", "A", false, "Draw every tree, even if NAMESPACE or -n is given")
 	return command
 }
 
@@ -138,7 +140,7 @@ type drawing struct {
 
 func (s *session) drawTrees(tops []*treeNode) {
 	if len(tops) == 0 {
-		s.errOut.line("You may see no namespace that is in a tree. A cluster admin can start one: kubectl copse set-root NAMESPACE.")
+		s.errOut.line("None of the namespaces that you can see is in a tree. A cluster admin can start a tree with: kubectl copse set-root NAMESPACE.")
 		return
 	}
 	d := drawing{rows: [][]styled{heading("NAMESPACE", "STATE", "CHECKS", "QUOTAS", "")}}

@@ -40,7 +40,7 @@ func (c *cluster) namespacedMapping(name string) (*meta.RESTMapping, error) {
 }
 
 func inNoNamespace(types string) error {
-	return withCure(errors.New(types+" are in no namespace, and so in no tree"), "Use kubectl get, or kubectl copse tree for namespaces.")
+	return withCure(errors.New(types+" are cluster-scoped, so they are not part of any tree"), "Use kubectl get, or kubectl copse tree for namespaces.")
 }
 
 func (c *cluster) namespacedType(name string) (resource schema.GroupVersionResource, err error) {

@@ -31,7 +31,12 @@ func newWait(s *session) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:   "wait CHECK -n NAMESPACE",
-		Short: "Follow a ReadinessCheck until it is ready, and fail at once if it stalls",
+		Short: "Wait until a ReadinessCheck is Ready",
+		Long: `Wait until a ReadinessCheck is Ready, and meanwhile show the ten worst objects that block it.
+
+The exit code is 0 once the check is Ready. It is 1 as soon as the check is Stalled or deleted,
+or the timeout passes. The command continues across a restart of Copse. It never ends on a
+result from before it started, so you can run it straight after kubectl apply.`,
 		Example: `  kubectl copse wait launch -n team-a
   kubectl copse wait launch -n team-a --timeout 10m -o json`,
 		Args:              arguments(1, 1),
@@ -57,7 +62,7 @@ func newWait(s *session) *cobra.Command {
 			return err
 		}),
 	}
-	command.Flags().DurationVar(&timeout, "timeout", 0, "Give up after this long, such as 10m; 0 waits for ever")
+	command.Flags().DurationVar(&timeout, "timeout", 0, "Give up after this long, such as 10m; 0 means no limit")
 	output.addFlag(command)
 	return command
 }
@@ -82,7 +87,7 @@ func (w *waiter) follow(ctx context.Context) error {
 			return nil
 		case verdict.Condition == v1alpha1.ConditionStalled:
 			return withCure(fmt.Errorf("%s has stalled: %s: %s", w.name, verdict.Reason, printable(verdict.Message)),
-				"Put that right and wait again. To start a check in the mode Once anew, change its spec.revision.")
+				"Fix the cause, and wait again. If the check has the mode Once, change its spec.revision to restart it.")
 		case ctx.Err() != nil && w.last != nil:
 			return withCure(fmt.Errorf("timed out, and %s is not ready: %s", w.name, printable(verdict.Message)), "Wait again, or raise --timeout.")
 		case ctx.Err() != nil:

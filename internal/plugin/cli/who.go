@@ -38,18 +38,32 @@ func newWho(s *session) *cobra.Command {
 	var o whoOptions
 	command := &cobra.Command{
 		Use:   "who -n NAMESPACE",
-		Short: "Show who has access to a namespace or its subtree, and which RoleBinding gives it",
-		Long: `Show who has access to a namespace or its subtree, and which RoleBinding gives it.
+		Short: "Show who has access to a namespace or its subtree",
+		Long: `Show who has access to a namespace or its subtree. You need permission to list RoleBindings,
+which the role admin has. ClusterRoleBindings are never shown.
 
-A binding and its copies are shown once, under the namespace of the source. A binding
-that is labelled as a copy, but that no source above bears out, is shown where it is.
+A row is one subject of one RoleBinding. To end that access, delete the binding named under
+FROM and BINDING. Copse then deletes its copies.
 
---subject shows every binding that would have to go to end someone's access: those
-above, those anywhere below, and those for groups that Kubernetes puts the subject in,
-such as system:authenticated. A plain name matches users, groups and ServiceAccounts.
-To mean one, write User/NAME, Group/NAME or ServiceAccount/NAMESPACE/NAME.
+--subject shows every binding that you must delete to end someone's access. That includes the
+bindings for groups that Kubernetes assigns, such as system:authenticated. It also includes an
+ancestor's binding that is not copied here now, because it may be copied later. A plain name
+matches users, groups and ServiceAccounts. To match one kind, write User/NAME, Group/NAME or
+ServiceAccount/NAMESPACE/NAME. To find bindings that the person created for others, use
+--subtree without --subject.
 
-It says what it could not read. ClusterRoleBindings are apart, and are never shown.`,
+The command compares each copy with its source. It reports the result under NOTE, or as
+"origin" with -o:
+
+  Source             The binding is not a copy.
+  SourceUnreadable   You may not read the source, so the row is based on the copies.
+  SourceGone         The source does not exist. Copse deletes such a copy, unless the tree is
+                     broken or Copse's etcd has lost data.
+  SourceDiffers      The copy grants something that its source does not.
+  NotFromAncestor    The copy's label names a namespace that is not an ancestor.
+
+Lines that begin with "Incomplete:" name the namespaces that you could not read. The exit code
+is still 0, so a script must check that both lists under "unread" in -o json are empty.`,
 		Example: `  kubectl copse who -n shop
   kubectl copse who -n team-a --subject alice
   kubectl copse who -n team-a --subject ServiceAccount/team-a/ci -o json
@@ -69,7 +83,7 @@ It says what it could not read. ClusterRoleBindings are apart, and are never sho
 		RunE: s.withCluster(func(ctx context.Context, c *cluster, _ []string) error { return o.run(ctx, s, c) }),
 	}
 	flags := command.Flags()
-	flags.BoolVar(&o.takesSubtree, "subtree", false, "Cover all namespaces below too; with --subject that is the default")
+	flags.BoolVar(&o.takesSubtree, "subtree", false, "Include the namespaces below; this is the default with --subject")
 	flags.StringVar(&o.subject, "subject", "", "Show only the bindings that give this user, group or ServiceAccount access")
 	s.completeFlagFrom(command, "subject", subjectNames)
 	o.output.addFlagWithCSV(command)
@@ -86,7 +100,7 @@ func (o *whoOptions) run(ctx context.Context, s *session, c *cluster) error {
 		return err
 	}
 	if len(scope.Bindings) == 0 {
-		return withCure(errors.New("you may not list the RoleBindings in "+conditions.FirstFew(unread.RoleBindings)), "The built-in role admin has that right; view and edit do not.")
+		return withCure(errors.New("you may not list the RoleBindings in "+conditions.FirstFew(unread.RoleBindings)), "The built-in role admin has that permission; view and edit do not.")
 	}
 	report := whoReport{Namespace: c.namespace, Subtree: o.takesSubtree, Grants: audit.Grants(scope), Unread: unread}
 	report.Notes = []string{"ClusterRoleBindings give access in every namespace, and are not shown: see kubectl get clusterrolebindings -o wide."}
@@ -119,7 +133,7 @@ func (r *whoReport) draw(out *terminal) {
 		out.line("None of the RoleBindings that were read gives access.")
 		return
 	}
-	rows := [][]styled{heading("SUBJECT", "ROLE", "FROM", "BINDING", "IN FORCE IN", "")}
+	rows := [][]styled{heading("SUBJECT", "ROLE", "FROM", "BINDING", "APPLIES IN", "")}
 	for _, grant := range r.Grants {
 		note := noteOnGrant(grant)
 		if note != "" {
@@ -148,19 +162,19 @@ func noteOnGrant(grant audit.Grant) string {
 	var notes []string
 	switch grant.Origin {
 	case audit.SourceUnreadable:
-		notes = append(notes, "as its copies say; the source was not read")
+		notes = append(notes, "known from its copies; you may not read the source")
 	case audit.SourceGone:
 		notes = append(notes, fmt.Sprintf("labelled as a copy, but %s has no such source", grant.LabelledFrom))
 	case audit.SourceDiffers:
-		notes = append(notes, fmt.Sprintf("labelled as a copy, but the source in %s does not give this", grant.LabelledFrom))
+		notes = append(notes, fmt.Sprintf("labelled as a copy, but the source in %s does not grant this", grant.LabelledFrom))
 	case audit.NotFromAncestor:
-		notes = append(notes, fmt.Sprintf("labelled as a copy, but %q is not above it", grant.LabelledFrom))
+		notes = append(notes, fmt.Sprintf("labelled as a copy, but %q is not an ancestor", grant.LabelledFrom))
 	}
 	if len(grant.InForceIn) == 0 {
-		notes = append(notes, "gives access above, and is not copied here now")
+		notes = append(notes, "gives access in an ancestor, but is not copied here now")
 	}
 	if grant.Terminating {
-		notes = append(notes, "terminating, but honoured until its finalizers go")
+		notes = append(notes, "terminating, but gives access until its finalizers are removed")
 	}
 	if grant.Implicit {
 		notes = append(notes, "Kubernetes puts the subject in this group")

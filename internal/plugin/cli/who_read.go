@@ -26,7 +26,7 @@ type whoUnread struct {
 }
 
 func (u whoUnread) warn(out *terminal) {
-	const more = "-o json names all that was not read"
+	const more = "-o json has the full list"
 	if len(u.RoleBindings) > 0 {
 		out.line("%s you may not list the RoleBindings in %s (%s).", yellow("Incomplete:"), conditions.FirstFew(u.RoleBindings), more)
 	}
@@ -54,7 +54,7 @@ func (c *cluster) readAuditScope(ctx context.Context, errOut *terminal, takesSub
 			// The server's error stays in the chain, since it may mean that Copse is not installed.
 			return scope, unread, fmt.Errorf("%w: %w", notInTree(c.namespace), err)
 		} else if err != nil {
-			return scope, unread, fmt.Errorf("reading the place of %s: %w", c.namespace, err)
+			return scope, unread, fmt.Errorf("reading the ancestors of %s: %w", c.namespace, err)
 		}
 		scope.Ancestors[member.Name] = ancestorsOf(member)
 	}

@@ -62,10 +62,17 @@ func newWhy(s *session) *cobra.Command {
 	var output outputFormat
 	command := &cobra.Command{
 		Use:   "why TYPE/NAME -n NAMESPACE",
-		Short: "Explain where an object comes from or why it is absent, what it costs and what selects it",
-		Long: `Explain where an object comes from or why it is absent, what it costs and what selects it.
+		Short: "Explain where an object comes from, or why it is missing",
+		Long: `Explain where an object comes from, or why it is missing.
 
-For a workload that is short of pods, it names each TreeQuota that refuses the next one.`,
+For an object that exists, the command shows whether it is a copy, what it uses of each quota,
+and which binding policies and ReadinessChecks select it. For a workload that is short of pods,
+it names each TreeQuota that refuses the next pod.
+
+For a missing object, the command looks in each ancestor, and says why Copse made no copy.
+
+In both cases it shows the allow-lists for the object's type. Whatever you may not read is
+listed under "Not checked".`,
 		Example: `  kubectl copse why networkpolicy/only-from-acme -n shop
   kubectl copse why secret/pull -n shop
   kubectl copse why deploy/web -n shop -o yaml`,
@@ -112,7 +119,7 @@ func (q *inquiry) locate(ctx context.Context) error {
 			return notInTree(q.Namespace)
 		}
 	case err != nil:
-		return fmt.Errorf("reading the place of namespace %s: %w", q.Namespace, err)
+		return fmt.Errorf("reading the EffectiveHierarchyConfig of namespace %s: %w", q.Namespace, err)
 	default:
 		q.view = view
 	}
@@ -125,7 +132,7 @@ func (q *inquiry) locate(ctx context.Context) error {
 		q.Origin = originAbsent
 	case apierrors.IsForbidden(err):
 		q.Origin = originUnknown
-		q.skip("the object itself, its charges and the checks that select it")
+		q.skip("the object itself, its quota usage and the checks that select it")
 	default:
 		return err
 	}
@@ -151,9 +158,9 @@ func (q *inquiry) skip(format string, args ...any) {
 func (e *explanation) show(out *terminal) {
 	verdict := map[origin]styled{
 		originInherited: green("is inherited from " + e.InheritedFrom),
-		originOwn:       green("is the namespace's own"),
+		originOwn:       green("is not inherited"),
 		originAbsent:    red("does not exist"),
-		originUnknown:   yellow("is not inherited, and you may not get it"),
+		originUnknown:   yellow("is not inherited, and you may not read it"),
 	}[e.Origin]
 	out.line("%s in %s %s.", bold(objectName(e.Group, e.Resource, e.Name)), e.Namespace, verdict)
 	for _, reason := range e.Reasons {
@@ -183,11 +190,11 @@ func (e *explanation) show(out *terminal) {
 		gaps = append(gaps, []styled{faint(gap)})
 	}
 	if e.Origin != originAbsent {
-		section("Charged to", charges)
+		section("Counts towards quotas", charges)
 		section("Selected by", selections)
 	}
 	e.showAllowLists(out)
 	if len(gaps) > 0 {
-		section("Not checked, for lack of rights", gaps)
+		section("Not checked, because you lack permission", gaps)
 	}
 }

@@ -60,11 +60,11 @@ func (q *inquiry) findCharges(ctx context.Context) error {
 		_, expressions := accounting.Types(spec)
 		facts, err := accounting.Read(q.resource.GroupResource(), q.object.Object, expressions[q.resource.GroupResource()])
 		if err != nil {
-			return fmt.Errorf("costing the object: %w", err)
+			return fmt.Errorf("working out the object's quota usage: %w", err)
 		}
 		amounts, err := facts.UsageUnder(&spec)
 		if err != nil {
-			q.say("It counts as zero in %s/%s: %v.", namespace, name, err)
+			q.say("The object counts as zero in the quota %s/%s: %v.", namespace, name, err)
 		}
 		if len(amounts) > 0 {
 			q.Charges = append(q.Charges, charge{namespace, name, amounts})
@@ -124,7 +124,7 @@ func (q *inquiry) bindingBy(kind string, policy metav1.Object, status v1alpha1.B
 	for _, decision := range status.Decisions {
 		clusters = append(clusters, decision.ClusterName)
 	}
-	return []selection{{kind, policy.GetNamespace(), policy.GetName(), "binds it to " + cmp.Or(conditions.FirstFew(clusters), "no cluster")}}
+	return []selection{{kind, policy.GetNamespace(), policy.GetName(), "assigns this object to " + cmp.Or(conditions.FirstFew(clusters), "no cluster")}}
 }
 
 // checksIn returns the ReadinessChecks that select the object. It matches their targets, because a ReadinessStatus names only blockers.
@@ -162,14 +162,14 @@ func (q *inquiry) isSelectedBy(target v1alpha1.ObjectSelector, namespaceLabels m
 func (q *inquiry) effectOn(report v1alpha1.ReadinessReport) string {
 	for _, blocker := range report.Blockers {
 		if q.isSubject(blocker.Group, blocker.Resource, blocker.Namespace, blocker.Name) {
-			return fmt.Sprintf("is blocked by it: %s: %s", strings.TrimSpace(string(blocker.State)+" "+since(blocker.Since)), blocker.Message)
+			return fmt.Sprintf("is blocked by this object: %s: %s", strings.TrimSpace(string(blocker.State)+" "+since(blocker.Since)), blocker.Message)
 		}
 	}
 	switch {
 	case report.CompletionTime != nil:
-		return "has finished, and no longer follows it"
+		return "has finished, and no longer watches this object"
 	case int(report.BlockerCount) > len(report.Blockers):
-		return fmt.Sprintf("does not list it among the worst %d of its %d blockers", len(report.Blockers), report.BlockerCount)
+		return fmt.Sprintf("lists only the worst %d of its %d blockers, and this object is not among those", len(report.Blockers), report.BlockerCount)
 	}
-	return "is not blocked by it"
+	return "is not blocked by this object"
 }

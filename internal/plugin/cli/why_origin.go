@@ -29,7 +29,7 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 		q.Origin = originInherited
 	}
 	if q.view == nil {
-		q.say("Namespace %s is in no tree, so nothing is copied to it or from it.", q.Namespace)
+		q.say("Namespace %s is not in a tree, so nothing is copied to it or from it.", q.Namespace)
 		return nil
 	}
 	judge, err := q.judge(ctx)
@@ -38,19 +38,20 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 	}
 	switch {
 	case q.Origin == originInherited && q.modeFrom(q.InheritedFrom) == v1alpha1.ModeIgnore:
-		q.say("The HierarchyConfig no longer propagates %s from %s, so this copy is not kept in step.", judge.Resource, q.InheritedFrom)
+		q.say("The HierarchyConfig no longer propagates %s from %s, so Copse no longer updates this copy.", judge.Resource, q.InheritedFrom)
 		return nil
 	case q.Origin == originInherited:
-		q.say("Change it there. To leave %s out, annotate the source %s='!%[1]s'.", q.Namespace, v1alpha1.TreeSelectAnnotation)
+		q.say("To change this copy, edit its source in %s.", q.InheritedFrom)
+		q.say("To stop copying it to %s, annotate the source with %s='!%[1]s'.", q.Namespace, v1alpha1.TreeSelectAnnotation)
 		if q.object != nil && q.object.GetAnnotations()[copies.StampAnnotation] != "" {
-			q.say("It differs from its source, which is annotated %s.", v1alpha1.SubstituteAnnotation)
+			q.say("This copy differs from its source, because the source is annotated %s.", v1alpha1.SubstituteAnnotation)
 		}
 		return nil
 	case !q.hasMode(q.path(), copies.IsCopying):
 		q.say("Copse does not copy %s.", judge.Resource)
 		q.sayEffects(judge)
 		if q.Origin == originAbsent {
-			q.say("A cluster admin can list the type in the HierarchyConfig, with the mode Propagate or AllowPropagate.")
+			q.say("To have this type copied, a cluster admin can add it to the HierarchyConfig with the mode Propagate or AllowPropagate.")
 		}
 		return nil
 	case q.object != nil:
@@ -112,11 +113,11 @@ func (q *inquiry) judge(ctx context.Context) (copies.Explainer, error) {
 
 func (q *inquiry) traceDown(judge copies.Explainer) {
 	if from := q.object.GetLabels()[hnc.InheritedFromLabel]; from != "" {
-		q.say("HNC copied it from %s, and Copse has not adopted it, so it is not kept in step.", from)
+		q.say("HNC copied this object from %s. Copse has not adopted it, and so does not update it.", from)
 	} else if why := judge.WhyNowhere(q.object); why != "" {
-		q.say("It is not copied to the namespaces below: %s.", why)
+		q.say("Copse does not copy it to the namespaces below: %s.", why)
 	} else {
-		q.say("It is copied to the namespaces below, as far as its exceptions allow.")
+		q.say("Copse copies it to the namespaces below, except any that its propagate.copse.dev annotations leave out.")
 	}
 }
 
@@ -135,9 +136,9 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 	for _, namesake := range namesakes {
 		switch from := namesake.GetLabels()[v1alpha1.InheritedFromLabel]; {
 		case from == "":
-			q.say("%s has one of that name, %s.", namesake.GetNamespace(), q.fateOf(namesake, judge))
+			q.say("%s has an object of that name, %s.", namesake.GetNamespace(), q.fateOf(namesake, judge))
 		case slices.Contains(unread, from) && q.object == nil && !isExplained && copies.IsCopying(q.modeFrom(from)):
-			q.say("%s has a copy from %s, so the source's exceptions probably leave %s out. Ask an admin of %[2]s.", namesake.GetNamespace(), from, q.Namespace)
+			q.say("%s has a copy from %s, so an annotation on the source probably leaves %s out. Ask an admin of %[2]s.", namesake.GetNamespace(), from, q.Namespace)
 			isExplained = true
 		}
 	}
@@ -148,7 +149,7 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 		return nil
 	}
 	if len(namesakes) == 0 && len(unread) < len(ancestors) {
-		q.say("There is none in %s.", strings.Join(slices.DeleteFunc(slices.Clone(ancestors), func(name string) bool { return slices.Contains(unread, name) }), ", "))
+		q.say("There is no object of that name in %s.", strings.Join(slices.DeleteFunc(slices.Clone(ancestors), func(name string) bool { return slices.Contains(unread, name) }), ", "))
 	}
 	var copying []string
 	for _, ancestor := range unread {
@@ -159,9 +160,9 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 		}
 	}
 	if q.hasMode(copying, func(mode v1alpha1.PropagationMode) bool { return mode == v1alpha1.ModeAllowPropagate }) {
-		q.say("Either %s has none, or its exceptions leave %s out, or it has not opted in with %s. Ask its admin.", strings.Join(copying, " or "), q.Namespace, v1alpha1.AllAnnotation)
+		q.say("Either %s has no object of that name, or an annotation on that object leaves %s out, or the object has not opted in with %s. Ask an admin there.", strings.Join(copying, " or "), q.Namespace, v1alpha1.AllAnnotation)
 	} else if len(copying) > 0 {
-		q.say("Either %s has none, or its exceptions leave %s out. Ask its admin.", strings.Join(copying, " or "), q.Namespace)
+		q.say("Either %s has no object of that name, or an annotation on that object leaves %s out. Ask an admin there.", strings.Join(copying, " or "), q.Namespace)
 	}
 	return nil
 }
@@ -175,11 +176,11 @@ func (q *inquiry) fateOf(source *unstructured.Unstructured, judge copies.Explain
 	roleRef, _, _ := unstructured.NestedStringMap(source.Object, "roleRef")
 	switch isBinding := judge.Resource == rbacv1.Resource("rolebindings"); {
 	case isBinding && roleRef["kind"] == "Role" && q.sourceOf("roles", roleRef["name"]) == "":
-		return fmt.Sprintf("which is not copied here, because its Role %s is not", roleRef["name"])
+		return fmt.Sprintf("which is not copied here, because its Role %s is not copied here either", roleRef["name"])
 	case q.object != nil:
-		return "which this one keeps out; delete or rename this one to inherit it"
+		return "which is not copied here, because this namespace has its own; to inherit it, delete or rename the object here"
 	case isBinding && roleRef["kind"] == "Role" && stateOf(q.view.Status.Progress).Condition == v1alpha1.ConditionReady:
-		return fmt.Sprintf("which is not copied here, because the Role %s here, from %s, is not the one that it means", roleRef["name"], q.sourceOf("roles", roleRef["name"]))
+		return fmt.Sprintf("which is not copied here, because the Role %s here is a copy from %s, and the binding refers to a different Role of that name", roleRef["name"], q.sourceOf("roles", roleRef["name"]))
 	}
-	return "and nothing on it keeps it from being copied here"
+	return "and nothing on that object prevents a copy here"
 }

@@ -39,7 +39,7 @@ func (q *inquiry) explainShortage(ctx context.Context) error {
 		},
 	})
 	if q.ShortOfPods == "" && shortage.IsRefusalPast() {
-		q.say("A quota refused a pod earlier and has room now, and the controller has yet to try again.")
+		q.say("A quota refused one of its pods earlier. The pod would fit now, but the workload's controller has not yet tried again.")
 	}
 	return nil
 }

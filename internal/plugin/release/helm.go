@@ -40,6 +40,6 @@ func (p *planner) doubtHelmSecret() {
 		return
 	}
 	if verdict := fit.Judge(append(slices.Clip(p.changes), record), p.budgets); !verdict.Fits() {
-		p.doubt("no room is left in %s for one more Secret, which Helm needs if it is Helm that installs the release", p.Namespace)
+		p.doubt("the quotas of %s do not allow one more Secret, which Helm needs to record a release", p.Namespace)
 	}
 }

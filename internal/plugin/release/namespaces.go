@@ -65,7 +65,7 @@ func (p *planner) readBudgets(ctx context.Context) error {
 	for _, namespace := range sets.List(written.Delete("")) {
 		err := p.readBudgetsOf(ctx, namespace)
 		if apierrors.IsForbidden(err) && namespace != p.Namespace {
-			p.doubt("you may not read the quotas of namespace %s, so what goes there is not counted", namespace)
+			p.doubt("you may not read the quotas of namespace %s, so the release's objects there are not counted", namespace)
 		} else if err != nil {
 			return fmt.Errorf("reading the quotas of namespace %s: %w", namespace, err)
 		}

@@ -31,7 +31,7 @@ func (p *planner) planObject(ctx context.Context, m *manifest) error {
 			p.doubt("%s is not counted towards the extended resources that its devices may provide", m)
 		}
 	case "ResourceQuota", "TreeQuota." + v1alpha1.GroupName:
-		p.doubt("%s is part of the release, which is held only against the quotas as they are now", m)
+		p.doubt("%s is part of the release, but the release is compared only with the quotas as they are now", m)
 	case "HorizontalPodAutoscaler.autoscaling":
 		if p.isLimited(m.GetNamespace(), accounting.Pods) {
 			p.doubt("%s may add pods, which are not counted", m)

@@ -91,7 +91,7 @@ func (p *planner) resolve(manifests []*unstructured.Unstructured) error {
 		}
 		mapping, err := p.Mapper.RESTMapping(kind.GroupKind(), kind.Version)
 		if meta.IsNoMatchError(err) {
-			p.doubt("%s is not counted, because the cluster does not serve that kind of %s", m, kind.GroupVersion())
+			p.doubt("%s is not counted, because the cluster does not serve that kind in %s", m, kind.GroupVersion())
 			continue
 		} else if err != nil {
 			return err
