@@ -1,4 +1,4 @@
-# Needs cluster-decisions.yaml. Put in your own repository.
+# Apply cluster-decisions.yaml first, and change repoURL to your own repository.
 apiVersion: argoproj.io/v1alpha1
 kind: ApplicationSet
 metadata: {name: shop, namespace: argocd}

@@ -1,4 +1,4 @@
-# Argo CD's settings for Copse. Merge them into your argocd-cm: docs/admin/gitops.md says how.
+# Argo CD's settings for Copse. docs/admin/gitops.md says how to merge them into your argocd-cm.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,7 +6,8 @@ metadata:
   namespace: argocd
   labels: {app.kubernetes.io/name: argocd-cm, app.kubernetes.io/part-of: argocd}
 data:
-  # Every stored kind has the same three conditions, so one script serves all.
+  # Health checks: the conditions Ready, Reconciling and Stalled become Healthy, Progressing and Degraded.
+  # Every kind that you write has these three conditions, so they share one script.
   resource.customizations.health.tenancy.copse.dev_HierarchyConfig: &health |
     local healthOf = {Ready = "Healthy", Reconciling = "Progressing", Stalled = "Degraded"}
     local status = obj.status or {}
@@ -24,7 +25,9 @@ data:
   resource.customizations.health.tenancy.copse.dev_BindingPolicy: *health
   resource.customizations.health.tenancy.copse.dev_ClusterBindingPolicy: *health
 
-  # Required. A view can answer 503, and one list that fails stops Argo CD's cache for the whole cluster. Git never holds a view.
+  # Required. These read-only views can answer 503, and one failed list stops Argo CD's cache for the whole cluster.
+  # Keep clusters: ["*"]. Argo CD matches that field against the address that it dials, such as
+  # https://10.96.0.1:443, and not against the cluster's name.
   resource.exclusions: |
     - apiGroups: [tenancy.copse.dev]
       kinds:
@@ -38,15 +41,15 @@ data:
       - ReadinessStatus
       clusters: ["*"]
 
-  # Copse injects its CA.
+  # Copse writes the CA bundle of its own APIService.
   resource.customizations.ignoreDifferences.apiregistration.k8s.io_APIService: |
     jqPathExpressions:
     - select(.spec.group == "tenancy.copse.dev") | .spec.caBundle
-  # Kubernetes fills in an aggregated role.
+  # Kubernetes fills in the rules of an aggregated ClusterRole.
   resource.customizations.ignoreDifferences.rbac.authorization.k8s.io_ClusterRole: |
     jqPathExpressions:
     - select(.metadata.name == "copse:apiserver:types") | .rules
-  # Defaults within a list show as drift. Any other value still does.
+  # Without these rules, the defaults that Copse fills in inside a list would show as drift. Other values are still compared.
   resource.customizations.ignoreDifferences.tenancy.copse.dev_HierarchyConfig: |
     jqPathExpressions:
     - .spec.resources[]? | select(.mode == "Propagate") | .mode

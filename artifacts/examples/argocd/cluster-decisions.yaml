@@ -1,5 +1,5 @@
-# One Application for each cluster that a BindingPolicy selects. Run Copse with
-# --inventory=argocd --inventory-namespace=argocd, so that the names are Argo CD's own.
+# With applicationset.yaml, this gives one Application for each cluster that a BindingPolicy selects.
+# Run Copse with --inventory=argocd --inventory-namespace=argocd, so that it uses Argo CD's names for the clusters.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: copse-decisions, namespace: argocd}
@@ -21,7 +21,7 @@ metadata: {name: copse-decisions, namespace: argocd}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: copse-decisions}
 subjects: [{kind: ServiceAccount, name: argocd-applicationset-controller, namespace: argocd}]
 ---
-# The generator looks only in Argo CD's own namespace.
+# The policy must be in Argo CD's own namespace, because the generator looks only there.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: BindingPolicy
 metadata: {name: eu, namespace: argocd}

@@ -1,4 +1,4 @@
-# A create returns when the namespace can be used, so a later file can write into it.
+# Creating a Subnamespace returns only when its namespace can be used, so a later file can create objects there.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: Subnamespace
 metadata: {name: payments-dev, namespace: payments, annotations: {argocd.argoproj.io/sync-wave: "1"}}

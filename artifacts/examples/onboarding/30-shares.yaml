@@ -1,4 +1,4 @@
-# Development's part of the budget. It binds the developers, and the leads may change it.
+# Development's part of the budget. The leads may change it, and the developers may not.
 apiVersion: tenancy.copse.dev/v1alpha1
 kind: TreeQuota
 metadata: {name: dev, namespace: payments, annotations: {argocd.argoproj.io/sync-wave: "2"}}

@@ -1,4 +1,4 @@
-# The second step: access, and whatever lies in a subnamespace.
+# The second step: the RoleBindings, and the objects inside subnamespaces.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,5 @@
-# The first step: the namespaces, and all that binds the team.
+# The first step: the namespaces, the policy and the quotas.
+# To see its objects: kubectl kustomize --load-restrictor=LoadRestrictionsNone artifacts/examples/flux/team
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
