@@ -28,11 +28,11 @@ type capFlag struct {
 
 func capFlags(s *caps.Settings) []capFlag {
 	return []capFlag{
-		{"max-object-size", "Most bytes in the metadata and spec of one of Copse's objects.", &s.ObjectSize, 4 << 10},
-		{"max-tree-size", "Most bytes that Copse's objects in one tree may count as. Each subtree gets a part of that.", &s.TreeSize, 32 << 10},
-		{"max-store-size", "Most bytes that all of Copse's objects may count as. Keep it to an eighth of etcd's size.", &s.StoreSize, 64 << 10},
-		{"max-tree-write-rate", "Most bytes of Copse's objects that one tree may write a second, on each replica.", &s.TreeWriteRate, 4 << 10},
-		{"max-tree-watches", "Most watches of Copse's kinds that may be open in the namespaces of one tree, on each replica.", &s.TreeWatches, 10},
+		{"max-object-size", "Maximum size of the metadata and spec of one of Copse's objects. The chart sets this and the other caps from its value caps.", &s.ObjectSize, 4 << 10},
+		{"max-tree-size", "Maximum total size of Copse's objects in one tree. Each subtree may use only part of it.", &s.TreeSize, 32 << 10},
+		{"max-store-size", "Maximum total size of Copse's objects in all trees. Keep it to an eighth of etcd's size limit.", &s.StoreSize, 64 << 10},
+		{"max-tree-write-rate", "Maximum bytes per second of Copse's objects that one tree may write, on each replica.", &s.TreeWriteRate, 4 << 10},
+		{"max-tree-watches", "Maximum number of open watches on Copse's kinds in the namespaces of one tree, on each replica.", &s.TreeWatches, 10},
 	}
 }
 
@@ -84,14 +84,14 @@ func (e *engines) applyCaps(usage *caps.Usage) {
 
 func capGauges(usage *caps.Usage, settings caps.Settings) []metrics.Gauge {
 	return []metrics.Gauge{
-		single("copse_stored_bytes", "What all of Copse's objects count as.", func() float64 { return float64(usage.Total()) }),
-		single("copse_stored_cap_bytes", "The most that all of Copse's objects may count as.", func() float64 { return float64(settings.StoreSize) }),
-		{Name: "copse_tree_stored_bytes", Help: "What Copse's objects in a tree count as.", Labels: []string{"root"}, Read: func(emit metrics.Emit) {
+		single("copse_stored_bytes", "The counted size of all of Copse's objects.", func() float64 { return float64(usage.Total()) }),
+		single("copse_stored_cap_bytes", "The cap on the counted size of all of Copse's objects.", func() float64 { return float64(settings.StoreSize) }),
+		{Name: "copse_tree_stored_bytes", Help: "The counted size of Copse's objects in a tree.", Labels: []string{"root"}, Read: func(emit metrics.Emit) {
 			for _, tree := range usage.Trees() {
 				emit(float64(tree.Used), tree.Name)
 			}
 		}},
-		{Name: "copse_tree_stored_cap_bytes", Help: "The most that Copse's objects in a tree may count as now.", Labels: []string{"root"}, Read: func(emit metrics.Emit) {
+		{Name: "copse_tree_stored_cap_bytes", Help: "The current cap on the counted size of Copse's objects in a tree.", Labels: []string{"root"}, Read: func(emit metrics.Emit) {
 			for _, tree := range usage.Trees() {
 				emit(float64(tree.Room), tree.Name)
 			}

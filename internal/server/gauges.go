@@ -35,10 +35,10 @@ func boolGauge(name, help string, holds func() bool) metrics.Gauge {
 func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider) []metrics.Gauge {
 	return []metrics.Gauge{
 		e.quotaGauge("copse_quota_hard", "A TreeQuota's limits.", func(s v1alpha1.QuotaUsageStatus) corev1.ResourceList { return s.Hard }),
-		e.quotaGauge("copse_quota_used", "What exists under a TreeQuota.", func(s v1alpha1.QuotaUsageStatus) corev1.ResourceList { return s.Used }),
-		e.quotaGauge("copse_quota_reserved", "What writes in flight hold of a TreeQuota.", func(s v1alpha1.QuotaUsageStatus) corev1.ResourceList { return s.Reserved }),
+		e.quotaGauge("copse_quota_used", "A TreeQuota's usage by the objects that exist.", func(s v1alpha1.QuotaUsageStatus) corev1.ResourceList { return s.Used }),
+		e.quotaGauge("copse_quota_reserved", "The amount of a TreeQuota that is reserved for writes in flight.", func(s v1alpha1.QuotaUsageStatus) corev1.ResourceList { return s.Reserved }),
 		{
-			Name: "copse_quota_used_by_namespace", Help: "Each namespace's part of a TreeQuota.", Labels: []string{"namespace", "quota", "resource", "user_namespace"},
+			Name: "copse_quota_used_by_namespace", Help: "Each namespace's usage of a TreeQuota.", Labels: []string{"namespace", "quota", "resource", "user_namespace"},
 			Read: func(emit metrics.Emit) {
 				for _, usage := range e.views.Quota.All() {
 					for _, part := range usage.Status.Namespaces {
@@ -47,9 +47,9 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 				}
 			},
 		},
-		{Name: "copse_quota_not_enforced", Help: "The Strict TreeQuotas that are not known to be in force.", Labels: []string{"namespace", "quota", "reason"}, Read: e.emitUnenforced},
-		single("copse_tree_roots", "Trees.", func() float64 { return float64(len(e.host.forest.Roots())) }),
-		{Name: "copse_tree_namespaces", Help: "Namespaces in trees, by the state of their way up.", Labels: []string{"state"}, Read: e.emitNamespaces},
+		{Name: "copse_quota_not_enforced", Help: "1 for each Strict TreeQuota that is not Ready, and so may not be enforced.", Labels: []string{"namespace", "quota", "reason"}, Read: e.emitUnenforced},
+		single("copse_tree_roots", "The number of trees.", func() float64 { return float64(len(e.host.forest.Roots())) }),
+		{Name: "copse_tree_namespaces", Help: "Namespaces in trees, by the state of their path to the root.", Labels: []string{"state"}, Read: e.emitNamespaces},
 		{Name: "copse_views", Help: "Views, by the condition that is true.", Labels: []string{"kind", "condition"}, Read: func(emit metrics.Emit) {
 			emitViews(emit, "EffectiveHierarchyConfig", e.views.Hierarchy)
 			emitViews(emit, "QuotaUsage", e.views.Quota)
@@ -71,20 +71,20 @@ func (e *engines) gauges(certificate dynamiccertificates.CertKeyContentProvider)
 			}
 			return float64(pair.Leaf.NotAfter.Unix())
 		}),
-		boolGauge("copse_store_lost", "Whether growth is stopped until an admin accepts the store.", e.store.Guard.IsLost),
+		boolGauge("copse_store_lost", "Whether Copse's etcd has lost data, and waits for an admin to recover it.", e.store.Guard.IsLost),
 		boolGauge("copse_etcd_reachable", "Whether Copse's etcd answered the latest check.", e.store.Guard.IsReachable),
-		boolGauge("copse_etcd_writable", "Whether Copse's etcd took the latest trial write.", func() bool { return e.store.Space.Latest().WriteErr == nil }),
+		boolGauge("copse_etcd_writable", "Whether Copse's etcd accepted the latest test write.", func() bool { return e.store.Space.Latest().WriteErr == nil }),
 		boolGauge("copse_etcd_full", "Whether Copse's etcd has raised its NOSPACE alarm.", func() bool { return e.store.Space.Latest().IsFull }),
-		{Name: "copse_etcd_bytes", Help: "The size of the database of Copse's etcd, and its limit, by the fullest member.", Labels: []string{"state"}, Read: e.emitEtcdSize},
-		boolGauge("copse_counts_following", "Whether the counts of quotas can follow the cluster, on this replica.", func() bool { return e.countsProblem() == nil }),
-		single("copse_host_restore_timestamp_seconds", "When Copse last counted again because the cluster's etcd may have been restored, or 0.", func() float64 {
+		{Name: "copse_etcd_bytes", Help: "The data size, file size and size limit of the fullest member of Copse's etcd.", Labels: []string{"state"}, Read: e.emitEtcdSize},
+		boolGauge("copse_counts_following", "Whether this replica can keep quota usage up to date.", func() bool { return e.countsProblem() == nil }),
+		single("copse_host_restore_timestamp_seconds", "When Copse last recounted the quotas because the cluster's etcd may have been restored, or 0.", func() float64 {
 			return float64(max(e.store.History.RestoredAt().Unix(), 0))
 		}),
 		{
 			Name: "copse_registration_contested", Help: "Whether something else keeps changing the webhook configuration or an admission policy of Copse's, on the leader.",
 			Labels: []string{"kind", "name"}, Read: e.emitContests,
 		},
-		boolGauge("copse_leader", "Whether this replica writes to the cluster.", e.isLeader.Load),
+		boolGauge("copse_leader", "Whether this replica is the leader.", e.isLeader.Load),
 	}
 }
 

@@ -70,30 +70,48 @@ func NewOptions() *Options {
 // AddFlags adds Copse's own flags to own, and those of every Kubernetes API server to generic.
 func (o *Options) AddFlags(own, generic *pflag.FlagSet) {
 	own.StringVar(&o.dataDir, "data-dir", o.dataDir,
-		"Folder of the embedded etcd, which holds the stored kinds and the quota ledger. Not used with --etcd-servers.")
+		"Folder of the embedded etcd, which holds Copse's objects and the quota ledger. Only one replica can use it; "+
+			"a second replica waits 40 s and then exits. Ignored with --etcd-servers.")
 	o.space.addFlags(own)
 	own.StringVar(&o.namespace, "namespace", o.namespace,
-		"Namespace that Copse runs in, with its Service, serving certificate and leader lease. It is never in a tree.")
+		"Namespace that Copse runs in, which is never in a tree. Copse keeps its serving certificate and leader Lease there, and its Service there must be named copse.")
 	own.Var(&o.inventory, "inventory",
-		"What binding policies select clusters from: clusterprofiles, managedclusters (Open Cluster Management), clusterapi or argocd (its cluster Secrets).")
+		"The objects from which binding policies select clusters: clusterprofiles, managedclusters (Open Cluster Management), clusterapi or argocd (its cluster Secrets). "+
+			"The chart sets this from inventory.kind, and lets Copse read only that type.")
 	own.StringVar(&o.inventoryNamespace, "inventory-namespace", o.inventoryNamespace,
-		"Namespace of the inventory. ManagedClusters have none.")
+		"Namespace of the objects that --inventory names. Ignored for managedclusters, which are cluster-scoped.")
 	own.StringVar(&o.inventoryKubeconfig, "inventory-kubeconfig", o.inventoryKubeconfig,
-		"Kubeconfig file of another API server that holds the inventory. Without it, the inventory is read from the cluster that Copse serves.")
+		"Kubeconfig file of another API server that holds the inventory. Without it, Copse reads the inventory from the cluster that it serves. "+
+			"The chart sets this from inventory.kubeconfigSecret.")
 	own.StringSliceVar(&o.excludeResources, "exclude-resources", o.excludeResources,
-		"Types, as resource.group, that no config, check or policy may name.")
+		"Types, as resource.group, that no HierarchyConfig, TreeQuota, ReadinessCheck or binding policy may name.")
 	own.Var(&o.copyAllowance, "copy-allowance",
-		"How many bytes of copies one tenant may have written at once. They come back in four minutes, and a whole tree has twice as many.")
+		"Bytes of copies that Copse writes for one tenant in a burst, after which further copies wait. The allowance refills in four minutes. A whole tree gets twice as much.")
 	own.DurationVar(&o.shutdownDelay, "shutdown-delay-duration", o.shutdownDelay,
-		"How long to go on serving after SIGTERM while /readyz fails, so that traffic can move away.")
+		"How long to keep serving after SIGTERM while /readyz fails, so that traffic can move to other replicas. The chart sets 5s, except with the embedded etcd.")
 	own.Var(&o.selectionMemory, "max-tree-selection-memory",
-		"Most memory that one tree's readiness checks may take, and as much again for its binding policies. One child of the root gets three quarters.")
+		"Maximum memory for one tree's readiness checks. Its binding policies have a separate cap of the same size. One child of the root may use three quarters of each.")
 	addCapFlags(own, &o.caps)
 	o.generic.AddFlags(generic)
-	generic.Lookup("etcd-servers").Usage += " Without it, Copse runs an embedded etcd, and only one replica may run."
-	generic.Lookup("tls-cert-file").Usage = "File with the serving certificate and its chain. " +
-		"Without it, Copse issues its own, keeps it in a Secret and injects the CA bundle into its APIService."
-	generic.Lookup("cert-dir").Hidden = true // nothing is written there
+	describeGenericFlags(generic)
+}
+
+// describeGenericFlags rewrites the help of the library's flags that have a particular meaning for Copse.
+func describeGenericFlags(flags *pflag.FlagSet) {
+	for name, usage := range map[string]string{
+		"etcd-servers": "Client URLs of an etcd that only Copse uses, separated by commas. For mutual TLS, also set --etcd-cafile, --etcd-certfile and --etcd-keyfile. " +
+			"Without this flag, Copse runs an embedded etcd, and only one replica can run.",
+		"etcd-compaction-interval": "The least history that Copse's etcd keeps. A paged list of Copse's objects that takes longer may fail with 410. " +
+			"With 0, Copse leaves periodic compaction to etcd.",
+		"kubeconfig":  "Kubeconfig file of the cluster that Copse serves. Needed only outside a pod.",
+		"secure-port": "Port on which Copse serves HTTPS. The chart sets this from its value port.",
+		"tls-cert-file": "File with your own serving certificate and its chain. Also set --tls-private-key-file and the APIService's CA bundle. " +
+			"Copse reloads the file when it changes, and no request fails if the CA stays the same. " +
+			"Without this flag, Copse issues a certificate, keeps it in the Secret copse-serving-cert and sets the CA bundle itself.",
+	} {
+		flags.Lookup(name).Usage = usage
+	}
+	flags.Lookup("cert-dir").Hidden = true // nothing is written there
 }
 
 func (o *Options) validate() error {

@@ -38,9 +38,12 @@ func (e *engines) checkCounts(ctx context.Context) objects.SelfCheck {
 	_ = e.store.Guard.AwaitHost(ctx)
 	_, _ = e.store.Space.Current(ctx)
 	if err := e.countsProblem(); err != nil {
-		return objects.SelfCheck{Message: "counts are not following: " + err.Error(), Cure: "If this lasts, and neither this message nor that of the check Space gives a step, read Copse's log."}
+		return objects.SelfCheck{
+			Message: "Copse cannot keep quota usage up to date: " + err.Error(),
+			Cure:    "If the Storage or Space check fails too, fix that first. Otherwise, if this lasts, read Copse's log.",
+		}
 	}
-	return objects.SelfCheck{Message: "the counts belong to the cluster's present history"}
+	return objects.SelfCheck{Message: "Copse is keeping quota usage up to date"}
 }
 
 // countsProblem says why the counts of quotas cannot follow the cluster on this replica, or returns nil.
@@ -52,7 +55,7 @@ func (e *engines) countsProblem() error {
 		return errors.New(down.Message)
 	}
 	if e.store.Space.Latest().WriteErr != nil {
-		return errors.New("the etcd that holds them takes no writes")
+		return errors.New("its etcd does not accept writes")
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 // The embedded etcd's size has these bounds. etcd itself advises against a larger one.
 var minEmbeddedSize, maxEmbeddedSize = resource.MustParse("16Mi"), resource.MustParse("8Gi")
 
-// spaceOptions are the flags that say how much room Copse's etcd has, and who makes more.
+// spaceOptions are the flags that say how large Copse's etcd may get, and who frees space in it.
 type spaceOptions struct {
 	embeddedSize resource.QuantityValue
 	defragments  bool
@@ -26,15 +26,15 @@ func newSpaceOptions() spaceOptions {
 
 func (o *spaceOptions) addFlags(flags *pflag.FlagSet) {
 	flags.Var(&o.embeddedSize, "embedded-etcd-size",
-		"Size at which the embedded etcd is full. Its volume needs twice that, for defragmenting. Not used with --etcd-servers.")
+		"Size at which the embedded etcd is full, from 16Mi to 8Gi. Its volume must be twice as large, for defragmenting. Ignored with --etcd-servers.")
 	flags.BoolVar(&o.defragments, "defragment-etcd", o.defragments,
-		"Defragment the etcd of --etcd-servers when it runs short of room, and clear its NOSPACE alarm. --etcd-servers must name each member. "+
-			"Copse always does so for the embedded etcd.")
+		"Compact and defragment the etcd in --etcd-servers when it is nearly full, and clear its NOSPACE alarm. --etcd-servers must name every member. "+
+			"The chart sets this for the bundled etcd, and Copse always does it for the embedded etcd.")
 }
 
 func (o *spaceOptions) validate() error {
 	if size := o.embeddedSize.Quantity; size.Cmp(minEmbeddedSize) < 0 || size.Cmp(maxEmbeddedSize) > 0 {
-		return fmt.Errorf("--embedded-etcd-size must be between 16Mi and 8Gi, such as 2Gi, and is %s", &size)
+		return fmt.Errorf("--embedded-etcd-size is %s; give a size from 16Mi to 8Gi, such as 2Gi", &size)
 	}
 	return nil
 }

@@ -1,76 +1,77 @@
 # A cluster has one Copse, so object names are fixed. The namespace is the release's.
 
 image:
-  # No image is published. Push the one that make image writes, and name it here.
+  # No image is published. Build one with make image, push it, and name it here.
   repository: localhost/copse-apiserver
   # Empty means the chart's appVersion.
   tag: ""
-  # A digest, as sha256:..., takes the place of the tag.
+  # If you set a digest, as sha256:..., the tag is ignored.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# More than one needs etcd.mode bundled or external, and brings a disruption budget.
+# More than one replica needs etcd.mode bundled or external. The chart then adds a PodDisruptionBudget.
 replicas: 1
 
 # The port on which Copse's pods serve. The control plane must be able to reach it.
 # The firewall of a private GKE cluster lets 10250 through.
 port: 8443
-# For a control plane that cannot reach pods, as on EKS with an overlay network. The port must then be
-# free on the nodes, and the namespace must not enforce a Pod Security level above privileged.
+# Set this if the control plane cannot reach pods, as on EKS with an overlay network. The port must then be
+# free on the nodes, and the namespace must allow privileged pods.
 hostNetwork: false
 
 etcd:
   # embedded: inside Copse's one pod. bundled: three members that this chart runs. external: your own.
-  # Changing it moves no data.
+  # Changing the mode moves no data; see docs/admin/upgrade.md.
   mode: embedded
-  # Of the embedded etcd, or of each bundled member. An uninstall keeps the volumes.
+  # The volume of the embedded etcd, or of each bundled member. An uninstall keeps the volumes.
   volume:
     size: 4Gi
     # Empty means the cluster's default class.
     storageClassName: ""
   bundled:
     image: registry.k8s.io/etcd:3.7.0-0
-    # Who makes the Secrets copse-etcd-member and copse-etcd-client: helm, certManager, or existing (you).
-    # helm must be able to read them back, so it does not suit Argo CD or helm template.
+    # Who creates the Secrets copse-etcd-member and copse-etcd-client: helm, certManager, or existing (you).
+    # With helm, each upgrade reads the Secrets from the cluster. Argo CD and helm template cannot do that.
     certificates: helm
     resources:
       requests: {cpu: 100m, memory: 256Mi}
+    # More flags for etcd, such as --quota-backend-bytes.
     extraArgs: []
   external:
-    # Such as https://etcd-0.example.com:2379.
+    # Client URLs, such as https://etcd-0.example.com:2379. Only Copse may use this etcd, because Copse compacts it.
     endpoints: []
     # A Secret in Copse's namespace with ca.crt, tls.crt and tls.key.
     clientSecret: ""
 
-# What tenants may take of Copse's store and memory. docs/reference/caps.md gives the rules.
+# Caps on how much of Copse's etcd and memory tenants can use. docs/reference/caps.md gives the rules.
 caps:
-  # The metadata and spec of one of Copse's objects.
+  # The size of the metadata and spec of one of Copse's objects.
   objectSize: 128Ki
-  # Copse's objects in one tree. Each subtree gets a part of that. A full tree takes about ten times as much memory.
+  # The size of Copse's objects in one tree. Each subtree may use only part of it. A full tree needs about ten times this much memory.
   treeSize: 24Mi
-  # Copse's objects in all trees. Keep it to an eighth of etcd's size, which is 2 GiB unless you change it.
+  # The size of Copse's objects in all trees. Keep it to an eighth of etcd's size limit, which is 2 GiB unless you change it.
   storeSize: 256Mi
-  # For one tree on one replica: the bytes written a second, and the open watches.
+  # For one tree on one replica: the bytes written per second, and the number of open watches.
   treeWriteRate: 128Ki
   treeWatches: 1000
 
-# What binding policies select clusters from. Copse is granted only this one.
+# The objects from which binding policies select clusters. The chart lets Copse read only the kind that you choose.
 inventory:
   # clusterprofiles, managedclusters, clusterapi or argocd.
   kind: clusterprofiles
-  # It must exist. Empty means Copse's own.
+  # The namespace of those objects, which must exist. Empty means Copse's namespace.
   namespace: ""
   # For an inventory on another API server: a Secret in Copse's namespace with the key kubeconfig.
   kubeconfigSecret: ""
 
-# Keeps Copse's calls to kube-apiserver out of the queues in which tenants wait for Copse.
+# Adds FlowSchemas, so that Copse's calls to kube-apiserver do not queue behind requests that are waiting for Copse.
 flowControl:
   enabled: true
-  # Copse's part of kube-apiserver's seats, for its lists and writes. The built-in levels have 245 together.
+  # The size of the priority level for Copse's lists and writes. The built-in levels have 245 shares in total.
   nominalConcurrencyShares: 30
 
-# Closes all but the ports in use, and lets only Copse reach the bundled etcd. Each list holds a NetworkPolicy's peers.
+# Adds NetworkPolicies that close the unused ports, and let only Copse reach the bundled etcd. Both lists hold NetworkPolicy peers.
 networkPolicy:
   enabled: false
   # Where kube-apiserver's calls come from, such as {ipBlock: {cidr: 10.0.0.0/28}}. Empty lets anyone reach Copse's port.
@@ -84,20 +85,20 @@ rbac:
   # Lets Copse patch the built-in workloads, Services and volume claims, for wantSingletonReportedState.
   singletonLabel: true
 
-# More types for Copse to watch and, if you say so, to copy or label:
+# More types that Copse may watch. With copy it may also copy them, and with singletonLabel it may label them. For example:
 # - {apiGroup: example.com, resources: [buckets], copy: true, singletonLabel: false}
 extraTypes: []
 
 # Takes the serving certificate from cert-manager. Otherwise Copse issues its own.
 certManager:
   enabled: false
-  # An issuer that fills in ca.crt, as {name, kind}. Empty means a CA that the chart sets up.
+  # Your issuer, as {name, kind}. It must fill in ca.crt. Empty means a ten-year CA that the chart sets up.
   issuerRef: {}
 
 metrics:
   # RBAC subjects that may read /metrics, such as {kind: ServiceAccount, name: prometheus, namespace: monitoring}.
   readers: []
-  # These two need the Prometheus Operator.
+  # serviceMonitor and prometheusRule need the Prometheus Operator.
   serviceMonitor:
     enabled: false
     interval: 30s
@@ -110,7 +111,7 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# For Copse's pods.
+# These apply to Copse's pods. docs/reference/flags.md lists the flags for extraArgs.
 resources:
   requests: {cpu: 200m, memory: 256Mi}
 extraArgs: []
@@ -119,7 +120,7 @@ extraVolumes: []
 extraVolumeMounts: []
 affinity: {}
 
-# For Copse's pods and the bundled etcd's.
+# These apply to both Copse's pods and the bundled etcd's pods.
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""

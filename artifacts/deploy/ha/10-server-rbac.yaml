@@ -23,7 +23,7 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
-# Copies of RBAC. With bind and escalate, Copse can grant any right in any namespace.
+# Copies of RBAC. With bind and escalate, Copse can grant any permission in any namespace.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles]
   verbs: [get, list, watch, create, update, patch, delete, bind, escalate]
@@ -47,7 +47,7 @@ rules:
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]
-# Copse's webhooks, and its policies for copies and allow-lists. Some clusters ask for delete to change an owner reference.
+# Copse's webhooks, and its policies for copies and allow-lists. Some clusters require delete to change an owner reference.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
   verbs: [create]
@@ -69,12 +69,12 @@ rules:
   resources: [validatingwebhookconfigurations]
   resourceNames: [copse]
   verbs: [update, delete]
-# The owner of those, and its CA bundle.
+# Copse's APIService, which owns the webhooks and policies above and holds the CA bundle.
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   resourceNames: [v1alpha1.tenancy.copse.dev]
   verbs: [list, watch, patch]
-# The cluster's admission policy, which holds for Copse's kinds too.
+# The cluster's admission webhooks and policies, which also apply to Copse's kinds.
 - apiGroups: [admissionregistration.k8s.io]
   resources:
   - mutatingadmissionpolicies
@@ -150,7 +150,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "copse:apiserve
 subjects: [{kind: ServiceAccount, name: copse, namespace: "copse-system"}]
 ---
 # Rendered from chart/templates/10-server-rbac.yaml by make update.
-# This one must stay in kube-system.
+# This RoleBinding must be in kube-system, where the front proxy's CA is.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: "copse:authentication-reader", namespace: kube-system}

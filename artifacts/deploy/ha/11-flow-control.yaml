@@ -16,7 +16,7 @@ spec:
     - {verbs: [get], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
     - {verbs: [create], apiGroups: [authentication.k8s.io], resources: [tokenreviews], clusterScope: true}
     - {verbs: [create], apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], clusterScope: true}
-    # The leader's lease, and the record without which no quota is decided.
+    # The leader's Lease, and the ConfigMap that Copse must have read before it admits a write.
     - {verbs: [update], apiGroups: ["", coordination.k8s.io], resources: [configmaps, leases], namespaces: ["copse-system"]}
 ---
 # Rendered from chart/templates/11-flow-control.yaml by make update.

@@ -1,6 +1,6 @@
 ---
 # Rendered from chart/templates/15-type-rbac.yaml by make update.
-# The types that a config, a check or a policy can name: whatever the built-in
+# The types that Copse's objects can name: whatever the built-in
 # view role can read, and whatever a ClusterRole with Copse's label grants.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

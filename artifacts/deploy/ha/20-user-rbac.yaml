@@ -48,7 +48,7 @@ rules:
   verbs: [create]
 ---
 # Rendered from chart/templates/20-user-rbac.yaml by make update.
-# Each caller sees only their own.
+# Each caller sees only their own namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

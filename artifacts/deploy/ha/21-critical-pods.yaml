@@ -1,6 +1,6 @@
 ---
 # Rendered from chart/templates/21-critical-pods.yaml by make update.
-# GKE makes no pod of this class outside kube-system, unless a quota in its namespace is scoped to the class.
+# GKE refuses pods of this priority class outside kube-system, unless a quota in its namespace is scoped to the class.
 apiVersion: v1
 kind: ResourceQuota
 metadata: {name: copse-critical-pods, namespace: "copse-system"}

@@ -23,7 +23,7 @@ var (
 		Name: "copse_ledger_commits_total", Help: "Transactions on the quota ledger.",
 	}, []string{"result"})
 	PropagationLag = prometheus.NewHistogram(prometheus.HistogramOpts{
-		Name: "copse_propagation_lag_seconds", Help: "Time from the leader's seeing a change until a namespace's copies are written.",
+		Name: "copse_propagation_lag_seconds", Help: "Time from when the leader sees a change until it has written a namespace's copies.",
 		Buckets: prometheus.ExponentialBuckets(0.005, 2, 15),
 	})
 )

@@ -31,7 +31,7 @@ func (g *Guard) AcceptedAt(ctx context.Context) (time.Time, error) {
 	defer cancel()
 	held, err := g.Etcd.Get(ctx, g.acceptanceKey())
 	if err != nil {
-		return time.Time{}, fmt.Errorf("reading when the store was accepted: %w", err)
+		return time.Time{}, fmt.Errorf("reading when Copse's etcd was last recovered: %w", err)
 	}
 	if len(held.Kvs) == 0 {
 		return time.Time{}, nil

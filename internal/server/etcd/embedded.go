@@ -110,7 +110,7 @@ func lockDataDir(ctx context.Context, dataDir string) (*fileutil.LockedFile, err
 		return nil, fmt.Errorf("set --data-dir to a writable folder, or set --etcd-servers: %w", err)
 	}
 	sayWaiting := sync.OnceFunc(func() {
-		klog.FromContext(ctx).Info("Waiting for another Copse to let go of --data-dir", "folder", dataDir, "atMost", lockWait)
+		klog.FromContext(ctx).Info("Waiting for another Copse to release --data-dir", "folder", dataDir, "atMost", lockWait)
 	})
 	var lock *fileutil.LockedFile
 	err := wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, lockWait, true, func(context.Context) (isLocked bool, err error) {

@@ -32,7 +32,7 @@ const (
 
 // ErrChanged says that the store is not the one that this process started with, or has since been lost
 // or accepted, or that the cluster was restored. Every cache is then wrong, so the process must start again.
-var ErrChanged = errors.New("the store has changed, and Copse is starting again")
+var ErrChanged = errors.New("this replica is restarting, because Copse's etcd or the cluster's etcd was replaced, restored or recovered; try again shortly")
 
 // Ledger is what the guard needs of the quota ledger.
 type Ledger interface {
@@ -156,7 +156,7 @@ func (g *Guard) MayAdmit(ctx context.Context) error {
 	if _, _, err := g.readRecord(ctx); err != nil || isConfirmed() {
 		return err
 	}
-	return fmt.Errorf("this replica has not confirmed that its store is the one in ConfigMap %s/%s; try again", g.Namespace, RecordName)
+	return fmt.Errorf("this replica has not confirmed that its etcd is the one recorded in ConfigMap %s/%s; try again", g.Namespace, RecordName)
 }
 
 // ObserveWrite notes the revision of a write to a stored kind. A change of a spec moves the mark at once.
@@ -242,7 +242,7 @@ func (g *Guard) readStamps(ctx context.Context) (now stamps, err error) {
 	defer g.mu.Unlock()
 	g.isReachable = err == nil
 	if err != nil || len(held.Kvs) == 0 {
-		return now, fmt.Errorf("reading the store's identity from etcd: %w", cmp.Or(err, errors.New("it was deleted as soon as it was written")))
+		return now, fmt.Errorf("reading the identity of Copse's etcd: %w", cmp.Or(err, errors.New("it was deleted as soon as it was written")))
 	}
 	g.wasSetBack = g.wasSetBack || held.Header.Revision < seen
 	g.seen, now.stampedAt = max(g.seen, held.Header.Revision), held.Kvs[0].ModRevision
@@ -272,9 +272,10 @@ func (g *Guard) setVerdict(ctx context.Context, now stamps) {
 	}
 	g.id = now.found.ID
 	if why := lossOf(now.found, now.recorded); why != "" {
-		g.loss = fmt.Errorf("growth is stopped, because Copse's store cannot be trusted: %s. A cluster admin must bring that store back, "+
-			"or restore what is missing and then run: kubectl annotate configmap %s -n %s --overwrite %s=%s",
+		g.loss = fmt.Errorf("changes to trees and writes under Strict quotas are stopped, because Copse's etcd has lost data: %s. "+
+			"A cluster admin must bring back the original etcd or volume, or else restore Copse's objects from a backup (docs/admin/recover.md) "+
+			"and only then run: kubectl annotate configmap %s -n %s --overwrite %s=%s",
 			why, RecordName, g.Namespace, AcceptAnnotation, now.found.token())
-		klog.FromContext(ctx).Error(g.loss, "The store is lost")
+		klog.FromContext(ctx).Error(g.loss, "Copse's etcd has lost data")
 	}
 }

@@ -24,7 +24,7 @@ func (g *Guard) AwaitHost(ctx context.Context) error {
 }
 
 func (g *Guard) noContact() error {
-	return fmt.Errorf("this replica has yet to read ConfigMap %s/%s, to see that the cluster was not restored meanwhile; try again", g.Namespace, RecordName)
+	return fmt.Errorf("this replica has not read ConfigMap %s/%s recently, so it cannot tell whether the cluster's etcd was restored; try again", g.Namespace, RecordName)
 }
 
 func (g *Guard) hostFault() error {

@@ -132,7 +132,7 @@ func TestEachLossIsFoundAndOutlastsARestart(t *testing.T) {
 		"wiped":                              {true, func(diskState) diskState { return diskState{} }, "it is new"},
 		"restored":                           {true, func(b diskState) diskState { return b }, "set back"},
 		"restored, with its revision raised": {true, func(b diskState) diskState { b.revision += 1000; return b }, "set back"},
-		"restored to after the last mark":    {false, func(b diskState) diskState { return b }, "cannot be trusted"},
+		"restored to after the last mark":    {false, func(b diskState) diskState { return b }, "has lost data"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

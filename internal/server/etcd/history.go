@@ -82,14 +82,14 @@ func (h *History) begin(ctx context.Context) error {
 		defer cancel()
 		own, last, err := h.epochs.read(reading)
 		if err != nil {
-			klog.FromContext(ctx).Error(err, "Could not read the epoch and will try again")
+			klog.FromContext(ctx).Error(err, "Could not read from Copse's etcd at startup and will try again")
 			return false, nil
 		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.own, h.beat = &own, last.Count
 		if own.HasOldCounts {
-			h.sign = "another process has found that"
+			h.sign = "an earlier process detected the restore"
 		}
 		return true, nil
 	})
@@ -172,7 +172,7 @@ func (h *History) readEtcd(ctx context.Context) (known uint64) {
 	defer cancel()
 	current, last, err := h.epochs.read(ctx)
 	if err == nil && current.revision != h.own.revision {
-		h.suspect("another replica has found that")
+		h.suspect("another replica detected the restore")
 	}
 	h.noteBeat(last.Count)
 	h.mu.Lock()
@@ -202,15 +202,15 @@ func (h *History) lookAfterBreak(ctx context.Context, record *corev1.ConfigMap, 
 		h.guard.setHostFault(errCacheAhead)
 		klog.FromContext(ctx).Error(errCacheAhead, "The cluster's etcd was restored")
 	case !isCacheAhead && wasCacheAhead:
-		h.suspect("kube-apiserver's caches were ahead of it")
+		h.suspect("kube-apiserver's caches were newer than the cluster's etcd")
 		return h.recount(ctx)
 	}
 	h.confirm() // a cluster that refuses the beat must not stop growth; Problem reports that
 	return nil
 }
 
-var errCacheAhead = errors.New("growth is stopped, because the cluster's etcd was restored and kube-apiserver still serves what it had cached before. " +
-	"A cluster admin must restart every kube-apiserver; Copse then counts again by itself")
+var errCacheAhead = errors.New("changes to trees and writes under Strict quotas are stopped, because the cluster's etcd was restored " +
+	"and kube-apiserver still serves its old caches. A cluster admin must restart every kube-apiserver; Copse then resumes by itself")
 
 func (h *History) confirm() {
 	h.contact.Confirm()
@@ -231,14 +231,14 @@ func (h *History) signOfRestore() string {
 	return h.sign
 }
 
-var errRecounting = errors.New("the cluster's etcd may have been restored to an earlier state, so Copse is counting again; try again shortly")
+var errRecounting = errors.New("the cluster's etcd may have been restored to an earlier state, so Copse is recounting every quota; try again shortly")
 
 // recount stops this replica's admissions, ends the epoch, drops the counts, and has the process start again.
 func (h *History) recount(ctx context.Context) error {
 	if h.guard.hostFault() == nil {
 		h.guard.setHostFault(errRecounting)
 		h.contact.Confirm() // the requests that wait for it get the fault
-		klog.FromContext(ctx).Info("The cluster's etcd may have been restored, so every quota is counted again", "sign", h.signOfRestore())
+		klog.FromContext(ctx).Info("The cluster's etcd may have been restored, so Copse is recounting every quota", "sign", h.signOfRestore())
 	}
 	// Another store has other keys, and the guard must record that before the process ends.
 	err := h.guard.Confirm(ctx)
@@ -250,7 +250,7 @@ func (h *History) recount(ctx context.Context) error {
 		err = h.beginNextEpoch(ctx)
 	}
 	if err != nil {
-		h.guard.setHostFault(fmt.Errorf("the cluster's etcd may have been restored to an earlier state, and Copse cannot count again: %w", err))
+		h.guard.setHostFault(fmt.Errorf("the cluster's etcd may have been restored to an earlier state, and Copse cannot recount the quotas: %w", err))
 		h.confirm() // the replica must be ready, or nothing could be deleted from a full store
 		return err
 	}

@@ -69,7 +69,7 @@ func (g *Guard) signalChange(ctx context.Context, now stamps) error {
 			return err
 		}
 	}
-	klog.FromContext(ctx).Info("The store has changed", "id", now.found.ID, "recorded", now.recorded.ID)
+	klog.FromContext(ctx).Info("Copse's etcd was replaced, restored or recovered, so this replica is restarting", "id", now.found.ID, "recorded", now.recorded.ID)
 	g.restart()
 	return nil
 }
@@ -82,7 +82,7 @@ func (g *Guard) mark(ctx context.Context, now stamps) error {
 		now.found.Mark++
 		written, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(now.found)).Commit()
 		if err != nil {
-			return fmt.Errorf("moving the mark in etcd: %w", err)
+			return fmt.Errorf("raising the change counter in Copse's etcd: %w", err)
 		}
 		g.lastMark = time.Now()
 		if !written.Succeeded {
@@ -106,7 +106,7 @@ func (g *Guard) accept(ctx context.Context, now stamps) error {
 		}
 		accepted := stamp{ID: string(uuid.NewUUID()), Accepted: token}
 		if _, err := g.Etcd.Txn(ctx).If(g.isAt(now.stampedAt)).Then(g.put(accepted), g.putAcceptance(time.Now())).Commit(); err != nil {
-			return fmt.Errorf("giving the store its new identity: %w", err)
+			return fmt.Errorf("giving Copse's etcd its new identity: %w", err)
 		}
 	case token == "" || token != now.found.Accepted:
 		g.vacantSince = time.Time{}

@@ -21,7 +21,7 @@ const (
 	lockRenewal    = 5 * time.Second
 )
 
-var errLockHeld = errors.New("another replica is making room in etcd")
+var errLockHeld = errors.New("another replica is freeing space in etcd")
 
 // lock lets one replica at a time make room. It is in the cluster, because a full etcd grants no
 // lock. It is not the leader's lease, because nobody leads while the store is lost, and accepting a store takes writes.

@@ -132,12 +132,12 @@ func (r *reclaimer) makeRoom(ctx context.Context, usage Usage, p plan) error {
 			return fmt.Errorf("compacting etcd up to revision %d: %w", usage.revision, err)
 		}
 		r.leastInUse = usage.Members[0].InUse
-		logger.Info("Compacted etcd to make room", "revision", usage.revision)
+		logger.Info("Compacted etcd to free space", "revision", usage.revision)
 	}
 	for _, member := range p.defragments {
 		began := time.Now()
 		if _, err := r.space.maintenance.Defragment(ctx, member.endpoint); err != nil {
-			return fmt.Errorf("defragmenting etcd member %s, which needs room on its volume for a copy of the data: %w", member.endpoint, err)
+			return fmt.Errorf("defragmenting etcd member %s, which needs space on its volume for a copy of the data: %w", member.endpoint, err)
 		}
 		logger.Info("Defragmented an etcd member", "endpoint", member.endpoint, "took", time.Since(began))
 	}

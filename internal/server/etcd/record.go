@@ -35,10 +35,10 @@ func newerFormat(what string, version any) error {
 
 func decodeStamp(data []byte) (s stamp, err error) {
 	if err := json.Unmarshal(data, &s); err != nil {
-		return s, fmt.Errorf("the store's identity is damaged: %w", err)
+		return s, fmt.Errorf("the identity of Copse's etcd is damaged: %w", err)
 	}
 	if s.Version > formatVersion {
-		return s, newerFormat("the store's identity", s.Version)
+		return s, newerFormat("the identity of Copse's etcd", s.Version)
 	}
 	return s, nil
 }

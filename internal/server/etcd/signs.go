@@ -114,7 +114,7 @@ func (h *History) checkCompaction(ctx context.Context, record *corev1.ConfigMap)
 	_, err := h.guard.records.List(ctx, metav1.ListOptions{Limit: 1, ResourceVersion: record.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact})
 	switch {
 	case apierrors.IsResourceExpired(err), apierrors.IsGone(err):
-		h.suspect("its history since Copse's latest write is gone")
+		h.suspect("the cluster's history since Copse's latest write has been compacted")
 	case err != nil && !apierrors.IsForbidden(err):
 		return fmt.Errorf("listing the ConfigMaps in %s: %w", h.guard.Namespace, err)
 	}

@@ -94,9 +94,9 @@ func (s *Space) update(ctx context.Context) error {
 	next := s.measure(ctx)
 	switch wasFull := s.Latest().IsFull; {
 	case next.IsFull && !wasFull:
-		klog.FromContext(ctx).Error(s.fullError(next), "The store is full")
+		klog.FromContext(ctx).Error(s.fullError(next), "Copse's etcd is full")
 	case wasFull && next.WriteErr == nil:
-		klog.FromContext(ctx).Info("The store takes writes again")
+		klog.FromContext(ctx).Info("Copse's etcd accepts writes again")
 	}
 	s.mu.Lock()
 	s.latest = next
@@ -189,19 +189,19 @@ func (s *Space) explain(err error) error {
 }
 
 func (s *Space) fullError(usage Usage) error {
-	return fmt.Errorf("the etcd that Copse stores in is full, and takes only deletes (%w). %s", rpctypes.ErrNoSpace, s.cure(usage))
+	return fmt.Errorf("only deletes can succeed, because Copse's etcd is full (%w). %s", rpctypes.ErrNoSpace, s.cure(usage))
 }
 
 func (s *Space) cure(usage Usage) string {
 	const deleting = "delete objects that are not needed (kubectl get readinesschecks,bindingpolicies,treequotas,subnamespaces -A)"
 	switch s.keeper {
 	case KeptByProcess:
-		return "Copse frees what it can by itself. If that is not enough, " + deleting + ", or raise Copse's --embedded-etcd-size and its volume."
+		return "Copse frees space by itself. If etcd stays full, a cluster admin must " + deleting + ", or enlarge the volume and raise Copse's --embedded-etcd-size."
 	case KeptByReplicas:
-		return "Copse frees what it can by itself. If that is not enough, " + deleting + ", or raise etcd's --quota-backend-bytes and its volumes."
+		return "Copse frees space by itself. If etcd stays full, a cluster admin must " + deleting + ", or enlarge the volumes and raise etcd's --quota-backend-bytes."
 	}
 	etcdctl := "etcdctl --endpoints=" + strings.Join(s.endpoints, ",")
-	return fmt.Sprintf("Its admin must run this, with a client certificate in ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY if it needs one: "+
+	return fmt.Sprintf("The admin of that etcd must run these commands, with ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY set if it needs a client certificate: "+
 		"%[1]s compact --physical %[2]d; %[1]s defrag --cluster --command-timeout=5m; %[1]s alarm disarm. "+
 		"If that frees too little, first %[3]s, or raise etcd's --quota-backend-bytes.", etcdctl, usage.revision, deleting)
 }
@@ -209,23 +209,23 @@ func (s *Space) cure(usage Usage) string {
 // Check makes a trial write, and says whether etcd took it and has room.
 func (s *Space) Check(ctx context.Context) objects.SelfCheck {
 	usage, err := s.Current(ctx)
-	size := "no member has told its size"
+	size := "no member reported its size"
 	var fullest Member
 	if len(usage.Members) > 0 {
 		fullest = usage.Members[0]
-		size = fmt.Sprintf("its file has %d MiB of the %d MiB allowed, and %d MiB are in use", fullest.Allocated>>20, fullest.Limit>>20, fullest.InUse>>20)
+		size = fmt.Sprintf("its file takes %d MiB of the %d MiB allowed, and holds %d MiB of data", fullest.Allocated>>20, fullest.Limit>>20, fullest.InUse>>20)
 	}
-	const checkMembers = "Check etcd's members, their volumes, and Copse's client certificate and its rights."
+	const checkMembers = "Check etcd's members and their volumes, and that etcd accepts Copse's client certificate."
 	switch err = cmp.Or(err, usage.WriteErr); {
 	case usage.IsFull:
-		return objects.SelfCheck{Message: "Copse's etcd is full, and takes only deletes; " + size, Cure: s.cure(usage)}
+		return objects.SelfCheck{Message: "Copse's etcd is full, and accepts only deletes; " + size, Cure: s.cure(usage)}
 	case err != nil:
-		return objects.SelfCheck{Message: "Copse's etcd did not take a write: " + err.Error(), Cure: checkMembers}
+		return objects.SelfCheck{Message: "Copse's etcd did not accept a test write: " + err.Error(), Cure: checkMembers}
 	case len(usage.Members) > 0 && fullest.share(fullest.Allocated) > warnShare:
 		return objects.SelfCheck{Message: "Copse's etcd is almost full; " + size, Cure: s.cure(usage), IsWarning: true}
 	case len(usage.Members) < len(s.endpoints):
-		message := fmt.Sprintf("Copse's etcd took a write, but only %d of its %d members told their size", len(usage.Members), len(s.endpoints))
+		message := fmt.Sprintf("Copse's etcd accepted a test write, but only %d of its %d members answered", len(usage.Members), len(s.endpoints))
 		return objects.SelfCheck{Message: message, Cure: checkMembers, IsWarning: true}
 	}
-	return objects.SelfCheck{Message: "Copse's etcd took a write; " + size}
+	return objects.SelfCheck{Message: "Copse's etcd accepted a test write; " + size}
 }

@@ -1,4 +1,4 @@
-# The types that a config, a check or a policy can name: whatever the built-in
+# The types that Copse's objects can name: whatever the built-in
 # view role can read, and whatever a ClusterRole with Copse's label grants.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

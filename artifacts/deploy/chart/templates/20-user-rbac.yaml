@@ -43,7 +43,7 @@ rules:
   resources: [namespacemoves]
   verbs: [create]
 ---
-# Each caller sees only their own.
+# Each caller sees only their own namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

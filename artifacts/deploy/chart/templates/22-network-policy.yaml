@@ -27,7 +27,7 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
   - ports: [{protocol: TCP, port: 2379}]
-    {{- /* No selector finds a pod on the host's network. Its certificate is still asked for. */}}
+    {{- /* No selector matches a pod on the node's network. etcd still requires a client certificate. */}}
     {{- if not .Values.hostNetwork }}
     from: [{{ $copse }}, {{ $members }}]
     {{- end }}

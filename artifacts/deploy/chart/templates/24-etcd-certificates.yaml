@@ -21,13 +21,13 @@ apiVersion: v1
 kind: Secret
 metadata: {name: {{ $name }}, namespace: {{ quote $namespace }}}
 type: kubernetes.io/tls
-# A rendering that cannot see the cluster has new keys. It must not cut off the running members.
+# helm template cannot read the cluster, so it generates new keys. Those must not replace the keys that the members use.
 immutable: true
 data:
   {{- toYaml $data | nindent 2 }}
 {{- end }}
 {{- else if eq .Values.etcd.bundled.certificates "certManager" }}
-{{- /* Never the user's issuer: whatever this CA signs can rewrite the ledger. */}}
+{{- /* This is never the user's issuer, because any certificate from this CA can rewrite the ledger. */}}
 {{ include "copse.authority" (dict "name" "copse-etcd-ca" "namespace" $namespace) }}
 ---
 apiVersion: cert-manager.io/v1

@@ -3,7 +3,7 @@
 {{ include "copse.authority" (dict "name" "copse-serving-ca" "namespace" .Release.Namespace) }}
 ---
 {{- end }}
-# The CA outlasts the leaves, so a renewal leaves the APIService's CA bundle as it is.
+# The CA outlasts the certificates that it signs, so a renewal does not change the APIService's CA bundle.
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata: {name: copse-serving, namespace: {{ quote .Release.Namespace }}}

@@ -23,7 +23,7 @@ spec:
   strategy:
     type: RollingUpdate
     {{- if .Values.hostNetwork }}
-    # A node has the port once, so there may be no node for one more pod.
+    # Only one pod on each node can use the port, so there may be no node for an extra pod.
     rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
     {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -62,7 +62,7 @@ spec:
         {{- end }}
         - --secure-port={{ int .Values.port }}
         - --logging-format=json
-        {{- /* The one pod of the default form gets no request once it is deleted, and the next must wait for its volume. */}}
+        {{- /* With the embedded etcd a delay would only lengthen the outage, because the next pod waits for the volume. */}}
         {{- if not $isEmbedded }}
         - --shutdown-delay-duration=5s
         {{- end }}

@@ -1,5 +1,5 @@
 # {{ .Values.certManager.enabled | ternary "cert-manager" "Copse" }} fills in spec.caBundle. Deleting this object is the emergency exit:
-# the webhook configuration goes with it, and namespaces and copies stay.
+# it also deletes Copse's webhooks and admission policies. Namespaces and copies stay.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:

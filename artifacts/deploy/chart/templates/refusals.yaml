@@ -6,7 +6,7 @@
   {{- end }}
 {{- end }}
 {{- if and (eq $etcd.mode "embedded") (gt (int .Values.replicas) 1) }}
-  {{- fail (printf "replicas is %d, but the embedded etcd serves one pod: set etcd.mode to bundled or external, as values-ha.yaml does" (int .Values.replicas)) }}
+  {{- fail (printf "replicas is %d, but the embedded etcd supports only one replica: set etcd.mode to bundled or external, as values-ha.yaml does" (int .Values.replicas)) }}
 {{- end }}
 {{- if eq $etcd.mode "external" }}
   {{- if not $etcd.external.endpoints }}
@@ -19,18 +19,18 @@
   {{- fail (printf "etcd.external is set, but etcd.mode is %s: set etcd.mode to external, or leave etcd.external out" $etcd.mode) }}
 {{- end }}
 {{- if and .Values.certManager.issuerRef (not .Values.certManager.enabled) }}
-  {{- fail "certManager.issuerRef is set: set certManager.enabled too, or leave it out" }}
+  {{- fail "certManager.issuerRef has no effect by itself: set certManager.enabled to true, or remove certManager.issuerRef" }}
 {{- end }}
 {{- if and .Values.hostNetwork (has (int .Values.port) (list 10248 10249 10250 10256)) }}
-  {{- fail (printf "hostNetwork is set, and the kubelet or kube-proxy has port %d on every node: set port to a free one, such as 9443" (int .Values.port)) }}
+  {{- fail (printf "hostNetwork is set, and the kubelet or kube-proxy already uses port %d on every node: set port to a free one, such as 9443" (int .Values.port)) }}
 {{- end }}
 {{- with .Values.networkPolicy }}
   {{- if and (or .apiServers .scrapers) (not .enabled) }}
-    {{- fail "networkPolicy has peers: set networkPolicy.enabled too, or leave them out" }}
+    {{- fail "networkPolicy.apiServers and networkPolicy.scrapers have no effect by themselves: set networkPolicy.enabled to true, or remove them" }}
   {{- end }}
   {{- $isShutOut := or .apiServers (eq $etcd.mode "bundled") }}
   {{- if and .enabled $.Values.metrics.serviceMonitor.enabled $isShutOut (not .scrapers) }}
-    {{- fail "networkPolicy would shut out the Prometheus that metrics.serviceMonitor is for: name it in networkPolicy.scrapers" }}
+    {{- fail "metrics.serviceMonitor is enabled, but networkPolicy would block your Prometheus: name it in networkPolicy.scrapers" }}
   {{- end }}
 {{- end }}
 {{- $cures := dict
@@ -48,6 +48,6 @@
 {{- range .Values.extraArgs }}
   {{- $flag := splitList "=" . | first }}
   {{- with get $cures $flag }}
-    {{- fail (printf "extraArgs has %s, which the chart decides: %s" $flag .) }}
+    {{- fail (printf "extraArgs has %s, which the chart sets itself: %s" $flag .) }}
   {{- end }}
 {{- end }}
