@@ -113,7 +113,7 @@ func TestAllowListsAreNotKeptOutByATenant(t *testing.T) {
 	refusesAllUntilEmptied := func(namespace, reason string) {
 		t.Helper()
 		eventually(t, func() error {
-			return failsWith(tenant.tryImage(t, namespace, "a.io/team/app"), apierrors.IsForbidden, "no room")
+			return failsWith(tenant.tryImage(t, namespace, "a.io/team/app"), apierrors.IsForbidden, "no space for its allow-lists")
 		})
 		awaitVerdict(t, tenant.copse.EffectiveHierarchyConfigs(namespace), namespace, "Stalled", reason, "annotations")
 		check(t, tenant.patchNamespace(t, team, `{"annotations":{"junk":null}}`))
@@ -194,10 +194,10 @@ func TestAllowListsOfItsOwnAreRestoredWithASubtree(t *testing.T) {
 	check(t, admin.annotate(t, root, allowing("registries", "a.io, b.io")))
 	admin.awaitAllowed(t, root, "registries@"+root+"=a.io,b.io")
 	for _, parent := range []string{root, ""} {
-		expect(t, contains(warnings("--dry-run", "--parent="+parent), "the allow-list registries of namespace "+root+" stays behind", registriesKey+`="a.io"`))
+		expect(t, contains(warnings("--dry-run", "--parent="+parent), "the allow-list registries of namespace "+root+" is not restored", registriesKey+`="a.io"`))
 	}
 	check(t, admin.annotate(t, root, allowing("registries", "a.io/team/shop")))
 	admin.awaitAllowed(t, root, "registries@"+root+"=a.io/team/shop")
-	expect(t, equal(strings.Contains(warnings(), "stays behind"), false))
+	expect(t, equal(strings.Contains(warnings(), "is not restored"), false))
 	admin.awaitAllowed(t, team, "registries@"+root+"=a.io/team/shop", "registries@"+team+"=a.io/team", "service-types@"+team+"=ClusterIP")
 }

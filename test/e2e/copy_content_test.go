@@ -58,8 +58,8 @@ func TestASourceIsCopiedWithoutItsFinalizersAndWithdrawnWithAReason(t *testing.T
 		"born":      {"delete", "--wait=false", "it is being deleted"},
 		"none":      {"annotate", v1alpha1.NoneAnnotation + "=true", "annotated " + v1alpha1.NoneAnnotation},
 		"selected":  {"annotate", v1alpha1.SelectAnnotation + "=env=prod", "leaves this namespace out"},
-		"misspelt":  {"annotate", v1alpha1.AllAnnotation + "=yes", "cannot be read"},
-		"platforms": {"label", "cattle.io/creator=norman", "its own namespace alone"},
+		"misspelt":  {"annotate", v1alpha1.AllAnnotation + "=yes", "annotations is invalid"},
+		"platforms": {"label", "cattle.io/creator=norman", "Copse never copies"},
 	} {
 		tenant.apply(t, root, object("ConfigMap", "{name: "+name+"}", "data: {key: "+name+"}"))
 		if name == "born" {

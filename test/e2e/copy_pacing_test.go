@@ -34,7 +34,7 @@ func TestLargeCopiesWaitForTheirAllowanceAndNothingElseDoes(t *testing.T) {
 	succeeds(tenant.kube.CoreV1().ConfigMaps(noisy).Update(t.Context(), big("3"), metav1.UpdateOptions{}))(t)
 	isPaced := func() {
 		t.Helper()
-		awaitVerdict(t, tenant.copse.EffectiveHierarchyConfigs(below), below, "Reconciling", "CopiesPaced", `configmaps "big"`, "large copies is used up, for "+noisy)
+		awaitVerdict(t, tenant.copse.EffectiveHierarchyConfigs(below), below, "Reconciling", "CopiesPaced", `configmaps "big"`, ": "+noisy+" or its whole tree has used up its allowance of bytes for large copies")
 	}
 	isPaced()
 

@@ -43,7 +43,7 @@ func TestAnOverrideHoldsForTheSourcesInItsSubtree(t *testing.T) {
 		equal(view.Status.Resources[0].Mode, v1alpha1.ModePropagate),
 		equal(view.Status.SourceModes, []v1alpha1.SourceMode{{Resource: "configmaps", From: root, Mode: v1alpha1.ModeIgnore}}),
 		failsWith(tenant.kube.CoreV1().ConfigMaps(shop).Delete(t.Context(), "shared", remove), apierrors.IsForbidden, "this is a copy"),
-		contains(tenant.plugin(t, "why", "configmap/home", "-n", shop), root+" has one of that name", "does not propagate configmaps"),
+		contains(tenant.plugin(t, "why", "configmap/home", "-n", shop), root+" has an object of that name", "does not propagate configmaps"),
 	))
 
 	// The type's own mode is Ignore, but the copy's source has another, so the copy does not follow the namespace out.

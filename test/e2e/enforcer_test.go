@@ -161,7 +161,7 @@ func backOffFromAController(t *testing.T) {
 	e.changesGuard.Store(true)
 	awaitVerdict(t, admin.copse.TreeQuotas(root), "budget", "Stalled", "WebhookAltered", "a namespace could leave its tree")
 	eventually(t, func() error {
-		return contains(admin.webhooksCheck(t).Message, "ValidatingWebhookConfiguration copse (", "another namespaceSelector", "copse-copies (it has another spec.matchConstraints")
+		return contains(admin.webhooksCheck(t).Message, "ValidatingWebhookConfiguration copse (", "a different namespaceSelector", "copse-copies (it has a different spec.matchConstraints")
 	})
 
 	t.Logf("The enforcer wrote the webhooks %d times, and the policy %d times", e.webhookWrites.Load(), e.policyWrites.Load())

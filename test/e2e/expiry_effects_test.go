@@ -37,7 +37,7 @@ func TestAMoveCarriesATTLOrSaysWhatBecomesOfIt(t *testing.T) {
 	admin.move(t, name, top)
 	expect(t, contains(ci.apply(t, top, own("Subnamespace", name, "{ttl: 72h}")), "before its own ttl has run out"))
 	expect(t, contains(ci.kubectl(t, "annotate", "subns", name, "-n", top, v1alpha1.RenewAnnotation+"=1"), "before its own ttl has run out"))
-	expect(t, contains(setParent(root), "Subnamespace "+name+" in "+top, "no longer deletes namespace "+name, "takes over the ttl of 72h"))
+	expect(t, contains(setParent(root), "Subnamespace "+name+" in "+top, "no longer deletes namespace "+name, "keeps the ttl of 72h"))
 	moved := succeeds(ci.copse.Subnamespaces(root).Get(t.Context(), name, get))(t)
 	expect(t, equal(fmt.Sprint(moved.Spec.TTL), fmt.Sprint(&metav1.Duration{Duration: 72 * time.Hour})))
 	expect(t, equal(succeeds(admin.kube.CoreV1().Namespaces().Get(t.Context(), name, get))(t).Annotations[v1alpha1.RetainedAnnotation], ""))

@@ -146,7 +146,7 @@ func TestAnExpiryThatHangsIsStalledAndSaysWhy(t *testing.T) {
 	check(t, admin.kube.CoreV1().ResourceQuotas(name).Delete(t.Context(), "full", remove))
 	awaitVerdict(t, subs, name, v1alpha1.ConditionStalled, "ExpiryBlocked", "configmaps/held", "example.com/never")
 	expect(t, equal(admin.phase(t, name), corev1.NamespaceActive))
-	expect(t, contains(ci.pluginFails(t, "create", name, "-n", root, "--ttl", "1h"), "expiry has begun", "configmaps/held", v1alpha1.RenewAnnotation))
+	expect(t, contains(ci.pluginFails(t, "create", name, "-n", root, "--ttl", "1h"), "has expired, and its deletion is blocked", "configmaps/held", v1alpha1.RenewAnnotation))
 }
 
 func TestExpiryMeetsATenantsGuards(t *testing.T) {

@@ -197,7 +197,7 @@ func TestATargetThatIsMadeLaterMustFitWhereItIsMade(t *testing.T) {
 	check(t, tenant.guarantee(t, root, later, "pods", "3"))
 	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Stalled", "TargetNotBelow", "stays set aside")
 	eventually(t, tenant.setsAsidePods(t, root, "3"))
-	check(t, failsWith(tenant.createSubnamespace(t, team, later), apierrors.IsForbidden, "guarantees it a share, which does not fit", team+"/budget"))
+	check(t, failsWith(tenant.createSubnamespace(t, team, later), apierrors.IsForbidden, "guarantees this namespace a share, which does not fit", team+"/budget"))
 	check(t, tenant.createSubnamespace(t, root, later))
 	awaitVerdict(t, tenant.copse.TreeQuotas(root), later, "Ready", "Enforced")
 	check(t, tenant.setsAsidePods(t, root, "3")())

@@ -94,7 +94,7 @@ func TestImportTakesOverFromHNCWithNoLossOfAccess(t *testing.T) {
 	check(t, err)
 	expect(t, contains(report, "imported: 5. Stalled namespaces: 0. HNC's copies that Copse did not adopt: 1.", "kubectl copse why rolebindings.rbac.authorization.k8s.io/stale -n h-other"))
 	expect(t, equal(strings.Count(admin.snapshot(t, copiedTypes, "labels"), v1alpha1.InheritedFromLabel), hncCopies))
-	expect(t, contains(admin.plugin(t, "why", "rolebinding/stale", "-n", "h-other"), "HNC copied it from h-acme, and Copse has not adopted it"))
+	expect(t, contains(admin.plugin(t, "why", "rolebinding/stale", "-n", "h-other"), "HNC copied this object from h-acme. Copse has not adopted it"))
 
 	awaitVerdict(t, admin.copse.Subnamespaces("h-team"), "h-shop", "Ready", "Propagated")
 	everything := func() string {

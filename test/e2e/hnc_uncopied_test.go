@@ -53,6 +53,6 @@ func TestImportFailsWhileAQuotaIsNotInForce(t *testing.T) {
 	admin.installCRD(t, group)
 	saved.addOwn("HierarchicalResourceQuota", parent, "budget", "", "spec: {hard: {count/buckets."+group+": 1}}")
 	_, report, err := admin.tryPlugin(t, saved.String(), "import", "hnc", "-f", "-", "--apply")
-	expect(t, errors.Join(equal(err != nil, true), contains(report, "these quotas are not in force", "TreeQuota "+parent+"/budget", "Keep HNC's ResourceQuotas")))
+	expect(t, errors.Join(equal(err != nil, true), contains(report, "these quotas are not enforced", "TreeQuota "+parent+"/budget", "Keep HNC's ResourceQuotas")))
 	check(t, admin.copse.TreeQuotas(parent).Delete(t.Context(), "budget", remove))
 }

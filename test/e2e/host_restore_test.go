@@ -106,7 +106,7 @@ func startAfterARestore(t *testing.T, owner *actor) {
 	check(t, equal(owner.metrics(t)["copse_host_restore_timestamp_seconds"] > 0, true))
 	eventually(t, func() error {
 		output, _, err := owner.tryPlugin(t, "", "doctor")
-		return errors.Join(err, contains(output, "usage follows a fresh count"))
+		return errors.Join(err, contains(output, "quotas, and found no stale usage"))
 	})
 }
 

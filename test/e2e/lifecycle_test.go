@@ -217,8 +217,8 @@ func TestExtCommands(t *testing.T) {
 	t.Run("plain objects", func(t *testing.T) {
 		tenant.kubectl(t, "create", "configmap", "plain", "-n", namespace)
 		tenant.kubectl(t, "create", "deployment", "web", "--image=web", "-n", namespace)
-		expect(t, contains(tenant.plugin(t, ext("reconcile", "cm/plain")...), "is ready; it does not speak"))
-		expect(t, contains(tenant.plugin(t, ext("migrate", "cm/plain")...), "nothing was asked"))
+		expect(t, contains(tenant.plugin(t, ext("reconcile", "cm/plain")...), "is ready; it does not follow"))
+		expect(t, contains(tenant.plugin(t, ext("migrate", "cm/plain")...), "no request was made"))
 		expect(t, equal(succeeds(tenant.kube.CoreV1().ConfigMaps(namespace).Get(t.Context(), "plain", get))(t).Annotations, nil))
 		expect(t, contains(tenant.pluginFails(t, ext("wait", "deploy/web", "--timeout=2s")...), "error: Deployment "+namespace+"/web: "))
 		expect(t, contains(tenant.plugin(t, ext("delete", "cm/plain")...), "is gone"))

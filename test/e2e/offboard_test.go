@@ -182,7 +182,7 @@ func TestDoctorAndTreeNameAStuckNamespace(t *testing.T) {
 		return contains(fmt.Sprint(mine.Status.Terminating), stuck, "example.com/lock")
 	})
 
-	expect(t, contains(pipeline.plugin(t, "tree"), stuck+"   Terminating for ", "example.com/lock", "the controller that serves the finalizer"))
+	expect(t, contains(pipeline.plugin(t, "tree"), stuck+"   Terminating for ", "example.com/lock", "the controller that should remove the finalizer"))
 	doctor := strings.Join(strings.Fields(pipeline.plugin(t, "doctor", "-n", root)), " ")
 	expect(t, contains(doctor, "Warning Deletions namespace "+stuck+" has been terminating for ", "example.com/lock"))
 	expect(t, contains(admin.plugin(t, "tree", root), "── "+stuck+"   Terminating", "configmaps/lock has the finalizer example.com/lock"))

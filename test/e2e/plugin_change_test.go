@@ -29,7 +29,7 @@ func TestPluginCreatesAndDeletesSubnamespaces(t *testing.T) {
 	expect(t, contains(c.lead.pluginFails(t, "create", kept, "-n", c.a, "--labels", "env=prod"), "spec.labels[env]", "tenantLabels"))
 
 	refused := c.lead.pluginFails(t, "delete", c.shop, "-n", c.a, "--yes")
-	expect(t, c.says(refused, "SHOP subnamespaces.tenancy.copse.dev SHOP-cart\n SHOP-cart persistentvolumeclaims data\n pods web\n", "--allow-cascading-deletion does that"))
+	expect(t, c.says(refused, "SHOP subnamespaces.tenancy.copse.dev SHOP-cart\n SHOP-cart persistentvolumeclaims data\n pods web\n", "To delete them too, pass --allow-cascading-deletion"))
 	expect(t, lacks(refused, "rolebindings", "serviceaccounts", "Warning"))
 	cascade := []string{"delete", c.shop, "-n", c.a, "--allow-cascading-deletion"}
 	expect(t, contains(c.lead.plugin(t, append(cascade, "--dry-run", "-o", "json")...), `"deleted": false`, `"data"`))
@@ -41,7 +41,7 @@ func TestPluginCreatesAndDeletesSubnamespaces(t *testing.T) {
 	expect(t, errors.Join(admin.lacksNamespace(t, cart), admin.lacksNamespace(t, c.shop)))
 
 	c.lead.plugin(t, "create", kept, "-n", c.a, "--deletion-policy", "Retain")
-	expect(t, contains(c.lead.plugin(t, "delete", kept, "-n", c.a, "-y"), "Only the Subnamespace goes"))
+	expect(t, contains(c.lead.plugin(t, "delete", kept, "-n", c.a, "-y"), "Only the Subnamespace will be deleted"))
 	expect(t, equal(admin.isGoing(t, kept), false))
 	expect(t, contains(c.lead.pluginFails(t, "delete", kept, "-n", c.a), "kubectl delete namespace"))
 }
@@ -58,7 +58,7 @@ func TestPluginPreviewsAndMakesMoves(t *testing.T) {
 
 	expect(t, c.says(c.lead.pluginFails(t, "set-parent", c.shop, c.b), "ask an admin of ACME"))
 	expect(t, c.says(boss.plugin(t, "set-parent", c.shop, c.b, "--dry-run"), "lost SHOP rolebindings.rbac.authorization.k8s.io/"+c.lead.config.Impersonate.UserName+" A\n",
-		"gained SHOP roles.rbac.authorization.k8s.io/of-b B\n", "It enters the quota B/budget.", "namespace/SHOP is under B (dry run)"))
+		"gained SHOP roles.rbac.authorization.k8s.io/of-b B\n", "The quota B/budget starts to apply.", "namespace/SHOP is under B (dry run)"))
 	expect(t, equal(parentOf(c.shop), c.a))
 	for range 2 {
 		boss.plugin(t, "set-parent", c.shop, c.b)

@@ -53,8 +53,8 @@ func TestPluginDoctorChecksArgoCDsExclusions(t *testing.T) {
 		who             *actor
 		key, text, want string
 	}{
-		{admin, "resource.exclusions", exclusions, "OK: Copse's views are left out by " + home + "/argocd-cm"},
-		{tenant, "resource.exclusions", exclusions, "OK: Copse's views are left out by " + home + "/argocd-cm; you may not look for others"},
+		{admin, "resource.exclusions", exclusions, "OK: Copse's views are excluded by " + home + "/argocd-cm"},
+		{tenant, "resource.exclusions", exclusions, "OK: Copse's views are excluded by " + home + "/argocd-cm; other namespaces were not checked"},
 		{admin, "resource.exclusions", strings.Replace(exclusions, "- QuotaUsage", "- Other", 1), "lets Argo CD watch views (QuotaUsage)"},
 		{admin, "resource.exclusions", onlyFor(address), "OK: "},
 		{admin, "resource.exclusions", onlyFor("in-cluster"), "lets Argo CD watch views in the cluster " + address},
@@ -91,7 +91,7 @@ func TestPluginDoctorWarnsOfOneReplicaUnderStrictQuotas(t *testing.T) {
 	root := admin.root(t)
 	check(t, admin.createQuota(t, root, "pods", "1"))
 	expect(t, contains(admin.doctorFinds(t, "Replicas"), "Skipped: no ready pod is behind the Service copse-system/copse"))
-	expect(t, contains(admin.tenant(t, "admin", root).doctorFinds(t, "Replicas", "-n", root), "Skipped: you lack the rights"))
+	expect(t, contains(admin.tenant(t, "admin", root).doctorFinds(t, "Replicas", "-n", root), "Skipped: you lack permission"))
 
 	// The Service and the pods' labels are those of the plain manifests.
 	name := unique("copse")
@@ -121,9 +121,9 @@ func TestPluginDoctorWarnsOfOneReplicaUnderStrictQuotas(t *testing.T) {
 
 	addPod(0, corev1.PodFailed, corev1.ConditionFalse)
 	addPod(1, corev1.PodRunning, corev1.ConditionTrue)
-	expect(t, contains(admin.doctorFinds(t, "Replicas", server), "Warning: there is only one replica", "Strict quota", "HA form"))
+	expect(t, contains(admin.doctorFinds(t, "Replicas", server), "Warning: there is only one replica", "Strict quota", "Run three replicas"))
 	addPod(2, corev1.PodPending, corev1.ConditionFalse)
 	expect(t, contains(admin.doctorFinds(t, "Replicas", server), "Warning: only one replica of 2 is ready", "kubectl get pods -n copse-system"))
 	addPod(3, corev1.PodRunning, corev1.ConditionTrue)
-	expect(t, contains(admin.doctorFinds(t, "Replicas", server), "OK: 2 of 3 are ready"))
+	expect(t, contains(admin.doctorFinds(t, "Replicas", server), "OK: 2 of 3 replicas are ready"))
 }

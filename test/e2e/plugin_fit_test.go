@@ -46,7 +46,7 @@ func TestFitAgreesWithWhatHelmThenDoes(t *testing.T) {
 	expectMisfit := func(values string, parts ...string) {
 		t.Helper()
 		answer, fits := release(values)
-		check(t, errors.Join(equal(fits, false), contains(answer, append(parts, "requests.cpu of TreeQuota "+root+"/budget would be passed by 100m")...)))
+		check(t, errors.Join(equal(fits, false), contains(answer, append(parts, "requests.cpu of TreeQuota "+root+"/budget would be exceeded by 100m")...)))
 		eventually(t, func() error {
 			return contains(fmt.Sprint(succeeds(tenant.kube.AppsV1().Deployments(shop).Get(t.Context(), "shop", get))(t).Status.Conditions), "exceeded quota: "+root+"/budget")
 		})
@@ -79,7 +79,7 @@ func TestFitAgreesWithWhatHelmThenDoes(t *testing.T) {
 	eventually(t, admin.uses(t, root, "requests.cpu", "200m"))
 
 	admin.setLimit(t, root, "requests.cpu", "200m")
-	expectMisfit("replicas=2,image=shop:3", "It would fit once rolled out")
+	expectMisfit("replicas=2,image=shop:3", "The release would fit after the rollout")
 	pods := succeeds(tenant.kube.CoreV1().Pods(shop).List(t.Context(), list))(t).Items
 	check(t, equal(slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.Containers[0].Image == "shop:3" }), false))
 }
@@ -109,10 +109,10 @@ func TestAWorkloadThatIsShortOfPodsNamesItsQuota(t *testing.T) {
 	eventually(t, admin.uses(t, root, "requests.cpu", "700m"))
 	table, foreseen, _ := tenant.tryPlugin(t, manifests, "fit", "-f", "-", "-n", shop)
 	expect(t, equal(strings.Contains(table, "Not known"), false))
-	expect(t, contains(foreseen, "passed by 1300m: the release needs 1600m, and 300m of 1 is free", "passed by 1Gi"))
+	expect(t, contains(foreseen, "exceeded by 1300m: the release needs 1600m, and 300m of 1 is free", "exceeded by 1Gi"))
 	tenant.apply(t, shop, manifests+"---\n"+own("ReadinessCheck", "launch", "{targets: [{resources: [deployments, statefulsets]}, {resources: [jobs]}]}"))
 
-	noCPU := "TreeQuota " + root + "/budget has no room for its next pod, requested: requests.cpu=400m, free: requests.cpu=300m, limited: requests.cpu=1"
+	noCPU := "TreeQuota " + root + "/budget has too little left for its next pod, requested: requests.cpu=400m, free: requests.cpu=300m, limited: requests.cpu=1"
 	noStorage := "volume claims of its next pod, requested: requests.storage=2Gi, free: requests.storage=1Gi"
 	tenant.awaitBlockers(t, shop, "launch", map[string]string{shop + "/web": noCPU, shop + "/cache": noCPU, shop + "/migrate": noCPU, shop + "/db": noStorage})
 	expect(t, contains(tenant.plugin(t, "why", "deployment/web", "-n", shop), "Short of pods: "+noCPU))

@@ -82,13 +82,13 @@ func TestPluginShowsATenantTheirTreeQuotasAndObjects(t *testing.T) {
 	expect(t, lacks(tree, c.b, "\x1b"))
 	expect(t, c.says(admin.plugin(t, "tree", c.acme), "ACME Ready budget: requests.cpu 2/4 (50%)\n├── A Ready", "│ └── SHOP Ready\n└── B Ready\n"))
 	expect(t, c.says(c.lead.plugin(t, "tree", "-o", "yaml"), "name: SHOP", "percent: 100"))
-	expect(t, c.says(c.lead.pluginFails(t, "tree", c.b), "B does not exist, is in no tree, or is not yours to see", "kubectl copse tree shows"))
+	expect(t, c.says(c.lead.pluginFails(t, "tree", c.b), "B does not exist, is not in a tree, or is not visible to you", "kubectl copse tree shows"))
 
 	expect(t, c.says(c.lead.plugin(t, "quota", "-n", c.shop), "A/budget pods ████████████████████ 100% 2/2 A 1, SHOP 1\n"+
 		"ACME/budget requests.cpu ██████████·········· 50% 2/4 SHOP 1, A 500m, elsewhere 500m\n pods ██████·············· 30% 3/10 A 1, SHOP 1, elsewhere 1\n"))
 	expect(t, c.says(admin.plugin(t, "quota", "-n", c.shop, "-o", "json"), `"namespace": "B"`))
 	expect(t, contains(admin.pluginFails(t, "quota", "-n", unique("typo")), "does not exist"))
-	expect(t, contains(c.lead.pluginFails(t, "quota", "-n", c.b), "forbidden", "kubectl copse tree shows where you have rights"))
+	expect(t, contains(c.lead.pluginFails(t, "quota", "-n", c.b), "forbidden", "kubectl copse tree shows your namespaces, and kubectl auth can-i"))
 
 	expect(t, c.says(c.lead.plugin(t, "get", "po,rolebindings", "-n", c.a), "NAMESPACE NAME READY STATUS", "A tool 0/1 Pending", "SHOP web 0/1 Pending", "INHERITED FROM"))
 	expect(t, contains(c.lead.plugin(t, "get", "Pod", "-n", c.a, "-o", "wide"), "NOMINATED NODE"))
@@ -100,11 +100,11 @@ func TestPluginShowsATenantTheirTreeQuotasAndObjects(t *testing.T) {
 	expect(t, contains(c.lead.pluginFails(t, "get", "podtemplates", "-n", c.a), "you may not list podtemplates"))
 	expect(t, contains(c.lead.pluginFails(t, "get", "podz", "-n", c.a), "kubectl api-resources"))
 
-	expect(t, c.says(c.lead.plugin(t, "why", "pod/web", "-n", c.shop), "pods/web in SHOP is the namespace's own.",
-		"ACME/budget pods 1, requests.cpu 1\n", "A/budget pods 1\n", "BindingPolicy A/out binds it to no cluster", "ReadinessCheck A/launch is blocked by it: InProgress",
+	expect(t, c.says(c.lead.plugin(t, "why", "pod/web", "-n", c.shop), "pods/web in SHOP is not inherited.",
+		"ACME/budget pods 1, requests.cpu 1\n", "A/budget pods 1\n", "BindingPolicy A/out assigns this object to no cluster", "ReadinessCheck A/launch is blocked by this object: InProgress",
 		"ClusterBindingPolicies\n", "policies and checks in ACME"))
 	whole := admin.plugin(t, "why", "pod", "web", "-n", c.shop)
-	expect(t, errors.Join(c.says(whole, "ClusterBindingPolicy ACME binds it"), lacks(whole, "Not checked")))
+	expect(t, errors.Join(c.says(whole, "ClusterBindingPolicy ACME assigns this object"), lacks(whole, "Not checked")))
 
 	for line, want := range map[string]string{
 		"tree " + c.shop[:len(c.shop)-1]: "SHOP\n", "delete -n " + c.a + " ": "SHOP\n", "wait -n " + c.a + " la": "launch\n",
@@ -176,12 +176,12 @@ func TestPluginWhyTracesCopiesAndTheirAbsence(t *testing.T) {
 	}{
 		{c.lead, "role/shared", "is inherited from ACME"},
 		{viewer, "role/shared", "is inherited from ACME"},
-		{viewer, "role/clash", "is not inherited, and you may not get it.\n Namespace SHOP is Stalled"},
-		{c.lead, "role/upper", "A has a copy from ACME, so the source's exceptions probably leave SHOP out"},
-		{c.lead, "role/clash", "A has one of that name, which this one keeps out"},
-		{c.lead, "role/home", "A has one of that name, which is not copied here: it is annotated propagate.copse.dev/none"},
-		{c.lead, "rolebinding/unpaired", "because its Role home is not"},
-		{c.lead, "role/narrow", "There is none in A.\n Either ACME has none, or its exceptions leave SHOP out"},
+		{viewer, "role/clash", "is not inherited, and you may not read it.\n Namespace SHOP is Stalled"},
+		{c.lead, "role/upper", "A has a copy from ACME, so an annotation on the source probably leaves SHOP out"},
+		{c.lead, "role/clash", "A has an object of that name, which is not copied here, because this namespace has its own"},
+		{c.lead, "role/home", "A has an object of that name, which is not copied here: it is annotated propagate.copse.dev/none"},
+		{c.lead, "rolebinding/unpaired", "because its Role home is not copied here either"},
+		{c.lead, "role/narrow", "There is no object of that name in A.\n Either ACME has no object of that name, or an annotation on that object leaves SHOP out"},
 		{admin, "role/narrow", `treeSelect="B" leaves out SHOP`},
 		{c.lead, "cm/settings", "does not exist.\n Copse does not copy configmaps"},
 	} {

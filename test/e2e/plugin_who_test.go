@@ -44,7 +44,7 @@ func TestPluginWhoShowsEveryBindingThatWouldHaveToGo(t *testing.T) {
 
 	mine := c.lead.plugin(t, "who", "-n", c.shop)
 	expect(t, c.says(mine, "ServiceAccount/A/ci ClusterRole/edit A ci SHOP\n", "User/"+lead+" ClusterRole/admin A "+lead+" SHOP\n", `"User/=1+1 \x1b[2J" ClusterRole/view SHOP`,
-		"ClusterRole/view ACME robots SHOP as its copies say", "Incomplete: you may not list the RoleBindings in ACME", "ClusterRoleBindings"))
+		"ClusterRole/view ACME robots SHOP known from its copies", "Incomplete: you may not list the RoleBindings in ACME", "ClusterRoleBindings"))
 	expect(t, errors.Join(lacks(mine, "\x1b"), equal(strings.Count(mine, "/ci"), 1)))
 
 	type report struct {
@@ -71,6 +71,6 @@ func TestPluginWhoShowsEveryBindingThatWouldHaveToGo(t *testing.T) {
 	rows := succeeds(csv.NewReader(strings.NewReader(stdout)).ReadAll())(t)
 	expect(t, errors.Join(err, equal(len(rows), 8), c.says(stdout, `User,,'=1+1 \x1b[2J,ClusterRole,view,SHOP,audit,Source,,false,false,SHOP`),
 		c.says(stderr, "RoleBindings in ACME", "ClusterRoleBindings")))
-	expect(t, c.says(c.lead.pluginFails(t, "who", "-n", c.b), "B does not exist, is in no tree, or is not yours to see"))
+	expect(t, c.says(c.lead.pluginFails(t, "who", "-n", c.b), "B does not exist, is not in a tree, or is not visible to you"))
 	expect(t, c.says(string(succeeds(c.lead.pluginCommand(t, "__complete", "who", "-n", c.a, "--subject", "Serv").Output())(t)), "ServiceAccount/A/ci\n"))
 }

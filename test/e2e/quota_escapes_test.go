@@ -28,7 +28,7 @@ func TestBestEffortAdmitsNothingUncheckedWhileCopseIsHealthy(t *testing.T) {
 			check(t, isDoomed(tenant.createDoomedPod(t, root, create)))
 		}
 		err := tenant.kube.CoreV1().RESTClient().Post().Namespace(root).Resource("pods").Body(pod("web")).MaxRetries(0).Do(t.Context()).Error()
-		check(t, failsWith(err, apierrors.IsTooManyRequests, "have not landed"))
+		check(t, failsWith(err, apierrors.IsTooManyRequests, "admitted writes are still in flight"))
 	})
 
 	t.Run("in a review that escapes make six times as long", func(t *testing.T) {

@@ -77,12 +77,12 @@ func TestCreatesThatNeverLandLeaveASiblingHalfOfTheRoom(t *testing.T) {
 	for i := range 8 {
 		check(t, equal(tenant.createDoomedPod(t, spread[i%2], create) != nil, true))
 	}
-	check(t, failsWith(tenant.createPod(t, spread[0], "held-up"), apierrors.IsTooManyRequests, "have not landed in "+noisy))
+	check(t, failsWith(tenant.createPod(t, spread[0], "held-up"), apierrors.IsTooManyRequests, "admitted writes are still in flight in "+noisy))
 
 	for i := range 6 {
 		check(t, admin.createPod(t, sibling, fmt.Sprint("web-", i)))
 	}
-	check(t, failsWith(admin.createPod(t, sibling, "seventh"), apierrors.IsTooManyRequests, "the room that is left is reserved", "reserved for writes in flight: pods=6"))
+	check(t, failsWith(admin.createPod(t, sibling, "seventh"), apierrors.IsTooManyRequests, "the rest of the quota is reserved", "reserved for writes in flight: pods=6"))
 }
 
 func TestOnlyTheSubtreeOfAQuotaIsInterceptedForIt(t *testing.T) {

@@ -171,7 +171,7 @@ func TestUsageFollowsANamespaceThatLeaves(t *testing.T) {
 
 	admin.move(t, shop, "nowhere")
 	awaitVerdict(t, admin.copse.EffectiveHierarchyConfigs(shop), shop, "Stalled", "ParentMissing")
-	check(t, failsWith(admin.createPod(t, shop, "more"), apierrors.IsForbidden, "usage cannot grow"))
+	check(t, failsWith(admin.createPod(t, shop, "more"), apierrors.IsForbidden, "nothing may use more of a quota"))
 
 	admin.kubectl(t, "label", "namespace", from, v1alpha1.ParentLabel+"-")
 	awaitVerdict(t, admin.copse.TreeQuotas(from), "budget", "Stalled", "NotInTree")

@@ -116,7 +116,7 @@ func TestRestoreNeverTakesALiveNamespace(t *testing.T) {
 			expect(t, s.tenant.createSubnamespace(t, s.root, s.newLeaf))
 		}
 	})
-	expect(t, contains(s.tenant.pluginFails(t, "restore", "-f", s.file, "--kubeconfig", kubeconfig), "making namespace "+s.newLeaf, "already exists"))
+	expect(t, contains(s.tenant.pluginFails(t, "restore", "-f", s.file, "--kubeconfig", kubeconfig), "creating namespace "+s.newLeaf, "already exists"))
 	expect(t, contains(admin.pluginFails(t, "restore", "-f", s.file, "--into-existing"), "in the target its parent is"))
 	expect(t, contains(admin.pluginFails(t, "restore", "-f", s.file, "--parent", s.top), "in the target its parent is"))
 	for _, name := range []string{s.newTop, s.newLeaf} {

@@ -82,7 +82,7 @@ func TestRestoreWritesNothingUnderAQuotaThatIsNotInForce(t *testing.T) {
 
 	s.letSetNativeLimits(t)
 	expect(t, contains(s.tenant.pluginFails(t, "restore", "-f", s.file, "--wait=false"),
-		"the quotas are not in force", "run the same command again", "TreeQuota "+s.newTop+"/budget", "buckets."+group))
+		"the quotas are not enforced yet", "run the same command again", "TreeQuota "+s.newTop+"/budget", "buckets."+group))
 	expect(t, equal(admin.ownNames(t, s.newLeaf, "deployments,secrets"), ""))
 
 	s.tenant.kubectl(t, "patch", "treequota", "budget", "-n", s.newTop, "--type=merge", "-p", `{"spec":{"hard":{"count/buckets.`+group+`":null}}}`)
@@ -104,7 +104,7 @@ func TestRestoreOfASubtreeThatWasAboveItsLimits(t *testing.T) {
 
 	for _, more := range []string{"--dry-run=true", "--wait=false"} {
 		expect(t, contains(s.tenant.pluginFails(t, "restore", "-f", s.file, more),
-			"own TreeQuota "+s.newTop+"/budget lacks room for requests.cpu: needed 1600m, limited 1", "--skip-quota-check"))
+			"own TreeQuota "+s.newTop+"/budget is too small for requests.cpu: needed 1600m, limited 1", "--skip-quota-check"))
 	}
 	check(t, equal(admin.phase(t, s.newTop), "absent"))
 
@@ -128,7 +128,7 @@ func enforcesQuotasBeforeMigrating(t *testing.T, v *voyage) {
 	check(t, admin.createQuota(t, v.top, "requests.cpu", "1", "count/buckets."+group, "1"))
 	v.tenant.apply(t, v.leaf, hungryDeployment)
 
-	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--wait=false")...), "the quotas are not in force", "TreeQuota "+v.top+"/budget"))
+	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--wait=false")...), "the quotas are not enforced yet", "TreeQuota "+v.top+"/budget"))
 	v.expectUntouched(t)
 	check(t, equal(v.target.ownNames(t, v.leaf, "deployments"), ""))
 

@@ -105,7 +105,7 @@ func TestSnapshotRoundTripsEveryState(t *testing.T) {
 
 	// A backup that runs again after the loss must not replace the only state with nothing.
 	tenant.plugin(t, "ext", "delete", "extensions."+protocolGroup()+"/dns", "-n", namespace)
-	expect(t, contains(tenant.pluginFails(t, "snapshot", namespace, "-o", file), "holds state that the subtree no longer has, of Extension "+namespace+"/dns"))
+	expect(t, contains(tenant.pluginFails(t, "snapshot", namespace, "-o", file), "holds state that the subtree no longer has, which belongs to Extension "+namespace+"/dns"))
 	expect(t, equal(succeeds(os.ReadFile(file))(t), text))
 	tenant.plugin(t, "snapshot", namespace, "-o", file, "--overwrite")
 }

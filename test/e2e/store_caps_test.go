@@ -73,7 +73,7 @@ func fillTheStore(t *testing.T, owner *actor) {
 	for i := range 60 {
 		writers.Go(func() {
 			if err := tenant.createPolicy(t, []string{noisy, below}[i%2], fmt.Sprint("policy-", i), 0, create); err != nil {
-				expect(t, failsWith(err, apierrors.IsForbidden, "no room in Copse's store", "--max-tree-size"))
+				expect(t, failsWith(err, apierrors.IsForbidden, "not enough space under the storage cap", "--max-tree-size"))
 			}
 		})
 	}
@@ -86,10 +86,10 @@ func fillTheStore(t *testing.T, owner *actor) {
 	expect(t, equal(owner.metrics(t)[`copse_tree_stored_bytes{root="`+shared+`"}`], 144<<10))
 
 	_, applied := tenant.tryKubectl(t.Context(), own("BindingPolicy", "applied", "{}"), "apply", "--server-side", "-n", below, "-f", "-")
-	expect(t, contains(fmt.Sprint(applied), "no room in Copse's store"))
-	expect(t, failsWith(tenant.patchPolicy(t, noisy, held[0].Name, paddingPatch(8<<10)), apierrors.IsForbidden, "no room"))
-	expect(t, failsWith(tenant.createSubnamespace(t, noisy, unique("sub")), apierrors.IsForbidden, "no room"))
-	expect(t, failsWith(owner.patchNamespace(t, mover, parentPatch(noisy)), apierrors.IsForbidden, "no room"))
+	expect(t, contains(fmt.Sprint(applied), "not enough space under the storage cap"))
+	expect(t, failsWith(tenant.patchPolicy(t, noisy, held[0].Name, paddingPatch(8<<10)), apierrors.IsForbidden, "not enough space under the storage cap"))
+	expect(t, failsWith(tenant.createSubnamespace(t, noisy, unique("sub")), apierrors.IsForbidden, "not enough space under the storage cap"))
+	expect(t, failsWith(owner.patchNamespace(t, mover, parentPatch(noisy)), apierrors.IsForbidden, "not enough space under the storage cap"))
 	check(t, tenant.copse.BindingPolicies(noisy).Delete(t.Context(), held[0].Name, remove))
 	eventually(t, func() error { return tenant.createPolicy(t, noisy, "again", 0, create) })
 	expect(t, owner.createPolicy(t, quiet, "a", 0, create))

@@ -77,10 +77,10 @@ func TestDryRunAndFailedCreatesLeaveNothing(t *testing.T) {
 	output, _ := tenant.tryKubectl(t.Context(), own("Subnamespace", name, "{labels: {owner: me}}"), "create", "-n", root, "-f", "-")
 	check(t, contains(output, "spec.labels[owner]", "tenantLabels"))
 	leftNothing(name)
-	for wrong, cure := range map[string]string{"kube-mine": "can be in no tree", "a.b": "at most 63", fmt.Sprintf("%064d", 1): "at most 63"} {
+	for wrong, cure := range map[string]string{"kube-mine": "cannot be in a tree", "a.b": "at most 63", fmt.Sprintf("%064d", 1): "at most 63"} {
 		check(t, failsWith(tenant.createSubnamespace(t, root, wrong), apierrors.IsInvalid, "metadata.name", cure))
 	}
-	check(t, failsWith(admin.createSubnamespace(t, "default", name), apierrors.IsInvalid, "needs a tree namespace"))
+	check(t, failsWith(admin.createSubnamespace(t, "default", name), apierrors.IsInvalid, "must be in a namespace that is in a tree"))
 
 	// This policy passes the dry run, so the record is stored and must be taken back.
 	admin.apply(t, root, fmt.Sprintf(`

@@ -121,7 +121,7 @@ func restoreSaysThatTheClusterIsMissing(t *testing.T, target *actor) {
 	// Outside a shoot's namespace it may not be needed. So the restore goes ahead, and a wait that times out names the likely cause.
 	other := unique("other")
 	_, warnings, err := target.tryPlugin(t, "", "restore", "-f", save(other), "--wait=false")
-	expect(t, errors.Join(err, contains(warnings, "the restore may wait in vain: the target has no Cluster "+other)))
+	expect(t, errors.Join(err, contains(warnings, "the restored extension objects may never become ready: the target has no Cluster "+other)))
 	expect(t, contains(target.pluginFails(t, "ext", "wait", "infrastructure/network", "-n", other, "--timeout=2s"), "timed out", "there is no Cluster "+other))
 	target.putGardenerCluster(t, other, "Succeeded")
 	target.plugin(t, "ext", "wait", "infrastructure/network", "-n", other)

@@ -21,7 +21,7 @@ import (
 )
 
 // transferSteps start the lines that a transfer prints after its first step.
-var transferSteps = []string{"Making", "Migrating", "Saving", "Restoring", "Verifying", "Removing"}
+var transferSteps = []string{"Creating", "Migrating", "Saving", "Restoring", "Verifying", "Removing"}
 
 func survivesAKillBefore(t *testing.T, v *voyage, step string) {
 	command := v.tenant.pluginCommand(t, v.args(t, "--delete-source")...)

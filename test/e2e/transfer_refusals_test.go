@@ -44,11 +44,11 @@ func findsAnUnfitTarget(t *testing.T, v *voyage) {
 		expect(t, equal(v.target.phase(t, v.top), "absent"))
 	}
 	refused("does not serve the kind Bucket of "+group+"/v1",
-		"lacks room for pods: needed 3, used 0, limited 2", "lacks room for secrets: needed 2, used 0, limited 1", "lacks room for namespaces: needed 2, used 0, limited 1")
+		"has too little left for pods: needed 3, used 0, limited 2", "has too little left for secrets: needed 2, used 0, limited 1", "has too little left for namespaces: needed 2, used 0, limited 1")
 	v.target.installCRD(t, group)
 	v.target.kubectl(t, "patch", "treequota", "budget", "-n", v.targetRoot, "--type=merge", "-p", `{"spec":{"hard":{"pods":"3","secrets":"2","namespaces":"2"}}}`)
 	refused("in the target, you may not create buckets." + group + " in namespace " + v.targetRoot)
-	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--parent=nowhere")...), "no tree namespace nowhere"))
+	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--parent=nowhere")...), "namespace nowhere cannot be the parent of"))
 	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--parent=")...), "only a cluster admin can make"))
 
 	// It fits exactly, and the namespaces that the first check counted are not counted again by the second.
@@ -93,7 +93,7 @@ func refusesToLoseThings(t *testing.T, v *voyage) {
 
 	v.tenant.apply(t, v.leaf, `{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
 		"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}`)
-	expect(t, contains(admin.pluginFails(t, v.args(t)...), "PersistentVolumeClaim "+v.leaf+"/data has data", "--without-volume-data"))
+	expect(t, contains(admin.pluginFails(t, v.args(t)...), "PersistentVolumeClaim "+v.leaf+"/data has volume data", "--without-volume-data"))
 	v.expectUntouched(t)
 
 	// Once the target has an object, a later edit in the source is neither dropped nor forced on it.
@@ -119,7 +119,7 @@ func keepsSavedState(t *testing.T, v *voyage) {
 	expect(t, equal(len(succeeds(v.target.pretended(v.leaf).List(t.Context(), list))(t).Items), 0))
 
 	_, stderr, err := v.tenant.tryPlugin(t, "", v.args(t, "--delete-source")...)
-	check(t, errors.Join(err, contains(stderr, "the source no longer has Extension "+v.top+"/dns")))
+	check(t, errors.Join(err, contains(stderr, "the source cluster no longer has Extension "+v.top+"/dns")))
 	v.expectArrived(t)
 	v.expectRemoved(t)
 }
@@ -141,6 +141,6 @@ func rollsBack(t *testing.T, v *voyage) {
 	v.tenant.plugin(t, "restore", "-f", v.file)
 	v.expectHistory(t, "created by source", "released by source", "released by target", "adopted by source")
 
-	expect(t, contains(v.tenant.pluginFails(t, v.args(t)...), "dns: the target has had it before"))
+	expect(t, contains(v.tenant.pluginFails(t, v.args(t)...), "dns: it was restored to the target before"))
 	v.expectHistory(t, "created by source", "released by source", "released by target", "adopted by source")
 }

@@ -34,7 +34,7 @@ func TestStrictestPodSecurityLevelWins(t *testing.T) {
 	below := tenant.subnamespace(t, strict)
 	has(below, "restricted", "")
 	check(t, failsWith(tenant.patchNamespace(t, below, `{"labels":{"`+version+`":"v1.0"}}`), apierrors.IsForbidden, "is inherited"))
-	tenant.isRefused(t, strict, own("Subnamespace", unique("old"), "{labels: {"+version+": v1.0}}"), "goes with the Pod Security level")
+	tenant.isRefused(t, strict, own("Subnamespace", unique("old"), "{labels: {"+version+": v1.0}}"), "Pod Security level is inherited from an ancestor, and so is its version")
 
 	// A tenant may raise the level, by the label or by a Subnamespace, and may not lower it.
 	raised, asked := tenant.subnamespace(t, root), unique("asked")
@@ -81,7 +81,7 @@ func TestAMoveNamesTheKeysAndQuotasThatChange(t *testing.T) {
 	tenant.apply(t, from, own("TreeQuota", "carts", "{target: "+cart+", hard: {pods: 1}}"))
 	said := []string{
 		`changes the label tier from "own" to "gold" in `, `removes the label zone ("eu")`, `sets the annotation owner to "finance"`, cart,
-		"out of the TreeQuota " + from + "/budget", "stops the TreeQuota " + from + "/carts from binding",
+		"out of the TreeQuota " + from + "/budget", "stops the TreeQuota " + from + "/carts from limiting anything",
 	}
 
 	check(t, contains(tenant.kubectl(t, "label", "namespace", shop, v1alpha1.ParentLabel+"="+to, "--overwrite", "--dry-run=server"), said...))

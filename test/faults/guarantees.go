@@ -156,7 +156,7 @@ func restartFailsNoRequest(r round) (err error) {
 	}
 	hasLeftovers := len(r.lately(failed, unanswered)) > 0
 	for _, request := range r.requests {
-		waited := strings.Contains(request.message, "admitted writes have not landed") || strings.Contains(request.message, "waiting for an earlier change")
+		waited := strings.Contains(request.message, "admitted writes are still in flight") || strings.Contains(request.message, "waiting for an earlier change")
 		if request.outcome != done && request.outcome != refused && (!waited || !hasLeftovers) {
 			err = errors.Join(err, fmt.Errorf("request failed in a rolling restart: %s", request))
 		}

@@ -202,14 +202,14 @@ func TestNoCycle(t *testing.T) {
 
 func TestRestartFailsNoRequest(t *testing.T) {
 	restart, failure := round{fault: rollingRestart}, request{outcome: failed, message: "connection refused", start: noon}
-	waited := request{outcome: failed, message: "too many admitted writes have not landed", start: noon}
+	waited := request{outcome: failed, message: "too many admitted writes are still in flight", start: noon}
 	cases{
 		"verdicts":                     {restart.with(request{outcome: done}, request{outcome: refused}), ""},
 		"a failure":                    {restart.with(failure).following(failure, time.Second), "connection refused"},
 		"no answer":                    {restart.with(request{outcome: unanswered}), "unanswered"},
 		"another fault":                {round{fault: "kill-etcd"}.with(failure), ""},
 		"a wait for what was left":     {restart.with(waited).following(failure, time.Second), ""},
-		"a wait with nothing to blame": {restart.with(waited).following(failure, time.Hour), "have not landed"},
+		"a wait with nothing to blame": {restart.with(waited).following(failure, time.Hour), "are still in flight"},
 	}.check(t, restartFailsNoRequest)
 }
 
