@@ -26,9 +26,9 @@ func addAppliedQuotas(g *group, budgets budgets) {
 			[]column[applied]{nameColumn[applied]()},
 			usageColumns(func(a applied) (used, hard corev1.ResourceList) { return a.Status.Used, a.Status.Hard }),
 			[]column[applied]{
-				text("Enforcement", "What happens to a write that does not fit.", func(a applied) string { return string(a.Status.Enforcement) }),
+				text("Enforcement", "What happens to a write that would exceed a limit.", func(a applied) string { return string(a.Status.Enforcement) }),
 				ageColumn[applied](),
-				text("Here", "What this namespace takes.", func(a applied) string { return amounts(quotamath.RemoveZeros(a.Status.UsedHere)) }).wide(),
+				text("Here", "The amount that this namespace uses.", func(a applied) string { return amounts(quotamath.RemoveZeros(a.Status.UsedHere)) }).wide(),
 			},
 		)),
 	}

@@ -50,6 +50,6 @@ func (s awaited[T]) awaitInForce(ctx context.Context, object T) {
 	waiting, cancel := context.WithTimeout(ctx, inForceTimeout)
 	defer cancel()
 	if missing := s.await(waiting, object); missing != "" {
-		warning.AddWarning(ctx, "", fmt.Sprintf("%s %s is saved but not yet in force: %s", s.kind, objects.KeyOf(object), missing))
+		warning.AddWarning(ctx, "", fmt.Sprintf("%s %s is saved, but has not taken effect yet: %s", s.kind, objects.KeyOf(object), missing))
 	}
 }

@@ -31,7 +31,7 @@ func addBinding(g *group, views view.Stores) {
 func addPolicy[T conditions.Object](g *group, kind storedKind[T]) *stored {
 	kind.warnings = func(policy T) []string { return validation.BindingPolicyWarnings(selector.AsPolicy(policy).Spec) }
 	kind.columns = []column[T]{
-		text("Selectors", "The cluster selectors, of which any may match.", func(policy T) string {
+		text("Selectors", "The cluster selectors. A cluster must match at least one.", func(policy T) string {
 			return brief(selector.AsPolicy(policy).Spec.ClusterSelectors, func(s metav1.LabelSelector) string {
 				if len(s.MatchLabels)+len(s.MatchExpressions) == 0 {
 					return "<all>"
@@ -39,7 +39,7 @@ func addPolicy[T conditions.Object](g *group, kind storedKind[T]) *stored {
 				return "{" + metav1.FormatLabelSelector(&s) + "}"
 			})
 		}),
-		text("Types", "The types that it selects from.", selectedTypes[T]),
+		text("Types", "The types that the policy selects.", selectedTypes[T]),
 	}
 	return addStored(g, kind)
 }
@@ -49,7 +49,7 @@ func resolutionColumns[T any](statusOf func(T) v1alpha1.BindingResolutionStatus)
 		text("Clusters", "The selected clusters.", func(r T) string {
 			return brief(statusOf(r).Decisions, func(d v1alpha1.ClusterDecision) string { return d.ClusterName })
 		}),
-		number("Objects", "The selected objects.", func(r T) int { return int(statusOf(r).ObjectCount) }),
-		text("Digest", "Changes with the clusters or the objects.", func(r T) string { return statusOf(r).Digest }).wide(),
+		number("Objects", "The number of selected objects.", func(r T) int { return int(statusOf(r).ObjectCount) }),
+		text("Digest", "A value that changes whenever the clusters or the objects do.", func(r T) string { return statusOf(r).Digest }).wide(),
 	}
 }

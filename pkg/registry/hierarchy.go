@@ -23,10 +23,10 @@ func addHierarchy(g *group, views *view.Store[*v1alpha1.EffectiveHierarchyConfig
 		clusterScoped: true,
 		validate:      validation.ValidateHierarchyConfig,
 		columns: []column[config]{
-			text("Types", "The types that are listed, beside Roles and RoleBindings.", func(c config) string {
+			text("Types", "The types in spec.resources. Roles and RoleBindings are always copied too.", func(c config) string {
 				return brief(c.Spec.Resources, func(r v1alpha1.PropagatedResource) string { return r.Resource })
 			}),
-			number("Copies", "Copies in all trees.", func(c config) (copies int) {
+			number("Copies", "The number of copies in all trees.", func(c config) (copies int) {
 				for _, count := range c.Status.Resources {
 					copies += int(count.PropagatedObjects)
 				}
@@ -49,7 +49,7 @@ func addHierarchy(g *group, views *view.Store[*v1alpha1.EffectiveHierarchyConfig
 		columns: []column[effective]{
 			text("Parent", "The parent namespace.", func(e effective) string { return e.Status.Parent }),
 			text("Children", "The namespaces directly below.", func(e effective) string { return brief(e.Status.Children, itself) }),
-			number("Inherited", "Copies in this namespace.", func(e effective) int { return len(e.Status.Inherited) }),
+			number("Inherited", "The number of copies in this namespace.", func(e effective) int { return len(e.Status.Inherited) }),
 			text("Ancestors", "The namespaces above, root first.", func(e effective) string { return strings.Join(e.Status.Ancestors, "/") }).wide(),
 		},
 	})

@@ -25,10 +25,10 @@ func addQuota(g *group, views *view.Store[*v1alpha1.QuotaUsage]) {
 		validate:       validation.ValidateTreeQuota,
 		validateChange: validation.ValidateTreeQuotaUpdate,
 		columns: []column[quota]{
-			text("Target", "The descendant that it binds in place of its own namespace.", func(q quota) string { return q.Spec.Target }),
-			text("Enforcement", "What happens to a write that does not fit.", func(q quota) string { return string(q.Spec.Enforcement) }),
+			text("Target", "The descendant whose subtree the quota applies to, if that is not the quota's own subtree.", func(q quota) string { return q.Spec.Target }),
+			text("Enforcement", "What happens to a write that would exceed a limit.", func(q quota) string { return string(q.Spec.Enforcement) }),
 			text("Hard", "The limits.", func(q quota) string { return amounts(q.Spec.Hard) }),
-			text("Guaranteed", "What the quotas above set aside for it.", func(q quota) string { return amounts(q.Spec.Guaranteed) }).wide(),
+			text("Guaranteed", "The amount that the quotas above set aside for this quota's subtree.", func(q quota) string { return amounts(q.Spec.Guaranteed) }).wide(),
 		},
 	})
 	g.storage[quotas.plural] = awaited[quota]{quotas, g.storeLoss, func(ctx context.Context, q quota) string { return awaitEnforced(ctx, views, q) }}
@@ -39,8 +39,8 @@ func addQuota(g *group, views *view.Store[*v1alpha1.QuotaUsage]) {
 		store: views,
 		twin:  quotas.twin,
 		columns: append(usageColumns(func(u usage) (used, hard corev1.ResourceList) { return u.Status.Used, u.Status.Hard }),
-			text("Reserved", "What writes in flight hold.", func(u usage) string { return amounts(quotamath.RemoveZeros(u.Status.Reserved)) }).wide(),
-			text("Unused-Guarantees", "What is set aside below, and not in use.", func(u usage) string {
+			text("Reserved", "The amount for writes that are admitted, but not yet counted as used.", func(u usage) string { return amounts(quotamath.RemoveZeros(u.Status.Reserved)) }).wide(),
+			text("Unused-Guarantees", "The amount that is guaranteed to subtrees below, and that they do not use yet.", func(u usage) string {
 				return amounts(quotamath.RemoveZeros(u.Status.UnusedGuarantees))
 			}).wide(),
 			text("Namespaces", "The namespaces that use the quota.", func(u usage) string {
@@ -65,7 +65,7 @@ func usageColumns[T any](of func(T) (used, hard corev1.ResourceList)) []column[T
 			})
 		}
 	}
-	return []column[T]{text("Request", "Usage and limit of requests and counts.", cell(false)), text("Limit", "Usage and limit of containers' limits.", cell(true))}
+	return []column[T]{text("Request", "The usage and the hard limit for requests and object counts.", cell(false)), text("Limit", "The usage and the hard limit for the names that start with limits, such as limits.cpu.", cell(true))}
 }
 
 func amounts(list corev1.ResourceList) string {

@@ -27,8 +27,8 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 		// Warn even if the spec is unchanged: a Helm upgrade that leaves a gate as it was is the one that passes without waiting.
 		warnings: validation.ReadinessCheckWarnings, alwaysWarns: true,
 		columns: []column[check]{
-			text("Mode", "How the verdict follows the objects.", func(c check) string { return string(c.Spec.Mode) }),
-			text("Types", "The types that it selects from.", selectedTypes[check]),
+			text("Mode", "Whether the check follows its objects all the time, or passes once.", func(c check) string { return string(c.Spec.Mode) }),
+			text("Types", "The types that the check selects.", selectedTypes[check]),
 		},
 	})
 
@@ -41,7 +41,7 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 			return ""
 		}
 		if _, err := views.Await(ctx, objects.KeyOf(c), objects.Revision(c.ResourceVersion), hasStarted); err != nil {
-			return "its objects are still being listed, so it may also expect some that are created after this"
+			return "Copse is still listing the gate's objects, so the gate may also wait for objects that you create next"
 		}
 		return ""
 	}}
@@ -51,8 +51,8 @@ func addReadiness(g *group, views *view.Store[*v1alpha1.ReadinessStatus], engine
 		store: views,
 		twin:  checks.twin,
 		columns: []column[report]{
-			text("Objects", "Ready objects, of those expected.", func(r report) string { return fmt.Sprintf("%d/%d", r.Status.Ready, r.Status.Expected) }),
-			text("Blocker", "The first thing in the way.", func(r report) string {
+			text("Objects", "The number of ready objects, out of all that the check waits for.", func(r report) string { return fmt.Sprintf("%d/%d", r.Status.Ready, r.Status.Expected) }),
+			text("Blocker", "The first object, type or target that keeps the check from being Ready.", func(r report) string {
 				if len(r.Status.Blockers) == 0 {
 					return ""
 				}

@@ -86,7 +86,7 @@ func (s *stored) Watch(ctx context.Context, options *internalversion.ListOptions
 		return nil, apierrors.NewTooManyRequests(fmt.Sprintf("Copse cannot read its etcd's revision, try again: %v", err), 1)
 	}
 	if from > current {
-		return nil, apierrors.NewResourceExpired(fmt.Sprintf("resourceVersion %d is from a store that was lost; this one is at %d, so list again", from, current))
+		return nil, apierrors.NewResourceExpired(fmt.Sprintf("resourceVersion %d is from before Copse's etcd lost data; etcd is now at %d, so list again", from, current))
 	}
 	return s.Store.Watch(ctx, options)
 }

@@ -39,7 +39,7 @@ func subnamespaceKind() storedKind[*v1alpha1.Subnamespace] {
 			if s.Spec.TTL == nil || s.Spec.DeletionPolicy != v1alpha1.DeletionPolicyRetain {
 				return nil
 			}
-			return []string{"spec.ttl: with deletionPolicy Retain, only the Subnamespace expires, and its namespace stays; to end that too, set deletionPolicy to Delete"}
+			return []string{"spec.ttl: with deletionPolicy Retain, only the Subnamespace expires, and its namespace stays; to delete the namespace too, set deletionPolicy to Delete"}
 		},
 		// The end is stored in the same write as its cause, so no reader sees a stale one.
 		prepareCreate: func(s sub) { expiry.Start(s, time.Now()) },
@@ -50,9 +50,9 @@ func subnamespaceKind() storedKind[*v1alpha1.Subnamespace] {
 		},
 		prepareStatus: expiry.KeepEnd,
 		columns: []column[sub]{
-			text("On Delete", "What deleting it does to the namespace.", func(s sub) string { return string(s.Spec.DeletionPolicy) }),
-			text("Time Left", "How long until its ttl runs out.", func(s sub) string { return expiry.TimeLeft(s.Status.ExpiresAt, time.Now()) }),
-			text("Cascade", "Whether children and volume claims may go with it.", func(s sub) string { return strconv.FormatBool(s.Spec.AllowCascadingDeletion) }).wide(),
+			text("On Delete", "What happens to the namespace when the Subnamespace is deleted.", func(s sub) string { return string(s.Spec.DeletionPolicy) }),
+			text("Time Left", "The time until the Subnamespace expires.", func(s sub) string { return expiry.TimeLeft(s.Status.ExpiresAt, time.Now()) }),
+			text("Cascade", "Whether deleting the Subnamespace may also delete child namespaces and volume claims.", func(s sub) string { return strconv.FormatBool(s.Spec.AllowCascadingDeletion) }).wide(),
 		},
 	}
 }
@@ -129,7 +129,7 @@ func (s subnamespaces) provide(ctx context.Context, sub *v1alpha1.Subnamespace) 
 		err = s.Storage.Delete(undoing, key, s.New(), storage.NewUIDPreconditions(string(sub.UID)), storage.ValidateAllObjectFunc, false, nil, storage.DeleteOptions{})
 	}
 	if err != nil && !storage.IsNotFound(err) {
-		return apierrors.NewInternalError(fmt.Errorf("the namespace was not made, and the Subnamespace is left; delete it: %w", errors.Join(refusal, err)))
+		return apierrors.NewInternalError(fmt.Errorf("the namespace was not created, and Copse could not remove the Subnamespace; delete the Subnamespace yourself: %w", errors.Join(refusal, err)))
 	}
 	return refusal
 }

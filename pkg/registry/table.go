@@ -64,9 +64,9 @@ func newTable[T conditions.Object](own []column[T]) table[T] {
 	}
 	columns := slices.Concat([]column[T]{nameColumn[T]()}, own, []column[T]{
 		text("Ready", "The Ready condition.", func(o T) string { return string(ready(o).Status) }),
-		text("Reason", "Why it is or is not ready.", func(o T) string { return ready(o).Reason }),
+		text("Reason", "The reason of the Ready condition.", func(o T) string { return ready(o).Reason }),
 		ageColumn[T](),
-		text("Message", "The reason in words.", func(o T) string { return ready(o).Message }).wide(),
+		text("Message", "The message of the Ready condition.", func(o T) string { return ready(o).Message }).wide(),
 	})
 	slices.SortStableFunc(columns, func(a, b column[T]) int { return cmp.Compare(a.Priority, b.Priority) })
 	return columns

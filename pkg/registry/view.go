@@ -78,7 +78,7 @@ func (s *served[T]) get(ctx context.Context, name string, allowsStale bool) (run
 	if err != nil {
 		last, found := s.store.Get(key)
 		if !found || !allowsStale {
-			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot read what this view describes: %v", err))
+			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("Copse cannot read the object that this view describes: %v", err))
 		}
 		warning.AddWarning(ctx, "", fmt.Sprintf("this view may be out of date: %v", err))
 		return view.ShallowCopy(last), nil

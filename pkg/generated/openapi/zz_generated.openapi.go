@@ -173,7 +173,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AllowList(ref common.ReferenceCallback) co
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the namespace that sets the list: this one, or an ancestor.",
+							Description: "from is the namespace that sets the list. It is the namespace of this view, or an ancestor.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -209,7 +209,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuota(ref common.ReferenceCallback)
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "AppliedQuota is a read-only view of one TreeQuota that binds this namespace, for tenants who cannot read their ancestors. Its name is NAMESPACE.NAME of that quota.",
+				Description: "AppliedQuota is a read-only view of one TreeQuota that applies to this namespace. It lets a tenant see a quota in an ancestor that the tenant cannot read. Its name is the quota's namespace and name, joined by a dot.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -308,7 +308,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 				Properties: map[string]spec.Schema{
 					"enforcement": {
 						SchemaProps: spec.SchemaProps{
-							Description: "enforcement is the quota's.\n\nPossible enum values:\n - `\"BestEffort\"` refuses what does not fit, and admits while Copse is down.\n - `\"Strict\"` refuses both.\n - `\"Warn\"` admits everything, with a warning if it does not fit.",
+							Description: "enforcement is the TreeQuota's spec.enforcement.\n\nPossible enum values:\n - `\"BestEffort\"` refuses a write that would exceed a limit, but admits every write while Copse is down.\n - `\"Strict\"` refuses a write that would exceed a limit. While Copse is down, it refuses every write that could use more of the quota.\n - `\"Warn\"` admits every write, with a warning if the write exceeds a limit.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -317,7 +317,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"hard": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hard holds the limits in force.",
+							Description: "hard gives the limits that apply.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -331,7 +331,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"used": {
 						SchemaProps: spec.SchemaProps{
-							Description: "used is what the existing objects take, in the quota's whole subtree.",
+							Description: "used is the amount that the existing objects use in the quota's whole subtree.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -345,7 +345,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
-							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Description: "reserved is the amount for writes that Copse has admitted, but has not yet counted in used.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -359,7 +359,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"guaranteed": {
 						SchemaProps: spec.SchemaProps{
-							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Description: "guaranteed is the amount that the quotas above set aside for this quota's subtree.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -373,7 +373,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"unusedGuarantees": {
 						SchemaProps: spec.SchemaProps{
-							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
+							Description: "unusedGuarantees is the amount that is guaranteed to subtrees below this quota, and that they do not use yet. No other namespace can use it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -387,7 +387,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"usedHere": {
 						SchemaProps: spec.SchemaProps{
-							Description: "usedHere is what the objects in this namespace take, without its descendants.",
+							Description: "usedHere is the amount that the objects in this namespace use, without its descendants.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -401,7 +401,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"available": {
 						SchemaProps: spec.SchemaProps{
-							Description: "available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.",
+							Description: "available is how much more this namespace can use under each limit. It includes the unused guarantees that this namespace may use. It is never negative.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -420,7 +420,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "scopes are the quota's.",
+							Description: "scopes is the TreeQuota's spec.scopes.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -434,7 +434,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 					},
 					"scopeSelector": {
 						SchemaProps: spec.SchemaProps{
-							Description: "scopeSelector is the quota's.",
+							Description: "scopeSelector is the TreeQuota's spec.scopeSelector.",
 							Ref:         ref(v1alpha1.ScopeSelector{}.OpenAPIModelName()),
 						},
 					},
@@ -445,7 +445,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AppliedQuotaStatus(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "measures are the quota's.",
+							Description: "measures is the TreeQuota's spec.measures.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -474,7 +474,7 @@ func schema_pkg_apis_tenancy_v1alpha1_AwaitedName(ref common.ReferenceCallback) 
 				Properties: map[string]spec.Schema{
 					"target": {
 						SchemaProps: spec.SchemaProps{
-							Description: "target is the position in spec.targets.",
+							Description: "target is the target's index in spec.targets.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -499,7 +499,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicy(ref common.ReferenceCallback
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "BindingPolicy says which objects of a subtree belong on which clusters. Copse resolves it; delivery is another tool's job.",
+				Description: "BindingPolicy says which objects in its namespace's subtree belong on which clusters. Copse lists those objects and clusters in a BindingResolution. Another tool must deliver the objects.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -532,7 +532,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicy(ref common.ReferenceCallback
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status says whether the policy is resolved; the BindingResolution of the same name has the result. Only Copse writes it.",
+							Description: "status says whether Copse has computed the result, which is in the BindingResolution of the same name. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.BindingPolicyStatus{}.OpenAPIModelName()),
 						},
@@ -599,7 +599,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicySpec(ref common.ReferenceCall
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "BindingPolicySpec selects clusters and objects. Every object goes to every cluster.",
+				Description: "BindingPolicySpec selects clusters and objects. Every selected object belongs on every selected cluster.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"clusterSelectors": {
@@ -609,7 +609,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicySpec(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "clusterSelectors picks clusters of the inventory by their labels. A cluster may match any entry. An empty list selects no cluster; [{}] selects all.",
+							Description: "clusterSelectors select clusters from the inventory by their labels. A cluster is selected if it matches any entry. The default, an empty list, selects no cluster. Write [{}] to select all clusters.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -627,7 +627,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicySpec(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "downsync picks the objects. An object may match any clause. Omit it to resolve clusters only.",
+							Description: "downsync selects the objects. An object is selected if it matches any clause. By default the policy selects only clusters.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -640,7 +640,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicySpec(ref common.ReferenceCall
 					},
 					"wantSingletonReportedState": {
 						SchemaProps: spec.SchemaProps{
-							Description: "wantSingletonReportedState sets that option on every clause.",
+							Description: "wantSingletonReportedState turns on the field of the same name in every clause. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -657,7 +657,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicyStatus(ref common.ReferenceCa
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "BindingPolicyStatus is Ready when the resolution is complete. It also notes what the resolution drew on: if one of those cannot be read after a restart, the resolution is withheld, not served without it.",
+				Description: "BindingPolicyStatus is Ready when the resolution is complete. It also records whether the resolution had clusters, and which types it had. If Copse cannot read the inventory or one of those types after a restart, reads of the resolution get 503 instead of an incomplete result.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -680,7 +680,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingPolicyStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -846,7 +846,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingResolutionStatus(ref common.Referen
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -864,7 +864,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingResolutionStatus(ref common.Referen
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "decisions are the selected clusters, sorted. The list is never omitted.",
+							Description: "decisions are the selected clusters, sorted. The list is present even if it is empty.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -885,7 +885,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BindingResolutionStatus(ref common.Referen
 					},
 					"objectCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "objectCount is the length of objects.",
+							Description: "objectCount is the number of selected objects.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -935,7 +935,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Blocker(ref common.ReferenceCallback) comm
 					},
 					"resource": {
 						SchemaProps: spec.SchemaProps{
-							Description: "resource is the plural of the type. For a target, it is the first that it names.",
+							Description: "resource is the plural of the type. For a target, it is the first type that the target names.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -957,7 +957,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Blocker(ref common.ReferenceCallback) comm
 					},
 					"state": {
 						SchemaProps: spec.SchemaProps{
-							Description: "state says in what way it is not ready.\n\nPossible enum values:\n - `\"Failed\"` is an object that will not become ready by itself.\n - `\"InProgress\"` is an object that may still become ready.\n - `\"NotFound\"` is a target with too few objects, a named object that is missing, or a type that is not installed.\n - `\"Unknown\"` is an object or a type whose state cannot be read, or an object that a CEL rule fails on.",
+							Description: "state says in what way the blocker is not ready.\n\nPossible enum values:\n - `\"Failed\"` is an object that will not become ready by itself.\n - `\"InProgress\"` is an object that may still become ready.\n - `\"NotFound\"` is a target with too few objects, a named object that is missing, or a type that is not installed.\n - `\"Unknown\"` is an object or a type whose state Copse cannot tell, or an object on which a CEL rule gives an error.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -966,7 +966,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Blocker(ref common.ReferenceCallback) comm
 					},
 					"message": {
 						SchemaProps: spec.SchemaProps{
-							Description: "message says why.",
+							Description: "message says why the blocker is not ready.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -974,7 +974,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Blocker(ref common.ReferenceCallback) comm
 					},
 					"since": {
 						SchemaProps: spec.SchemaProps{
-							Description: "since is when it entered that state.",
+							Description: "since is when the blocker entered its state.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -1035,7 +1035,7 @@ func schema_pkg_apis_tenancy_v1alpha1_BoundObject(ref common.ReferenceCallback) 
 					},
 					"uid": {
 						SchemaProps: spec.SchemaProps{
-							Description: "uid tells the object from an earlier one of the same name.",
+							Description: "uid distinguishes the object from an earlier one of the same name.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -1051,14 +1051,14 @@ func schema_pkg_apis_tenancy_v1alpha1_BoundObject(ref common.ReferenceCallback) 
 					},
 					"createOnly": {
 						SchemaProps: spec.SchemaProps{
-							Description: "createOnly is true if any clause that selects the object sets it.",
+							Description: "createOnly is true if any clause that selects the object sets createOnly.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
 					},
 					"wantSingletonReportedState": {
 						SchemaProps: spec.SchemaProps{
-							Description: "wantSingletonReportedState is true if any clause that selects the object sets it.",
+							Description: "wantSingletonReportedState is true if any clause that selects the object sets wantSingletonReportedState.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -1087,14 +1087,14 @@ func schema_pkg_apis_tenancy_v1alpha1_CheckSummary(ref common.ReferenceCallback)
 					},
 					"verdict": {
 						SchemaProps: spec.SchemaProps{
-							Description: "verdict is the check's.",
+							Description: "verdict is the check's True condition.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.Verdict{}.OpenAPIModelName()),
 						},
 					},
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that it waits for.",
+							Description: "expected counts the objects that the check waits for.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -1102,7 +1102,7 @@ func schema_pkg_apis_tenancy_v1alpha1_CheckSummary(ref common.ReferenceCallback)
 					},
 					"ready": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ready counts those that are ready.",
+							Description: "ready counts the expected objects that are ready.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -1110,7 +1110,7 @@ func schema_pkg_apis_tenancy_v1alpha1_CheckSummary(ref common.ReferenceCallback)
 					},
 					"abandoned": {
 						SchemaProps: spec.SchemaProps{
-							Description: "abandoned counts those that have run out of retries.",
+							Description: "abandoned counts the expected objects that have run out of retries.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -1129,7 +1129,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ClusterBindingPolicy(ref common.ReferenceC
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ClusterBindingPolicy is a BindingPolicy for the whole cluster. It reaches cluster-scoped objects too, and may select types by wildcard.",
+				Description: "ClusterBindingPolicy is a BindingPolicy for the whole cluster. It can also select cluster-scoped objects, and can select types with a wildcard.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -1162,7 +1162,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ClusterBindingPolicy(ref common.ReferenceC
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status says whether the policy is resolved; the ClusterBindingResolution of the same name has the result. Only Copse writes it.",
+							Description: "status says whether Copse has computed the result, which is in the ClusterBindingResolution of the same name. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.BindingPolicyStatus{}.OpenAPIModelName()),
 						},
@@ -1353,12 +1353,12 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "DownsyncClause selects objects, with options for the tool that delivers them.",
+				Description: "DownsyncClause selects objects, and has options for the tool that delivers them. An object must match every selecting field that is set. It matches a list if it matches any entry.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"apiGroup": {
 						SchemaProps: spec.SchemaProps{
-							Description: "apiGroup is the API group of the resources; \"\" is the core group. If it is absent, Copse looks it up when the object is written, as kubectl would, and stores it. In a ClusterBindingPolicy, absent or \"*\" means any.",
+							Description: "apiGroup is the API group of the resources. Write \"\" for the core group. If you leave it out, Copse looks the group up as kubectl would, and stores it here. In a ClusterBindingPolicy, leaving it out or writing \"*\" means any group.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -1370,7 +1370,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources are lower-case plurals, such as deployments. The author must be allowed to list each. They are required, except in a ClusterBindingPolicy, where empty or \"*\" means any.",
+							Description: "resources are the lower-case plurals of types, such as deployments. You need permission to list each type. At least one is required, except in a ClusterBindingPolicy, where an empty list or \"*\" means any type.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1389,7 +1389,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaces narrows the subtree by name. Empty or \"*\" means all of it.",
+							Description: "namespaces selects only the objects in the namespaces with these names. An empty list, which is the default, or \"*\" means any namespace in the subtree. For a ClusterBindingPolicy, that is any namespace in the cluster.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1408,7 +1408,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaceSelectors narrows the subtree by the namespaces' labels. Empty means all of it.",
+							Description: "namespaceSelectors selects only the objects in the namespaces whose labels match. By default the namespace's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1426,7 +1426,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectSelectors picks objects by their labels. Empty means any.",
+							Description: "objectSelectors selects only the objects whose labels match. By default the object's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1444,7 +1444,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectNames picks objects by name. Empty or \"*\" means any.",
+							Description: "objectNames selects only the objects with these names. An empty list, which is the default, or \"*\" means any name.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1458,14 +1458,14 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 					},
 					"createOnly": {
 						SchemaProps: spec.SchemaProps{
-							Description: "createOnly asks the delivering tool to leave an object alone once it exists on a cluster.",
+							Description: "createOnly asks the delivering tool not to update an object once it exists on a cluster. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
 					},
 					"wantSingletonReportedState": {
 						SchemaProps: spec.SchemaProps{
-							Description: "wantSingletonReportedState asks the delivering tool to copy an object's status back from its one cluster. Copse labels the object copse.dev/singleton-status, so the author must be allowed to patch it.",
+							Description: "wantSingletonReportedState asks the delivering tool to copy an object's status back from the one cluster that the object is on. Copse labels the object copse.dev/singleton-status, so you need permission to patch the type. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -1477,7 +1477,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "statusCollectors is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.",
+							Description: "statusCollectors has no effect. Copse accepts it with a warning, so that you can apply a policy that was written for KubeStellar.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1491,7 +1491,7 @@ func schema_pkg_apis_tenancy_v1alpha1_DownsyncClause(ref common.ReferenceCallbac
 					},
 					"wantMultiWECReportedState": {
 						SchemaProps: spec.SchemaProps{
-							Description: "wantMultiWECReportedState is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.",
+							Description: "wantMultiWECReportedState has no effect. Copse accepts it with a warning, so that you can apply a policy that was written for KubeStellar.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -1508,7 +1508,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfig(ref common.Refere
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "EffectiveHierarchyConfig is a read-only view of what is in force in a namespace. Each tree namespace has one, with the namespace's name and labels.",
+				Description: "EffectiveHierarchyConfig is a read-only view of one namespace's place in its tree, and of what the namespace inherits. Each namespace in a tree has one, with the namespace's name and labels.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -1602,7 +1602,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "EffectiveHierarchyConfigStatus is Ready when every copy and label is in place.",
+				Description: "EffectiveHierarchyConfigStatus is Ready when the namespace has all the copies, labels and annotations that it inherits.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -1625,7 +1625,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1725,7 +1725,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "withdrawn lists the copies that have gone from this namespace, each with its reason, sorted. It holds the latest 100 of the past hour, as far as the replica that answers has been running.",
+							Description: "withdrawn lists the copies that Copse has removed from this namespace, sorted, each with the reason. It has at most the latest 100 of the past hour. Each replica keeps the list in memory, and so loses it in a restart.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1743,7 +1743,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "overridden lists the namespace's own labels and annotations that an inherited one hides, sorted.",
+							Description: "overridden lists the labels and annotations whose own value in this namespace is replaced by an inherited value, sorted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1761,7 +1761,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "allowed gives the allow-lists that hold in this namespace, by name and then root first. A write must pass all of them.",
+							Description: "allowed lists the allow-lists that apply to this namespace, sorted by name and then root first. An object must pass all of them.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1779,7 +1779,7 @@ func schema_pkg_apis_tenancy_v1alpha1_EffectiveHierarchyConfigStatus(ref common.
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "sourceModes lists the ancestors, and other namespaces that copies here came from, whose objects of some type have another mode than resources gives. Only an override can cause that.",
+							Description: "sourceModes lists the namespaces for which an override sets a different mode from the one shown in resources. It covers this namespace's ancestors, and any other namespace that a copy here came from.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1803,7 +1803,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref common.ReferenceCallback) c
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "GateCutoff marks the newest objects of one type at the start of a run.",
+				Description: "GateCutoff identifies the newest objects of one type at the start of a run.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -1824,7 +1824,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref common.ReferenceCallback) c
 					},
 					"newest": {
 						SchemaProps: spec.SchemaProps{
-							Description: "newest is the latest creationTimestamp; absent if there was no object.",
+							Description: "newest is the latest creationTimestamp among the objects. It is absent if there was no object.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -1835,7 +1835,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref common.ReferenceCallback) c
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "uids are the objects that were created in that second; absent if there were more than 256.",
+							Description: "uids identify the objects that were created in the second that newest gives. The list is absent if there were more than 256.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1849,7 +1849,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateCutoff(ref common.ReferenceCallback) c
 					},
 					"resourceVersion": {
 						SchemaProps: spec.SchemaProps{
-							Description: "resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.",
+							Description: "resourceVersion is the version of the list of objects with which the run began. The gate ignores a failure that had ended before this version.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -1867,7 +1867,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "GateObject is what a gate remembers of one name.",
+				Description: "GateObject is what a gate remembers about one object.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -1903,7 +1903,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 					},
 					"uid": {
 						SchemaProps: spec.SchemaProps{
-							Description: "uid tells the object from another of the same name.",
+							Description: "uid distinguishes the object from another of the same name.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -1911,7 +1911,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 					},
 					"creationTimestamp": {
 						SchemaProps: spec.SchemaProps{
-							Description: "creationTimestamp is the object's.",
+							Description: "creationTimestamp is when the object was created.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -1922,7 +1922,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "targets are the positions of the targets that selected it.",
+							Description: "targets are the indexes in spec.targets of the targets that selected the object.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -1936,7 +1936,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 					},
 					"state": {
 						SchemaProps: spec.SchemaProps{
-							Description: "state is what the gate last knew of it.\n\nPossible enum values:\n - `\"Deleted\"` is a named object that was deleted before it was ready, or a pod that its controller may replace.\n - `\"Failed\"` is an object that has failed, when none of its name has been ready since.\n - `\"Pending\"` is an object that was not ready. If it is gone, Copse did not see how it ended.\n - `\"Ready\"` is an object that was ready. It counts even if it is gone.\n - `\"Replaced\"` is a pod that no longer counts, because later pods of its controller stand for it.",
+							Description: "state is the last state in which the gate saw the object.\n\nPossible enum values:\n - `\"Deleted\"` is an object in objectNames that was deleted before it was ready, or a deleted pod that its controller may replace.\n - `\"Failed\"` is an object that has failed. No object of the same name has been ready since.\n - `\"Pending\"` is an object that was not ready. If the object is gone, Copse did not see whether it failed.\n - `\"Ready\"` is an object that was ready. It counts as ready even if it is gone.\n - `\"Replaced\"` is a pod that no longer counts, because its controller has replaced it with later pods.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -1945,20 +1945,20 @@ func schema_pkg_apis_tenancy_v1alpha1_GateObject(ref common.ReferenceCallback) c
 					},
 					"message": {
 						SchemaProps: spec.SchemaProps{
-							Description: "message says why it failed.",
+							Description: "message says why the object failed.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"since": {
 						SchemaProps: spec.SchemaProps{
-							Description: "since is when it entered that state.",
+							Description: "since is when the object entered its state.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
 					"resourceVersion": {
 						SchemaProps: spec.SchemaProps{
-							Description: "resourceVersion is the object's when it was first seen in that state.",
+							Description: "resourceVersion is the object's version when Copse first saw it in this state.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -1983,12 +1983,12 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "GateOutcome is how a run ended, with the counts at that moment.",
+				Description: "GateOutcome says how a run ended, and gives the counts at that moment.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
+							Description: "expected counts the objects that the check waits for. It leaves out objects that are being deleted. A gate also counts the deleted objects that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -2017,7 +2017,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources splits the counts by type, sorted.",
+							Description: "resources gives the counts for each type, sorted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2035,7 +2035,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "blockers says what is in the way, worst first. It holds at most 100 entries.",
+							Description: "blockers lists what keeps the check from being Ready, worst first. It has at most 100 entries.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2048,7 +2048,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 					},
 					"blockerCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "blockerCount is the number of blockers, listed or not.",
+							Description: "blockerCount is the number of all blockers, including those that blockers leaves out.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -2056,13 +2056,13 @@ func schema_pkg_apis_tenancy_v1alpha1_GateOutcome(ref common.ReferenceCallback) 
 					},
 					"completionTime": {
 						SchemaProps: spec.SchemaProps{
-							Description: "completionTime is when it ended.",
+							Description: "completionTime is when the run ended.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
 					"timedOut": {
 						SchemaProps: spec.SchemaProps{
-							Description: "timedOut is true if it ended at spec.timeout, and not by becoming ready.",
+							Description: "timedOut is true if the run ended because spec.timeout had passed.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -2085,7 +2085,7 @@ func schema_pkg_apis_tenancy_v1alpha1_GatePod(ref common.ReferenceCallback) comm
 				Properties: map[string]spec.Schema{
 					"controller": {
 						SchemaProps: spec.SchemaProps{
-							Description: "controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.",
+							Description: "controller is the kind and the name of the pod's controller. All the ReplicaSets of one Deployment count as one controller.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2093,21 +2093,21 @@ func schema_pkg_apis_tenancy_v1alpha1_GatePod(ref common.ReferenceCallback) comm
 					},
 					"template": {
 						SchemaProps: spec.SchemaProps{
-							Description: "template is the pod's label pod-template-hash, which tells those ReplicaSets apart.",
+							Description: "template is the pod's label pod-template-hash, which distinguishes the ReplicaSets of one Deployment.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"createdAtVersion": {
 						SchemaProps: spec.SchemaProps{
-							Description: "createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.",
+							Description: "createdAtVersion is the resourceVersion at which Copse saw the pod being created. It is absent if Copse first found the pod in a list.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"hasEnded": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hasEnded is true if its phase is Succeeded or Failed.",
+							Description: "hasEnded is true if the pod's phase is Succeeded or Failed.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -2123,7 +2123,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfig(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "HierarchyConfig says what flows down the trees. A cluster has one, named \"config\".",
+				Description: "HierarchyConfig says which objects, labels and annotations a namespace inherits from its ancestors. A cluster has one HierarchyConfig, named \"config\".",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -2149,14 +2149,14 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfig(ref common.ReferenceCallba
 					},
 					"spec": {
 						SchemaProps: spec.SchemaProps{
-							Description: "spec says which objects, labels and annotations flow down.",
+							Description: "spec says which objects, labels and annotations are inherited.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.HierarchyConfigSpec{}.OpenAPIModelName()),
 						},
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status counts sources and copies, and says whether every type can be watched. Only Copse writes it.",
+							Description: "status counts sources and copies, and says whether Copse can watch every listed type. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.HierarchyConfigStatus{}.OpenAPIModelName()),
 						},
@@ -2223,7 +2223,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "HierarchyConfigSpec says what flows down the trees. In a glob, * stands for any run of characters.",
+				Description: "HierarchyConfigSpec says what namespaces inherit. Every list is empty by default, and takes at most 256 entries. In a glob, * stands for any run of characters.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"resources": {
@@ -2233,7 +2233,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources are the namespaced types to copy from each tree namespace to its descendants. Roles and RoleBindings are always copied, and are not listed.",
+							Description: "resources are the namespaced types whose objects Copse copies from each namespace in a tree to the namespaces below it. Do not list Roles and RoleBindings: Copse always copies them.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2251,7 +2251,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "excludeObjects keeps objects that match any of these selectors from being copied, Roles and RoleBindings too.",
+							Description: "excludeObjects are label selectors. Copse never copies an object that matches one of them, not even a Role or a RoleBinding. A selector must not be empty.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2269,7 +2269,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "stripLabels are globs of labels that are left off every copy, beside those of the deploy tools and controllers that Copse knows.",
+							Description: "stripLabels are globs for labels that Copse leaves off every copy. Copse always leaves off the labels of the deploy tools and controllers that it knows.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2288,7 +2288,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "stripAnnotations are globs of annotations that are left off every copy.",
+							Description: "stripAnnotations are globs for annotations that Copse leaves off every copy.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2307,7 +2307,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "excludeNamespaces are globs of namespaces that are never in a tree, beside kube-* and Copse's own.",
+							Description: "excludeNamespaces are globs for namespaces that can never be in a tree. kube-* and Copse's own namespace are always excluded.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2326,7 +2326,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "inheritLabels are globs of the namespace labels that flow down. The highest ancestor's value wins; for Pod Security, the strictest level on the path does.",
+							Description: "inheritLabels are globs for the labels that a namespace inherits from its ancestors. The highest ancestor's value wins. For a Pod Security label, the strictest level among the namespace and its ancestors wins.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2345,7 +2345,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "inheritAnnotations are globs of the namespace annotations that flow down.",
+							Description: "inheritAnnotations are globs for the annotations that a namespace inherits from its ancestors. The highest ancestor's value wins.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2364,7 +2364,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "tenantLabels are globs of the labels that a Subnamespace may set on its namespace.",
+							Description: "tenantLabels are globs for the labels that a Subnamespace may set on its namespace.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2383,7 +2383,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "tenantAnnotations are globs of the annotations that a Subnamespace may set on its namespace.",
+							Description: "tenantAnnotations are globs for the annotations that a Subnamespace may set on its namespace. A Subnamespace may always set an allow-list.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2397,7 +2397,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigSpec(ref common.ReferenceCa
 					},
 					"hncLabels": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hncLabels also writes the depth labels of the Hierarchical Namespace Controller, ANCESTOR.tree.hnc.x-k8s.io/depth, for selectors that still use them.",
+							Description: "hncLabels makes Copse also write the depth labels of the Hierarchical Namespace Controller, ANCESTOR.tree.hnc.x-k8s.io/depth, for selectors that still use them. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -2414,7 +2414,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "HierarchyConfigStatus reports on the whole cluster.",
+				Description: "HierarchyConfigStatus reports on copying in the whole cluster.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -2437,7 +2437,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2455,7 +2455,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources counts the objects of each type over all trees, sorted, with Roles and RoleBindings. It is refreshed at most every 3 seconds.",
+							Description: "resources counts the sources and copies of each type in all trees, including Roles and RoleBindings. The list is sorted. Copse refreshes it at most every 3 seconds.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2468,7 +2468,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 					},
 					"formatVersion": {
 						SchemaProps: spec.SchemaProps{
-							Description: "formatVersion is 2. It is absent if the status was written by a release that copied no object with finalizers.",
+							Description: "formatVersion is 2. It is absent if an older release wrote the status, from before Copse copied objects that have finalizers.",
 							Type:        []string{"integer"},
 							Format:      "int32",
 						},
@@ -2480,7 +2480,7 @@ func schema_pkg_apis_tenancy_v1alpha1_HierarchyConfigStatus(ref common.Reference
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "upgrading lists, after an upgrade from such a release, the types in which Copse has yet to annotate the objects that stayed home because of their finalizers, so that they go on staying home.",
+							Description: "upgrading is set only during an upgrade from a release that did not copy objects with finalizers. Copse annotates those objects propagate.copse.dev/none, so that the upgrade does not start to copy them. This field lists the types that Copse has not finished annotating.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2533,7 +2533,7 @@ func schema_pkg_apis_tenancy_v1alpha1_InheritedObject(ref common.ReferenceCallba
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the namespace that holds the source.",
+							Description: "from is the namespace of the source.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2550,7 +2550,7 @@ func schema_pkg_apis_tenancy_v1alpha1_KeyChange(ref common.ReferenceCallback) co
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "KeyChange is one label or annotation of a namespace, with two values.",
+				Description: "KeyChange is one label or annotation of a namespace, with a value and the value that replaces it.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"field": {
@@ -2563,7 +2563,7 @@ func schema_pkg_apis_tenancy_v1alpha1_KeyChange(ref common.ReferenceCallback) co
 					},
 					"key": {
 						SchemaProps: spec.SchemaProps{
-							Description: "key is its name.",
+							Description: "key is the name of the label or annotation.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2571,14 +2571,14 @@ func schema_pkg_apis_tenancy_v1alpha1_KeyChange(ref common.ReferenceCallback) co
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the value that gives way; absent if the key is added.",
+							Description: "from is the value that is replaced. It is absent if the label or annotation is added.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"to": {
 						SchemaProps: spec.SchemaProps{
-							Description: "to is the value that takes its place; absent if the key is removed.",
+							Description: "to is the new value. It is absent if the label or annotation is removed.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -2594,12 +2594,12 @@ func schema_pkg_apis_tenancy_v1alpha1_Measure(ref common.ReferenceCallback) comm
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Measure says how much of a limit each object of one type takes.",
+				Description: "Measure computes how much of a limit each object of one type uses.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"name": {
 						SchemaProps: spec.SchemaProps{
-							Description: "name is the limit's name in hard. It has a domain, such as example.com/bucket-size.",
+							Description: "name is the limit's name in hard. It must start with a domain, as example.com/bucket-size does.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2614,7 +2614,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Measure(ref common.ReferenceCallback) comm
 					},
 					"resource": {
 						SchemaProps: spec.SchemaProps{
-							Description: "resource is the type's lower-case plural. The author must be allowed to list it.",
+							Description: "resource is the type's lower-case plural, such as buckets. You need permission to list the type. Secrets cannot be measured.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2622,7 +2622,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Measure(ref common.ReferenceCallback) comm
 					},
 					"expression": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expression is CEL over the variable object, at the type's preferred version, such as quantity(object.spec.size). It gives a quantity or a number. If that is negative, or the expression fails, the write is refused.",
+							Description: "expression is CEL that returns a quantity or a number, such as quantity(object.spec.size). The variable object is the object at its type's preferred version. If the result is negative or the expression fails, Copse refuses the write of that object.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2668,7 +2668,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MovedCopy(ref common.ReferenceCallback) co
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the namespace that holds the source.",
+							Description: "from is the namespace of the source.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2676,7 +2676,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MovedCopy(ref common.ReferenceCallback) co
 					},
 					"namespace": {
 						SchemaProps: spec.SchemaProps{
-							Description: "namespace holds the copy.",
+							Description: "namespace is the namespace of the copy.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2706,7 +2706,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MovedKey(ref common.ReferenceCallback) com
 					},
 					"key": {
 						SchemaProps: spec.SchemaProps{
-							Description: "key is its name.",
+							Description: "key is the name of the label or annotation.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2714,21 +2714,21 @@ func schema_pkg_apis_tenancy_v1alpha1_MovedKey(ref common.ReferenceCallback) com
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the value that gives way; absent if the key is added.",
+							Description: "from is the value that is replaced. It is absent if the label or annotation is added.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"to": {
 						SchemaProps: spec.SchemaProps{
-							Description: "to is the value that takes its place; absent if the key is removed.",
+							Description: "to is the new value. It is absent if the label or annotation is removed.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"namespace": {
 						SchemaProps: spec.SchemaProps{
-							Description: "namespace has the key.",
+							Description: "namespace is the namespace whose label or annotation changes.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -2745,7 +2745,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespace(ref common.ReferenceCallback) 
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "MyNamespace is a tree namespace whose EffectiveHierarchyConfig the caller may get. Every authenticated user may list them.",
+				Description: "MyNamespace is a read-only summary of a namespace in a tree. Every authenticated user may list MyNamespaces, and sees only the namespaces whose EffectiveHierarchyConfig that user may get.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -2839,7 +2839,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "MyNamespaceStatus gives a namespace's place in its tree, and sums up its views. While Copse's store is lost it has only the parent.",
+				Description: "MyNamespaceStatus gives a namespace's parent, and sums up its views. If Copse's etcd has lost data, only parent is set until an admin restores or accepts the data.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"parent": {
@@ -2852,7 +2852,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 					},
 					"verdict": {
 						SchemaProps: spec.SchemaProps{
-							Description: "verdict is that of its EffectiveHierarchyConfig; absent until that has been computed.",
+							Description: "verdict is the True condition of the namespace's EffectiveHierarchyConfig. It is absent until Copse has computed that view.",
 							Ref:         ref(v1alpha1.Verdict{}.OpenAPIModelName()),
 						},
 					},
@@ -2863,7 +2863,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "checks are its ReadinessStatuses, if the caller may list those.",
+							Description: "checks sums up the namespace's ReadinessStatuses, if the caller may list them.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2881,7 +2881,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "quotas are its AppliedQuotas, if the caller may list those. A list leaves out those that it has shown for the parent, or further up an unbroken line of the caller's namespaces.",
+							Description: "quotas are the namespace's AppliedQuotas, if the caller may list them. A list of MyNamespaces does not repeat a quota: it leaves the quota out here if it shows the quota for an ancestor, and also includes every namespace between the two.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2894,7 +2894,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 					},
 					"expiresAt": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expiresAt is when the ttl of its Subnamespace runs out, if it has one.",
+							Description: "expiresAt is when the ttl of the namespace's Subnamespace runs out. It is absent if there is no ttl.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -2905,7 +2905,7 @@ func schema_pkg_apis_tenancy_v1alpha1_MyNamespaceStatus(ref common.ReferenceCall
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "terminating lists the namespace itself if it is being deleted. It also lists the namespaces below it that are being deleted and are not in the answer, unless a namespace in between is not being deleted.",
+							Description: "terminating lists this namespace if it is being deleted. It also lists each descendant that is being deleted and has no MyNamespace of its own in the response. A descendant is listed only if every namespace between the two is also being deleted, or is gone.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -2929,7 +2929,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMove(ref common.ReferenceCallback
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "NamespaceMove gives the namespace that it is created in another parent. It is not stored. With a dry run it is a preview.",
+				Description: "NamespaceMove moves a namespace, with its subtree, to another parent. Create it in the namespace that you want to move. Copse does not store it. Create it with a server-side dry run to preview the move.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -2985,7 +2985,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveSpec(ref common.ReferenceCall
 				Properties: map[string]spec.Schema{
 					"parent": {
 						SchemaProps: spec.SchemaProps{
-							Description: "parent is the new parent. It must be given; \"\" makes the namespace a root.",
+							Description: "parent is the name of the new parent. It is required. Write \"\" to make the namespace a root.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -3001,7 +3001,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "NamespaceMoveStatus says what a move changes, in the namespace and all below it.",
+				Description: "NamespaceMoveStatus says what a move changes in the namespace and in the namespaces below it.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"gained": {
@@ -3011,7 +3011,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "gained lists the copies that appear, sorted. A copy whose source changes is in both lists.",
+							Description: "gained lists the copies that the move adds, sorted. A copy that gets a different source is in both gained and lost.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3029,7 +3029,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "lost lists the copies that go, sorted.",
+							Description: "lost lists the copies that the move removes, sorted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3047,7 +3047,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "quotas lists the TreeQuotas that begin to bind the namespace, root first.",
+							Description: "quotas lists the TreeQuotas that start to apply to the namespace, root first.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3065,7 +3065,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "quotasLeft lists the TreeQuotas that the namespace leaves, and that go on binding the rest of their subtree.",
+							Description: "quotasLeft lists the TreeQuotas that stop applying to the namespace. They still apply to the rest of their subtrees.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3083,7 +3083,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceMoveStatus(ref common.ReferenceCa
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "quotasUnbound lists the TreeQuotas that stop binding anything, because their target is no longer below them.",
+							Description: "quotasUnbound lists the TreeQuotas that no longer apply to any namespace, because the move takes their target out from below them.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3137,7 +3137,7 @@ func schema_pkg_apis_tenancy_v1alpha1_NamespaceUsage(ref common.ReferenceCallbac
 					},
 					"used": {
 						SchemaProps: spec.SchemaProps{
-							Description: "used is what the objects in that namespace take, without its descendants.",
+							Description: "used is the amount that the objects in that namespace use, without its descendants.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3162,7 +3162,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectFailures(ref common.ReferenceCallbac
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ObjectFailures counts one object's turns to Failed.",
+				Description: "ObjectFailures counts how many times one object has failed.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -3199,7 +3199,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectFailures(ref common.ReferenceCallbac
 					},
 					"uid": {
 						SchemaProps: spec.SchemaProps{
-							Description: "uid tells the object from another of the same name.",
+							Description: "uid distinguishes the object from another of the same name.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -3207,7 +3207,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectFailures(ref common.ReferenceCallbac
 					},
 					"count": {
 						SchemaProps: spec.SchemaProps{
-							Description: "count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.",
+							Description: "count is how many times the object has failed. When count exceeds spec.retries, the gate abandons the object, unless objectNames names it.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -3231,12 +3231,12 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ObjectSelector picks objects in its owner's namespace and the subtree below it or, in a ClusterBindingPolicy, anywhere. An object must pass every field, and passes a list by matching any entry.",
+				Description: "ObjectSelector selects objects in the namespace of its check or policy, and in the namespaces below. In a ClusterBindingPolicy it selects objects anywhere. An object must match every field that is set. It matches a list if it matches any entry.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"apiGroup": {
 						SchemaProps: spec.SchemaProps{
-							Description: "apiGroup is the API group of the resources; \"\" is the core group. If it is absent, Copse looks it up when the object is written, as kubectl would, and stores it. In a ClusterBindingPolicy, absent or \"*\" means any.",
+							Description: "apiGroup is the API group of the resources. Write \"\" for the core group. If you leave it out, Copse looks the group up as kubectl would, and stores it here. In a ClusterBindingPolicy, leaving it out or writing \"*\" means any group.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -3248,7 +3248,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources are lower-case plurals, such as deployments. The author must be allowed to list each. They are required, except in a ClusterBindingPolicy, where empty or \"*\" means any.",
+							Description: "resources are the lower-case plurals of types, such as deployments. You need permission to list each type. At least one is required, except in a ClusterBindingPolicy, where an empty list or \"*\" means any type.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3267,7 +3267,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaces narrows the subtree by name. Empty or \"*\" means all of it.",
+							Description: "namespaces selects only the objects in the namespaces with these names. An empty list, which is the default, or \"*\" means any namespace in the subtree. For a ClusterBindingPolicy, that is any namespace in the cluster.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3286,7 +3286,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaceSelectors narrows the subtree by the namespaces' labels. Empty means all of it.",
+							Description: "namespaceSelectors selects only the objects in the namespaces whose labels match. By default the namespace's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3304,7 +3304,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectSelectors picks objects by their labels. Empty means any.",
+							Description: "objectSelectors selects only the objects whose labels match. By default the object's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3322,7 +3322,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ObjectSelector(ref common.ReferenceCallbac
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectNames picks objects by name. Empty or \"*\" means any.",
+							Description: "objectNames selects only the objects with these names. An empty list, which is the default, or \"*\" means any name.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3369,7 +3369,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Progress(ref common.ReferenceCallback) com
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3392,7 +3392,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref common.ReferenceCal
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "PropagatedResource is one type and what to do with it.",
+				Description: "PropagatedResource names one type, and says how Copse copies its objects.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -3412,7 +3412,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref common.ReferenceCal
 					},
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode says what to do with the type's objects. The default is Propagate.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Description: "mode says which of the type's objects Copse copies. The default is Propagate.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that have the annotation propagate.copse.dev/all, propagate.copse.dev/select or propagate.copse.dev/treeSelect.\n - `\"Ignore\"` makes no copies, and no longer updates the existing ones. Copse treats a type that is not listed in the same way.\n - `\"Propagate\"` copies every object to the namespaces below its own.\n - `\"Remove\"` deletes the copies and keeps the sources.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"AllowPropagate", "Ignore", "Propagate", "Remove"},
@@ -3420,7 +3420,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref common.ReferenceCal
 					},
 					"onConflict": {
 						SchemaProps: spec.SchemaProps{
-							Description: "onConflict says what happens where a namespace has an object of its own with a source's name. The default is Report.\n\nPossible enum values:\n - `\"Overwrite\"` replaces it with a copy. Its content is lost.\n - `\"Report\"` leaves the namespace's own object alone, and reports the conflict.",
+							Description: "onConflict says what Copse does if a namespace already has its own object with the name of a source. The default is Report.\n\nPossible enum values:\n - `\"Overwrite\"` replaces the namespace's own object with the copy. That object's content is lost.\n - `\"Report\"` leaves the namespace's own object alone, and reports the conflict.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"Overwrite", "Report"},
@@ -3433,7 +3433,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagatedResource(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "overrides give some subtrees rules of their own for this type. The namespace of a source decides, and the nearest override at or above it wins.",
+							Description: "overrides set another mode or onConflict for the sources in some subtrees. A source follows the nearest override that names its namespace or an ancestor. By default there are none.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3457,7 +3457,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagationOverride(ref common.ReferenceCa
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "PropagationOverride is one type's rules for the sources in one subtree.",
+				Description: "PropagationOverride sets mode, onConflict or both for the sources of one type in one subtree.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"subtree": {
@@ -3470,7 +3470,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagationOverride(ref common.ReferenceCa
 					},
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode says what to do with the type's objects there. Without it, the type's own mode holds.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Description: "mode says which of the type's objects in the subtree Copse copies. The default is the mode of the type's own entry.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that have the annotation propagate.copse.dev/all, propagate.copse.dev/select or propagate.copse.dev/treeSelect.\n - `\"Ignore\"` makes no copies, and no longer updates the existing ones. Copse treats a type that is not listed in the same way.\n - `\"Propagate\"` copies every object to the namespaces below its own.\n - `\"Remove\"` deletes the copies and keeps the sources.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"AllowPropagate", "Ignore", "Propagate", "Remove"},
@@ -3478,7 +3478,7 @@ func schema_pkg_apis_tenancy_v1alpha1_PropagationOverride(ref common.ReferenceCa
 					},
 					"onConflict": {
 						SchemaProps: spec.SchemaProps{
-							Description: "onConflict says what happens where a namespace has an object of its own with the name of such a source. Without it, the type's own onConflict holds.\n\nPossible enum values:\n - `\"Overwrite\"` replaces it with a copy. Its content is lost.\n - `\"Report\"` leaves the namespace's own object alone, and reports the conflict.",
+							Description: "onConflict says what Copse does if a namespace already has its own object with the name of a source in the subtree. The default is the onConflict of the type's own entry.\n\nPossible enum values:\n - `\"Overwrite\"` replaces the namespace's own object with the copy. That object's content is lost.\n - `\"Report\"` leaves the namespace's own object alone, and reports the conflict.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"Overwrite", "Report"},
@@ -3525,7 +3525,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "QuotaSummary is an AppliedQuota.",
+				Description: "QuotaSummary has the name and the status of an AppliedQuota.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"name": {
@@ -3538,7 +3538,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"enforcement": {
 						SchemaProps: spec.SchemaProps{
-							Description: "enforcement is the quota's.\n\nPossible enum values:\n - `\"BestEffort\"` refuses what does not fit, and admits while Copse is down.\n - `\"Strict\"` refuses both.\n - `\"Warn\"` admits everything, with a warning if it does not fit.",
+							Description: "enforcement is the TreeQuota's spec.enforcement.\n\nPossible enum values:\n - `\"BestEffort\"` refuses a write that would exceed a limit, but admits every write while Copse is down.\n - `\"Strict\"` refuses a write that would exceed a limit. While Copse is down, it refuses every write that could use more of the quota.\n - `\"Warn\"` admits every write, with a warning if the write exceeds a limit.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -3547,7 +3547,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"hard": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hard holds the limits in force.",
+							Description: "hard gives the limits that apply.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3561,7 +3561,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"used": {
 						SchemaProps: spec.SchemaProps{
-							Description: "used is what the existing objects take, in the quota's whole subtree.",
+							Description: "used is the amount that the existing objects use in the quota's whole subtree.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3575,7 +3575,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
-							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Description: "reserved is the amount for writes that Copse has admitted, but has not yet counted in used.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3589,7 +3589,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"guaranteed": {
 						SchemaProps: spec.SchemaProps{
-							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Description: "guaranteed is the amount that the quotas above set aside for this quota's subtree.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3603,7 +3603,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"unusedGuarantees": {
 						SchemaProps: spec.SchemaProps{
-							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
+							Description: "unusedGuarantees is the amount that is guaranteed to subtrees below this quota, and that they do not use yet. No other namespace can use it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3617,7 +3617,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"usedHere": {
 						SchemaProps: spec.SchemaProps{
-							Description: "usedHere is what the objects in this namespace take, without its descendants.",
+							Description: "usedHere is the amount that the objects in this namespace use, without its descendants.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3631,7 +3631,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"available": {
 						SchemaProps: spec.SchemaProps{
-							Description: "available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.",
+							Description: "available is how much more this namespace can use under each limit. It includes the unused guarantees that this namespace may use. It is never negative.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3650,7 +3650,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "scopes are the quota's.",
+							Description: "scopes is the TreeQuota's spec.scopes.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3664,7 +3664,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 					},
 					"scopeSelector": {
 						SchemaProps: spec.SchemaProps{
-							Description: "scopeSelector is the quota's.",
+							Description: "scopeSelector is the TreeQuota's spec.scopeSelector.",
 							Ref:         ref(v1alpha1.ScopeSelector{}.OpenAPIModelName()),
 						},
 					},
@@ -3675,7 +3675,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaSummary(ref common.ReferenceCallback)
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "measures are the quota's.",
+							Description: "measures is the TreeQuota's spec.measures.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3699,7 +3699,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsage(ref common.ReferenceCallback) c
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "QuotaUsage is a read-only view of how much of the TreeQuota of the same name is taken.",
+				Description: "QuotaUsage is a read-only view that shows how much is used of the TreeQuota of the same name.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -3793,7 +3793,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "QuotaUsageStatus is what admission decides from: a write must fit in hard less used, reserved and unusedGuarantees.",
+				Description: "QuotaUsageStatus has the amounts that Copse uses to admit a write. The amount that is free is hard minus used, reserved and unusedGuarantees.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -3816,7 +3816,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3829,7 +3829,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					},
 					"hard": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hard holds the limits in force.",
+							Description: "hard gives the limits that apply.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3843,7 +3843,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					},
 					"used": {
 						SchemaProps: spec.SchemaProps{
-							Description: "used is what the subtree's existing objects take.",
+							Description: "used is the amount that the existing objects in the subtree use.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3857,7 +3857,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					},
 					"reserved": {
 						SchemaProps: spec.SchemaProps{
-							Description: "reserved is what writes take that were admitted and are not yet counted in used.",
+							Description: "reserved is the amount for writes that Copse has admitted, but has not yet counted in used.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3871,7 +3871,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					},
 					"guaranteed": {
 						SchemaProps: spec.SchemaProps{
-							Description: "guaranteed is what the quotas above set aside for this subtree.",
+							Description: "guaranteed is the amount that the quotas above set aside for this quota's subtree.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3885,7 +3885,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 					},
 					"unusedGuarantees": {
 						SchemaProps: spec.SchemaProps{
-							Description: "unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.",
+							Description: "unusedGuarantees is the amount that is guaranteed to subtrees below this quota, and that they do not use yet. No other namespace can use it.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -3904,7 +3904,7 @@ func schema_pkg_apis_tenancy_v1alpha1_QuotaUsageStatus(ref common.ReferenceCallb
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaces splits the usage by namespace, sorted. Those that use nothing are left out.",
+							Description: "namespaces gives the usage of each namespace, sorted. It leaves out the namespaces that use nothing.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -3928,7 +3928,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheck(ref common.ReferenceCallbac
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessCheck is one object to wait on for many: it is Ready when all that it selects in its subtree is.",
+				Description: "ReadinessCheck lets you wait for many objects at once. It selects objects in its namespace and the namespaces below, and is Ready when all of them are ready.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -3961,7 +3961,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheck(ref common.ReferenceCallbac
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status gives the verdict; the ReadinessStatus of the same name has the blockers. Only Copse writes it.",
+							Description: "status says whether the objects are ready. The ReadinessStatus of the same name lists those that are not. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.ReadinessCheckStatus{}.OpenAPIModelName()),
 						},
@@ -4034,7 +4034,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 				Properties: map[string]spec.Schema{
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode says how the verdict follows the objects. The default is Continuous.\n\nPossible enum values:\n - `\"Continuous\"` judges the objects that exist now, so Ready can be lost again.\n - `\"Once\"` is a gate. It expects the objects that exist when its spec is written, and keeps its outcome until the spec changes.",
+							Description: "mode says whether the check follows its objects all the time, or passes once. The default is Continuous.\n\nPossible enum values:\n - `\"Continuous\"` follows the objects that exist now, so a check that is Ready can stop being Ready.\n - `\"Once\"` makes the check a gate. A gate waits for the objects that exist when its spec is written. Once it has passed or timed out, it keeps that result until the spec changes.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"Continuous", "Once"},
@@ -4047,7 +4047,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "targets select the objects. All of them must be ready.",
+							Description: "targets select the objects that must be ready. At least one target is required.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4060,28 +4060,28 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckSpec(ref common.ReferenceCal
 					},
 					"revision": {
 						SchemaProps: spec.SchemaProps{
-							Description: "revision is free text, of at most 256 characters. Like any change to the spec, a new one runs a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.",
+							Description: "revision is free text of at most 256 characters, and is empty by default. Change it to run a gate again; any other change to the spec does that too. In a Helm chart, set it to the release's revision, so that each upgrade waits for the gate.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"severeThreshold": {
 						SchemaProps: spec.SchemaProps{
-							Description: "severeThreshold is how long an error, such as an image that cannot be pulled, may last before it is a failure. The default is 30s.",
+							Description: "severeThreshold is how long an error, such as an image that cannot be pulled, may last before the object counts as failed. Write a duration such as 0s or 3m. The default is 30s.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"retries": {
 						SchemaProps: spec.SchemaProps{
-							Description: "retries is how often an object may turn to Failed and still be waited for. At the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount. An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.",
+							Description: "retries is how many times an object may fail while a gate still waits for it, from 0 to 100. At the next failure the gate abandons the object: the object stops blocking, and counts neither as ready nor toward minCount. A gate never abandons an object that objectNames names. By default it abandons no object. Only the mode Once accepts this field.",
 							Type:        []string{"integer"},
 							Format:      "int32",
 						},
 					},
 					"timeout": {
 						SchemaProps: spec.SchemaProps{
-							Description: "timeout is how long after its start the check gives up, such as 10m. If unset, it waits for ever. Only for the mode Once.",
+							Description: "timeout is how long a gate waits before it gives up, such as 10m. The maximum is a year. By default the gate waits for ever. Only the mode Once accepts this field.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -4099,7 +4099,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckStatus(ref common.ReferenceC
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessCheckStatus is Ready when every target is, and Stalled when an object has failed.",
+				Description: "ReadinessCheckStatus is Ready when the objects of every target are ready. It is Stalled when an object has failed, or a gate has timed out.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -4122,7 +4122,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckStatus(ref common.ReferenceC
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4135,7 +4135,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCheckStatus(ref common.ReferenceC
 					},
 					"gate": {
 						SchemaProps: spec.SchemaProps{
-							Description: "gate is what a check in the mode Once remembers, so that replicas and restarts agree.",
+							Description: "gate is the stored state of a check in the mode Once. It lets every replica reach the same result, even after a restart.",
 							Ref:         ref(v1alpha1.ReadinessGate{}.OpenAPIModelName()),
 						},
 					},
@@ -4151,12 +4151,12 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCounts(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessCounts says how far a check is.",
+				Description: "ReadinessCounts counts a check's objects and lists its blockers.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
+							Description: "expected counts the objects that the check waits for. It leaves out objects that are being deleted. A gate also counts the deleted objects that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4185,7 +4185,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCounts(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources splits the counts by type, sorted.",
+							Description: "resources gives the counts for each type, sorted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4203,7 +4203,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCounts(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "blockers says what is in the way, worst first. It holds at most 100 entries.",
+							Description: "blockers lists what keeps the check from being Ready, worst first. It has at most 100 entries.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4216,7 +4216,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessCounts(ref common.ReferenceCallba
 					},
 					"blockerCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "blockerCount is the number of blockers, listed or not.",
+							Description: "blockerCount is the number of all blockers, including those that blockers leaves out.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4235,12 +4235,12 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessGate is the memory of one run of a check in the mode Once.",
+				Description: "ReadinessGate is the stored state of one run of a gate, which is a check in the mode Once. To see a gate's progress, read its ReadinessStatus instead.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"generation": {
 						SchemaProps: spec.SchemaProps{
-							Description: "generation is the metadata.generation that this run is for. A new one starts afresh.",
+							Description: "generation is the metadata.generation that this run is for. A new generation starts a new run.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int64",
@@ -4259,7 +4259,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "cutoffs tell the objects that existed at the start from later ones. A type that could not be read at the start gets its entry once it can.",
+							Description: "cutoffs let Copse tell the objects that existed at the start from those created later. If Copse could not read a type at the start, it adds the type's entry as soon as it can.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4277,7 +4277,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "awaitedNames are the objectNames that no ready object has had yet.",
+							Description: "awaitedNames are the entries of objectNames for which the gate has not yet seen a ready object.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4295,7 +4295,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "filledTargets are the positions of the targets that have had their minCount of ready objects. It stands in for ready objects that are gone and had no room in objects.",
+							Description: "filledTargets are the indexes in spec.targets of the targets that have reached minCount ready objects. Such a target stays satisfied even if those objects are deleted and did not fit in the list objects.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4314,7 +4314,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objects is what the gate remembers of the objects that it expects, so that it can judge them once they are gone. It holds at most 256, failures first.",
+							Description: "objects records the last known state of the objects that the gate waits for, so that the gate can still judge them after they are deleted. It has at most 256 entries, and failed objects get an entry first.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4327,7 +4327,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 					},
 					"hasUnlistedFailures": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.",
+							Description: "hasUnlistedFailures is true if an object failed and was deleted while the list objects was full. This run then cannot pass.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -4339,7 +4339,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessGate(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "failures lists the objects that have spent retries, at most 1,000.",
+							Description: "failures lists the objects that have used one or more of their retries. It has at most 1,000 entries.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4392,7 +4392,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4405,7 +4405,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 					},
 					"expected": {
 						SchemaProps: spec.SchemaProps{
-							Description: "expected counts the objects that the check waits for. One that is being deleted is not among them. A gate also counts those that it remembers, such as a Job that has been cleaned up.",
+							Description: "expected counts the objects that the check waits for. It leaves out objects that are being deleted. A gate also counts the deleted objects that it remembers, such as a Job that has been cleaned up.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4434,7 +4434,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources splits the counts by type, sorted.",
+							Description: "resources gives the counts for each type, sorted.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4452,7 +4452,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "blockers says what is in the way, worst first. It holds at most 100 entries.",
+							Description: "blockers lists what keeps the check from being Ready, worst first. It has at most 100 entries.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4465,7 +4465,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 					},
 					"blockerCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "blockerCount is the number of blockers, listed or not.",
+							Description: "blockerCount is the number of all blockers, including those that blockers leaves out.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4473,13 +4473,13 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 					},
 					"startTime": {
 						SchemaProps: spec.SchemaProps{
-							Description: "startTime is when a check in the mode Once started.",
+							Description: "startTime is when the gate started. Only a check in the mode Once has it.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
 					"completionTime": {
 						SchemaProps: spec.SchemaProps{
-							Description: "completionTime is when it became Ready or timed out. The report no longer changes after that.",
+							Description: "completionTime is when the gate became Ready or timed out. The report does not change after that.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
@@ -4490,7 +4490,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessReport(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "failures lists the objects that have spent retries.",
+							Description: "failures lists the objects that have used one or more of their retries.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4514,7 +4514,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessStatus(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessStatus is a read-only view of what holds up the ReadinessCheck of the same name.",
+				Description: "ReadinessStatus is a read-only view that shows what blocks the ReadinessCheck of the same name.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -4627,7 +4627,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessStatusOptions(ref common.Referenc
 					},
 					"consistent": {
 						SchemaProps: spec.SchemaProps{
-							Description: "consistent asks for a report that reflects every write from before the request, to the selected objects too. Copse lists them to make sure, and answers with an error if it cannot.",
+							Description: "consistent asks for a report that reflects every earlier write, including writes to the selected objects. Copse lists those objects to make sure, and returns an error if it cannot. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
@@ -4642,12 +4642,12 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "ReadinessTarget selects objects and says how many there must be.",
+				Description: "ReadinessTarget selects objects, and says how many there must be. An object must match every selecting field that is set. It matches a list if it matches any entry.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"apiGroup": {
 						SchemaProps: spec.SchemaProps{
-							Description: "apiGroup is the API group of the resources; \"\" is the core group. If it is absent, Copse looks it up when the object is written, as kubectl would, and stores it. In a ClusterBindingPolicy, absent or \"*\" means any.",
+							Description: "apiGroup is the API group of the resources. Write \"\" for the core group. If you leave it out, Copse looks the group up as kubectl would, and stores it here. In a ClusterBindingPolicy, leaving it out or writing \"*\" means any group.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -4659,7 +4659,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "resources are lower-case plurals, such as deployments. The author must be allowed to list each. They are required, except in a ClusterBindingPolicy, where empty or \"*\" means any.",
+							Description: "resources are the lower-case plurals of types, such as deployments. You need permission to list each type. At least one is required, except in a ClusterBindingPolicy, where an empty list or \"*\" means any type.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4678,7 +4678,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaces narrows the subtree by name. Empty or \"*\" means all of it.",
+							Description: "namespaces selects only the objects in the namespaces with these names. An empty list, which is the default, or \"*\" means any namespace in the subtree. For a ClusterBindingPolicy, that is any namespace in the cluster.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4697,7 +4697,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaceSelectors narrows the subtree by the namespaces' labels. Empty means all of it.",
+							Description: "namespaceSelectors selects only the objects in the namespaces whose labels match. By default the namespace's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4715,7 +4715,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectSelectors picks objects by their labels. Empty means any.",
+							Description: "objectSelectors selects only the objects whose labels match. By default the object's labels do not matter.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4733,7 +4733,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "objectNames picks objects by name. Empty or \"*\" means any.",
+							Description: "objectNames selects only the objects with these names. An empty list, which is the default, or \"*\" means any name.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4747,21 +4747,21 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 					},
 					"minCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "minCount is how many objects the target must select. The default is 1, so that a target that selects nothing is never ready.",
+							Description: "minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that selects nothing is never ready.",
 							Type:        []string{"integer"},
 							Format:      "int32",
 						},
 					},
 					"ready": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ready is a CEL rule over the variable object, true when that is ready, such as object.status.phase == 'Bound'. It replaces the built-in rule.",
+							Description: "ready is a CEL rule that is true when an object is ready, such as object.status.phase == 'Bound'. By default Copse uses the rule on the type's CustomResourceDefinition, or else its built-in rules. Rules are not allowed on Secrets.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"failed": {
 						SchemaProps: spec.SchemaProps{
-							Description: "failed is a CEL rule that is true when an object has failed. It is tested before ready.",
+							Description: "failed is a CEL rule that is true when an object has failed. Copse tests it before ready. The default is chosen in the same way as for ready.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -4791,7 +4791,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ResourceCount(ref common.ReferenceCallback
 					},
 					"version": {
 						SchemaProps: spec.SchemaProps{
-							Description: "version is the API version that Copse watches; absent if it watches none.",
+							Description: "version is the API version that Copse watches. It is absent if Copse does not watch the type.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -4806,7 +4806,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ResourceCount(ref common.ReferenceCallback
 					},
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode is what Copse does with the type's objects. In an EffectiveHierarchyConfig, it is the mode for that namespace's own objects, after any override.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Description: "mode says which of the type's objects Copse copies. In an EffectiveHierarchyConfig, it is the mode for that namespace's own objects, after any override.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that have the annotation propagate.copse.dev/all, propagate.copse.dev/select or propagate.copse.dev/treeSelect.\n - `\"Ignore\"` makes no copies, and no longer updates the existing ones. Copse treats a type that is not listed in the same way.\n - `\"Propagate\"` copies every object to the namespaces below its own.\n - `\"Remove\"` deletes the copies and keeps the sources.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -4815,7 +4815,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ResourceCount(ref common.ReferenceCallback
 					},
 					"sourceObjects": {
 						SchemaProps: spec.SchemaProps{
-							Description: "sourceObjects counts the objects that descendants would inherit.",
+							Description: "sourceObjects counts the sources, which are the objects that Copse would copy to a namespace below.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4869,7 +4869,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ResourceReadiness(ref common.ReferenceCall
 					},
 					"ready": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ready counts those that are ready.",
+							Description: "ready counts the selected objects that are ready.",
 							Default:     0,
 							Type:        []string{"integer"},
 							Format:      "int32",
@@ -4891,7 +4891,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ScopeRequirement(ref common.ReferenceCallb
 				Properties: map[string]spec.Schema{
 					"scopeName": {
 						SchemaProps: spec.SchemaProps{
-							Description: "scopeName is the scope, such as PriorityClass.",
+							Description: "scopeName is one of the values that a TreeQuota's scopes accepts, such as PriorityClass.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -4899,7 +4899,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ScopeRequirement(ref common.ReferenceCallb
 					},
 					"operator": {
 						SchemaProps: spec.SchemaProps{
-							Description: "operator is Exists or, for PriorityClass and VolumeAttributesClass, also DoesNotExist, In or NotIn.",
+							Description: "operator is Exists. For the scopes PriorityClass and VolumeAttributesClass, it may also be DoesNotExist, In or NotIn.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -4912,7 +4912,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ScopeRequirement(ref common.ReferenceCallb
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "values are the class names, for In and NotIn.",
+							Description: "values are names of classes. They are required for In and NotIn, and not allowed for the other operators.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -4968,7 +4968,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SourceMode(ref common.ReferenceCallback) c
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "SourceMode is the mode for one namespace's objects of one type.",
+				Description: "SourceMode gives the mode that applies to the objects of one type in one namespace.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -4989,7 +4989,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SourceMode(ref common.ReferenceCallback) c
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the namespace that holds the objects.",
+							Description: "from is the namespace that the objects are in.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -4997,7 +4997,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SourceMode(ref common.ReferenceCallback) c
 					},
 					"mode": {
 						SchemaProps: spec.SchemaProps{
-							Description: "mode is what Copse does with them.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that opt in, with the annotation propagate.copse.dev/all, select or treeSelect.\n - `\"Ignore\"` leaves existing copies as they are, like a type that is not listed.\n - `\"Propagate\"` copies every object to the descendants of its namespace.\n - `\"Remove\"` deletes the copies and keeps the sources.",
+							Description: "mode says which of those objects Copse copies.\n\nPossible enum values:\n - `\"AllowPropagate\"` copies only the objects that have the annotation propagate.copse.dev/all, propagate.copse.dev/select or propagate.copse.dev/treeSelect.\n - `\"Ignore\"` makes no copies, and no longer updates the existing ones. Copse treats a type that is not listed in the same way.\n - `\"Propagate\"` copies every object to the namespaces below its own.\n - `\"Remove\"` deletes the copies and keeps the sources.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -5015,7 +5015,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Subnamespace(ref common.ReferenceCallback)
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Subnamespace makes and owns the namespace of its name, as a child of its own namespace. Creating it returns when the new namespace can be used.",
+				Description: "Subnamespace creates and owns a namespace. The new namespace has the Subnamespace's name, and its parent is the namespace that the Subnamespace is in. The create request returns when the new namespace can be used.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -5048,7 +5048,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Subnamespace(ref common.ReferenceCallback)
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status says whether the namespace exists and has all that it inherits. Only Copse writes it.",
+							Description: "status says whether the namespace exists and has everything that it inherits. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.SubnamespaceStatus{}.OpenAPIModelName()),
 						},
@@ -5120,7 +5120,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref common.ReferenceCallb
 				Properties: map[string]spec.Schema{
 					"labels": {
 						SchemaProps: spec.SchemaProps{
-							Description: "labels are set on the namespace. The HierarchyConfig's tenantLabels must allow each key.",
+							Description: "labels are set on the namespace. Each must match tenantLabels in the HierarchyConfig, which allows none by default.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -5135,7 +5135,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref common.ReferenceCallb
 					},
 					"annotations": {
 						SchemaProps: spec.SchemaProps{
-							Description: "annotations are set on the namespace. The HierarchyConfig's tenantAnnotations must allow each key.",
+							Description: "annotations are set on the namespace. Each must be an allow-list, or match tenantAnnotations in the HierarchyConfig.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -5150,7 +5150,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref common.ReferenceCallb
 					},
 					"deletionPolicy": {
 						SchemaProps: spec.SchemaProps{
-							Description: "deletionPolicy says what deleting this object does to the namespace. The default is Delete.\n\nPossible enum values:\n - `\"Delete\"` deletes the namespace and everything in it.\n - `\"Retain\"` leaves the namespace in the tree.",
+							Description: "deletionPolicy says what happens to the namespace when this Subnamespace is deleted. The default is Delete.\n\nPossible enum values:\n - `\"Delete\"` deletes the namespace and everything in it.\n - `\"Retain\"` leaves the namespace in the tree.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"Delete", "Retain"},
@@ -5158,14 +5158,14 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceSpec(ref common.ReferenceCallb
 					},
 					"allowCascadingDeletion": {
 						SchemaProps: spec.SchemaProps{
-							Description: "allowCascadingDeletion lets the namespace be deleted while it has children or PersistentVolumeClaims, which are then deleted too.",
+							Description: "allowCascadingDeletion lets you delete this Subnamespace while its namespace has child namespaces or PersistentVolumeClaims. Those are then deleted too. The default is false.",
 							Type:        []string{"boolean"},
 							Format:      "",
 						},
 					},
 					"ttl": {
 						SchemaProps: spec.SchemaProps{
-							Description: "ttl, such as \"72h\", has Copse delete this object and its namespace when that time has passed. The time counts from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew. Setting it takes the right to delete this object.",
+							Description: "ttl makes Copse delete this Subnamespace after a time from 1s to 87600h, such as \"72h\". The namespace goes too, unless deletionPolicy is Retain. The time starts when the Subnamespace is created, and starts again whenever ttl or the annotation copse.dev/renew changes. Setting ttl requires permission to delete this Subnamespace. By default a Subnamespace never expires.",
 							Ref:         ref(v1.Duration{}.OpenAPIModelName()),
 						},
 					},
@@ -5181,7 +5181,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceStatus(ref common.ReferenceCal
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "SubnamespaceStatus is Ready when the namespace has every copy and label.",
+				Description: "SubnamespaceStatus is Ready when the namespace has all the copies, labels and annotations that it inherits.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -5204,7 +5204,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceStatus(ref common.ReferenceCal
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -5217,7 +5217,7 @@ func schema_pkg_apis_tenancy_v1alpha1_SubnamespaceStatus(ref common.ReferenceCal
 					},
 					"namespaceUID": {
 						SchemaProps: spec.SchemaProps{
-							Description: "namespaceUID identifies the namespace that this object owns, or last owned.",
+							Description: "namespaceUID is the UID of the namespace that this Subnamespace owns, or last owned.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -5253,13 +5253,13 @@ func schema_pkg_apis_tenancy_v1alpha1_TerminatingNamespace(ref common.ReferenceC
 					},
 					"since": {
 						SchemaProps: spec.SchemaProps{
-							Description: "since is when it was deleted.",
+							Description: "since is when the namespace's deletion began.",
 							Ref:         ref(v1.Time{}.OpenAPIModelName()),
 						},
 					},
 					"heldBy": {
 						SchemaProps: spec.SchemaProps{
-							Description: "heldBy says what keeps it, as Kubernetes reports that. It is given once the namespace has been terminating for long.",
+							Description: "heldBy says what blocks the deletion, from the Namespace's conditions. Copse sets it after 30 seconds if a finalizer or a failure is the cause, and otherwise after 2 minutes.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
@@ -5277,7 +5277,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuota(ref common.ReferenceCallback) co
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "TreeQuota is one budget for its namespace and every namespace below it. Without a target, writing it takes the same right in the parent namespace, or cluster-wide for a root.",
+				Description: "TreeQuota is one budget for its namespace and every namespace below it. Unless it has a target, writing it requires permission to write TreeQuotas in the parent namespace, or cluster-wide if its namespace is a root.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -5310,7 +5310,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuota(ref common.ReferenceCallback) co
 					},
 					"status": {
 						SchemaProps: spec.SchemaProps{
-							Description: "status says whether the limits are in force; the QuotaUsage of the same name has the usage. Only Copse writes it.",
+							Description: "status says whether Copse enforces the limits. The usage is in the QuotaUsage of the same name. Only Copse writes the status.",
 							Default:     map[string]interface{}{},
 							Ref:         ref(v1alpha1.TreeQuotaStatus{}.OpenAPIModelName()),
 						},
@@ -5383,14 +5383,14 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 				Properties: map[string]spec.Schema{
 					"target": {
 						SchemaProps: spec.SchemaProps{
-							Description: "target names a descendant, whose subtree the quota then binds in place of its own. The budget so lives outside the reach of those it binds. It cannot be changed.",
+							Description: "target names a namespace below the quota's own. The quota then applies only to the target's subtree, whose tenants cannot edit a quota that is above them. By default the quota applies to its own namespace's subtree. The target cannot be changed.",
 							Type:        []string{"string"},
 							Format:      "",
 						},
 					},
 					"enforcement": {
 						SchemaProps: spec.SchemaProps{
-							Description: "enforcement says what happens to a write that does not fit, or that Copse cannot check. The default is Strict.\n\nPossible enum values:\n - `\"BestEffort\"` refuses what does not fit, and admits while Copse is down.\n - `\"Strict\"` refuses both.\n - `\"Warn\"` admits everything, with a warning if it does not fit.",
+							Description: "enforcement says what happens to a write that would exceed a limit, and to writes while Copse is down. The default is Strict.\n\nPossible enum values:\n - `\"BestEffort\"` refuses a write that would exceed a limit, but admits every write while Copse is down.\n - `\"Strict\"` refuses a write that would exceed a limit. While Copse is down, it refuses every write that could use more of the quota.\n - `\"Warn\"` admits every write, with a warning if the write exceeds a limit.",
 							Type:        []string{"string"},
 							Format:      "",
 							Enum:        []interface{}{"BestEffort", "Strict", "Warn"},
@@ -5398,7 +5398,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 					},
 					"hard": {
 						SchemaProps: spec.SchemaProps{
-							Description: "hard holds the limits. It takes the names of a ResourceQuota, the names of the measures, and namespaces, which counts descendants.",
+							Description: "hard sets from 1 to 64 limits, by name. A name is one that a ResourceQuota accepts, such as requests.cpu, or the name of a measure, or \"namespaces\", which limits the number of descendants.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -5412,7 +5412,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 					},
 					"guaranteed": {
 						SchemaProps: spec.SchemaProps{
-							Description: "guaranteed is set aside for the subtree in every quota above it, so that others cannot take it. Each amount is at most its limit in hard, and must fit in those quotas when it is written. It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.",
+							Description: "guaranteed gives amounts that every quota above sets aside for this subtree, so that other namespaces cannot use them. Each amount must be at most its limit in hard, and must fit in the quotas above when you write it. A measure cannot be guaranteed. A quota with scopes, or with the enforcement Warn, cannot have a guarantee. By default nothing is guaranteed.",
 							Type:        []string{"object"},
 							AdditionalProperties: &spec.SchemaOrBool{
 								Allows: true,
@@ -5431,7 +5431,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "scopes narrows the quota to the pods or volume claims that match all of them, as in a ResourceQuota.",
+							Description: "scopes makes the quota count only the pods or volume claims that match every listed scope, as in a ResourceQuota. The scopes are BestEffort, NotBestEffort, Terminating, NotTerminating, CrossNamespacePodAffinity, PriorityClass and VolumeAttributesClass. By default the quota counts every object.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -5445,7 +5445,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 					},
 					"scopeSelector": {
 						SchemaProps: spec.SchemaProps{
-							Description: "scopeSelector narrows it further, as in a ResourceQuota.",
+							Description: "scopeSelector makes the quota count only the pods or volume claims that match it, as in a ResourceQuota. An object must match both scopes and scopeSelector.",
 							Ref:         ref(v1alpha1.ScopeSelector{}.OpenAPIModelName()),
 						},
 					},
@@ -5456,7 +5456,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaSpec(ref common.ReferenceCallback
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "measures define limits on any field of any type.",
+							Description: "measures define up to 16 limits of your own, each computed from the fields of one type. By default there are none.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -5480,7 +5480,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaStatus(ref common.ReferenceCallba
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "TreeQuotaStatus is Ready when admission enforces the limits.",
+				Description: "TreeQuotaStatus is Ready when Copse enforces the limits.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"observedGeneration": {
@@ -5503,7 +5503,7 @@ func schema_pkg_apis_tenancy_v1alpha1_TreeQuotaStatus(ref common.ReferenceCallba
 							},
 						},
 						SchemaProps: spec.SchemaProps{
-							Description: "conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.",
+							Description: "conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its resolution may have more conditions.",
 							Type:        []string{"array"},
 							Items: &spec.SchemaOrArray{
 								Schema: &spec.Schema{
@@ -5526,12 +5526,12 @@ func schema_pkg_apis_tenancy_v1alpha1_Verdict(ref common.ReferenceCallback) comm
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Verdict is the one of Ready, Reconciling and Stalled that is True.",
+				Description: "Verdict is the condition that is True, out of Ready, Reconciling and Stalled.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"condition": {
 						SchemaProps: spec.SchemaProps{
-							Description: "condition is its type.",
+							Description: "condition is Ready, Reconciling or Stalled.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -5539,7 +5539,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Verdict(ref common.ReferenceCallback) comm
 					},
 					"reason": {
 						SchemaProps: spec.SchemaProps{
-							Description: "reason is its reason.",
+							Description: "reason is the condition's reason.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -5547,7 +5547,7 @@ func schema_pkg_apis_tenancy_v1alpha1_Verdict(ref common.ReferenceCallback) comm
 					},
 					"message": {
 						SchemaProps: spec.SchemaProps{
-							Description: "message is its message.",
+							Description: "message is the condition's message.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -5564,7 +5564,7 @@ func schema_pkg_apis_tenancy_v1alpha1_WithdrawnCopy(ref common.ReferenceCallback
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "WithdrawnCopy names a copy that a namespace no longer holds.",
+				Description: "WithdrawnCopy names a copy that Copse has removed from a namespace.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"group": {
@@ -5593,7 +5593,7 @@ func schema_pkg_apis_tenancy_v1alpha1_WithdrawnCopy(ref common.ReferenceCallback
 					},
 					"from": {
 						SchemaProps: spec.SchemaProps{
-							Description: "from is the namespace that holds the source.",
+							Description: "from is the namespace of the source.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",
@@ -5601,7 +5601,7 @@ func schema_pkg_apis_tenancy_v1alpha1_WithdrawnCopy(ref common.ReferenceCallback
 					},
 					"reason": {
 						SchemaProps: spec.SchemaProps{
-							Description: "reason says why it was withdrawn.",
+							Description: "reason says why Copse removed the copy.",
 							Default:     "",
 							Type:        []string{"string"},
 							Format:      "",

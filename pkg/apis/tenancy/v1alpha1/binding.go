@@ -8,8 +8,8 @@ import (
 // +genclient
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// BindingPolicy says which objects of a subtree belong on which clusters.
-// Copse resolves it; delivery is another tool's job.
+// BindingPolicy says which objects in its namespace's subtree belong on which clusters. Copse lists those objects and
+// clusters in a BindingResolution. Another tool must deliver the objects.
 type BindingPolicy struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -19,7 +19,8 @@ type BindingPolicy struct {
 	// spec selects clusters and objects.
 	// +optional
 	Spec BindingPolicySpec `json:"spec"`
-	// status says whether the policy is resolved; the BindingResolution of the same name has the result. Only Copse writes it.
+	// status says whether Copse has computed the result, which is in the BindingResolution of the same name. Only Copse
+	// writes the status.
 	// +optional
 	Status BindingPolicyStatus `json:"status,omitzero"`
 }
@@ -37,38 +38,43 @@ type BindingPolicyList struct {
 	Items []BindingPolicy `json:"items"`
 }
 
-// BindingPolicySpec selects clusters and objects. Every object goes to every cluster.
+// BindingPolicySpec selects clusters and objects. Every selected object belongs on every selected cluster.
 type BindingPolicySpec struct {
-	// clusterSelectors picks clusters of the inventory by their labels. A cluster may
-	// match any entry. An empty list selects no cluster; [{}] selects all.
+	// clusterSelectors select clusters from the inventory by their labels. A cluster is selected if it matches any entry.
+	// The default, an empty list, selects no cluster. Write [{}] to select all clusters.
 	// +optional
 	// +listType=atomic
 	ClusterSelectors []metav1.LabelSelector `json:"clusterSelectors,omitempty"`
-	// downsync picks the objects. An object may match any clause. Omit it to resolve clusters only.
+	// downsync selects the objects. An object is selected if it matches any clause. By default the policy selects only
+	// clusters.
 	// +optional
 	// +listType=atomic
 	Downsync []DownsyncClause `json:"downsync,omitempty"`
-	// wantSingletonReportedState sets that option on every clause.
+	// wantSingletonReportedState turns on the field of the same name in every clause. The default is false.
 	// +optional
 	WantSingletonReportedState bool `json:"wantSingletonReportedState,omitempty"`
 }
 
-// DownsyncClause selects objects, with options for the tool that delivers them.
+// DownsyncClause selects objects, and has options for the tool that delivers them. An object must match every
+// selecting field that is set. It matches a list if it matches any entry.
 type DownsyncClause struct {
 	ObjectSelector `json:",inline"`
 
-	// createOnly asks the delivering tool to leave an object alone once it exists on a cluster.
+	// createOnly asks the delivering tool not to update an object once it exists on a cluster. The default is false.
 	// +optional
 	CreateOnly bool `json:"createOnly,omitempty"`
-	// wantSingletonReportedState asks the delivering tool to copy an object's status back from its one
-	// cluster. Copse labels the object copse.dev/singleton-status, so the author must be allowed to patch it.
+	// wantSingletonReportedState asks the delivering tool to copy an object's status back from the one cluster that the
+	// object is on. Copse labels the object copse.dev/singleton-status, so you need permission to patch the type. The
+	// default is false.
 	// +optional
 	WantSingletonReportedState bool `json:"wantSingletonReportedState,omitempty"`
-	// statusCollectors is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.
+	// statusCollectors has no effect. Copse accepts it with a warning, so that you can apply a policy that was written
+	// for KubeStellar.
 	// +optional
 	// +listType=atomic
 	StatusCollectors []string `json:"statusCollectors,omitempty"`
-	// wantMultiWECReportedState is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.
+	// wantMultiWECReportedState has no effect. Copse accepts it with a warning, so that you can apply a policy that was
+	// written for KubeStellar.
 	// +optional
 	WantMultiWECReportedState bool `json:"wantMultiWECReportedState,omitempty"`
 }
@@ -83,8 +89,9 @@ const (
 	ConditionAllFieldsSupported = "AllFieldsSupported"
 )
 
-// BindingPolicyStatus is Ready when the resolution is complete. It also notes what the resolution
-// drew on: if one of those cannot be read after a restart, the resolution is withheld, not served without it.
+// BindingPolicyStatus is Ready when the resolution is complete. It also records whether the resolution had clusters,
+// and which types it had. If Copse cannot read the inventory or one of those types after a restart, reads of the
+// resolution get 503 instead of an incomplete result.
 type BindingPolicyStatus struct {
 	Progress `json:",inline"`
 
@@ -130,12 +137,12 @@ type BindingResolutionList struct {
 type BindingResolutionStatus struct {
 	Progress `json:",inline"`
 
-	// decisions are the selected clusters, sorted. The list is never omitted.
+	// decisions are the selected clusters, sorted. The list is present even if it is empty.
 	// +listType=atomic
 	Decisions []ClusterDecision `json:"decisions"`
 	// digest is an opaque value that changes whenever decisions or objects do.
 	Digest string `json:"digest"`
-	// objectCount is the length of objects.
+	// objectCount is the number of selected objects.
 	ObjectCount int32 `json:"objectCount"`
 	// objects are the selected objects, sorted by group, resource, namespace and name.
 	// +listType=atomic
@@ -163,14 +170,14 @@ type BoundObject struct {
 	Namespace string `json:"namespace,omitempty"`
 	// name is the object's name.
 	Name string `json:"name"`
-	// uid tells the object from an earlier one of the same name.
+	// uid distinguishes the object from an earlier one of the same name.
 	UID types.UID `json:"uid"`
 	// resourceVersion is the object's current version.
 	ResourceVersion string `json:"resourceVersion"`
-	// createOnly is true if any clause that selects the object sets it.
+	// createOnly is true if any clause that selects the object sets createOnly.
 	// +optional
 	CreateOnly bool `json:"createOnly,omitempty"`
-	// wantSingletonReportedState is true if any clause that selects the object sets it.
+	// wantSingletonReportedState is true if any clause that selects the object sets wantSingletonReportedState.
 	// +optional
 	WantSingletonReportedState bool `json:"wantSingletonReportedState,omitempty"`
 }

@@ -6,8 +6,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +genclient:nonNamespaced
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// ClusterBindingPolicy is a BindingPolicy for the whole cluster. It reaches
-// cluster-scoped objects too, and may select types by wildcard.
+// ClusterBindingPolicy is a BindingPolicy for the whole cluster. It can also select cluster-scoped objects, and can
+// select types with a wildcard.
 type ClusterBindingPolicy struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -17,7 +17,8 @@ type ClusterBindingPolicy struct {
 	// spec selects clusters and objects.
 	// +optional
 	Spec BindingPolicySpec `json:"spec"`
-	// status says whether the policy is resolved; the ClusterBindingResolution of the same name has the result. Only Copse writes it.
+	// status says whether Copse has computed the result, which is in the ClusterBindingResolution of the same name. Only
+	// Copse writes the status.
 	// +optional
 	Status BindingPolicyStatus `json:"status,omitzero"`
 }

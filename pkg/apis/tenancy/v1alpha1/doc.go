@@ -6,6 +6,8 @@
 
 // Package v1alpha1 holds the kinds of the API group tenancy.copse.dev.
 //
-// Stored kinds hold what users ask for. Views are read-only, are computed
-// from watches, and carry the name and namespace of their stored twin.
+// Stored kinds hold what users ask for. Views are read-only, and are computed from
+// watches. A view has the name and namespace of the object that it describes.
+//
+// The comments on the types are the text of kubectl explain and of docs/reference/fields.md.
 package v1alpha1

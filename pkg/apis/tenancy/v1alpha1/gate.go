@@ -5,35 +5,37 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ReadinessGate is the memory of one run of a check in the mode Once.
+// ReadinessGate is the stored state of one run of a gate, which is a check in the mode Once. To see a gate's
+// progress, read its ReadinessStatus instead.
 type ReadinessGate struct {
-	// generation is the metadata.generation that this run is for. A new one starts afresh.
+	// generation is the metadata.generation that this run is for. A new generation starts a new run.
 	Generation int64 `json:"generation"`
 	// startTime is when the run started.
 	StartTime metav1.Time `json:"startTime"`
-	// cutoffs tell the objects that existed at the start from later ones. A type
-	// that could not be read at the start gets its entry once it can.
+	// cutoffs let Copse tell the objects that existed at the start from those created later. If Copse could not read a
+	// type at the start, it adds the type's entry as soon as it can.
 	// +optional
 	// +listType=atomic
 	Cutoffs []GateCutoff `json:"cutoffs,omitempty"`
-	// awaitedNames are the objectNames that no ready object has had yet.
+	// awaitedNames are the entries of objectNames for which the gate has not yet seen a ready object.
 	// +optional
 	// +listType=atomic
 	AwaitedNames []AwaitedName `json:"awaitedNames,omitempty"`
-	// filledTargets are the positions of the targets that have had their minCount of ready objects.
-	// It stands in for ready objects that are gone and had no room in objects.
+	// filledTargets are the indexes in spec.targets of the targets that have reached minCount ready objects. Such a
+	// target stays satisfied even if those objects are deleted and did not fit in the list objects.
 	// +optional
 	// +listType=atomic
 	FilledTargets []int32 `json:"filledTargets,omitempty"`
-	// objects is what the gate remembers of the objects that it expects, so that
-	// it can judge them once they are gone. It holds at most 256, failures first.
+	// objects records the last known state of the objects that the gate waits for, so that the gate can still judge them
+	// after they are deleted. It has at most 256 entries, and failed objects get an entry first.
 	// +optional
 	// +listType=atomic
 	Objects []GateObject `json:"objects,omitempty"`
-	// hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.
+	// hasUnlistedFailures is true if an object failed and was deleted while the list objects was full. This run then
+	// cannot pass.
 	// +optional
 	HasUnlistedFailures bool `json:"hasUnlistedFailures,omitempty"`
-	// failures lists the objects that have spent retries, at most 1,000.
+	// failures lists the objects that have used one or more of their retries. It has at most 1,000 entries.
 	// +optional
 	// +listType=atomic
 	Failures []ObjectFailures `json:"failures,omitempty"`
@@ -42,20 +44,22 @@ type ReadinessGate struct {
 	Outcome *GateOutcome `json:"outcome,omitempty"`
 }
 
-// GateCutoff marks the newest objects of one type at the start of a run.
+// GateCutoff identifies the newest objects of one type at the start of a run.
 type GateCutoff struct {
 	// group is the type's API group; empty for the core group.
 	Group string `json:"group"`
 	// resource is the type's plural.
 	Resource string `json:"resource"`
-	// newest is the latest creationTimestamp; absent if there was no object.
+	// newest is the latest creationTimestamp among the objects. It is absent if there was no object.
 	// +optional
 	Newest *metav1.Time `json:"newest,omitempty"`
-	// uids are the objects that were created in that second; absent if there were more than 256.
+	// uids identify the objects that were created in the second that newest gives. The list is absent if there were more
+	// than 256.
 	// +optional
 	// +listType=atomic
 	UIDs []types.UID `json:"uids,omitempty"`
-	// resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.
+	// resourceVersion is the version of the list of objects with which the run began. The gate ignores a failure that had
+	// ended before this version.
 	// +optional
 	ResourceVersion string `json:"resourceVersion,omitempty"`
 }
@@ -65,19 +69,20 @@ type GateCutoff struct {
 type GateObjectState string
 
 const (
-	// GateObjectPending is an object that was not ready. If it is gone, Copse did not see how it ended.
+	// GateObjectPending is an object that was not ready. If the object is gone, Copse did not see whether it failed.
 	GateObjectPending GateObjectState = "Pending"
-	// GateObjectReady is an object that was ready. It counts even if it is gone.
+	// GateObjectReady is an object that was ready. It counts as ready even if it is gone.
 	GateObjectReady GateObjectState = "Ready"
-	// GateObjectFailed is an object that has failed, when none of its name has been ready since.
+	// GateObjectFailed is an object that has failed. No object of the same name has been ready since.
 	GateObjectFailed GateObjectState = "Failed"
-	// GateObjectDeleted is a named object that was deleted before it was ready, or a pod that its controller may replace.
+	// GateObjectDeleted is an object in objectNames that was deleted before it was ready, or a deleted pod that its
+	// controller may replace.
 	GateObjectDeleted GateObjectState = "Deleted"
-	// GateObjectReplaced is a pod that no longer counts, because later pods of its controller stand for it.
+	// GateObjectReplaced is a pod that no longer counts, because its controller has replaced it with later pods.
 	GateObjectReplaced GateObjectState = "Replaced"
 )
 
-// GateObject is what a gate remembers of one name.
+// GateObject is what a gate remembers about one object.
 type GateObject struct {
 	// group is the object's API group; empty for the core group.
 	// +optional
@@ -88,21 +93,21 @@ type GateObject struct {
 	Namespace string `json:"namespace"`
 	// name is the object's name.
 	Name string `json:"name"`
-	// uid tells the object from another of the same name.
+	// uid distinguishes the object from another of the same name.
 	UID types.UID `json:"uid"`
-	// creationTimestamp is the object's.
+	// creationTimestamp is when the object was created.
 	CreationTimestamp metav1.Time `json:"creationTimestamp"`
-	// targets are the positions of the targets that selected it.
+	// targets are the indexes in spec.targets of the targets that selected the object.
 	// +listType=atomic
 	Targets []int32 `json:"targets"`
-	// state is what the gate last knew of it.
+	// state is the last state in which the gate saw the object.
 	State GateObjectState `json:"state"`
-	// message says why it failed.
+	// message says why the object failed.
 	// +optional
 	Message string `json:"message,omitempty"`
-	// since is when it entered that state.
+	// since is when the object entered its state.
 	Since metav1.Time `json:"since"`
-	// resourceVersion is the object's when it was first seen in that state.
+	// resourceVersion is the object's version when Copse first saw it in this state.
 	ResourceVersion string `json:"resourceVersion"`
 	// pod is set for a pod that has a controller.
 	// +optional
@@ -111,28 +116,30 @@ type GateObject struct {
 
 // GatePod is what a gate needs to match a pod with its replacement.
 type GatePod struct {
-	// controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.
+	// controller is the kind and the name of the pod's controller. All the ReplicaSets of one Deployment count as one
+	// controller.
 	Controller string `json:"controller"`
-	// template is the pod's label pod-template-hash, which tells those ReplicaSets apart.
+	// template is the pod's label pod-template-hash, which distinguishes the ReplicaSets of one Deployment.
 	// +optional
 	Template string `json:"template,omitempty"`
-	// createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.
+	// createdAtVersion is the resourceVersion at which Copse saw the pod being created. It is absent if Copse first found
+	// the pod in a list.
 	// +optional
 	CreatedAtVersion string `json:"createdAtVersion,omitempty"`
-	// hasEnded is true if its phase is Succeeded or Failed.
+	// hasEnded is true if the pod's phase is Succeeded or Failed.
 	// +optional
 	HasEnded bool `json:"hasEnded,omitempty"`
 }
 
 // AwaitedName is an entry of a target's objectNames.
 type AwaitedName struct {
-	// target is the position in spec.targets.
+	// target is the target's index in spec.targets.
 	Target int32 `json:"target"`
 	// name is the object's name.
 	Name string `json:"name"`
 }
 
-// ObjectFailures counts one object's turns to Failed.
+// ObjectFailures counts how many times one object has failed.
 type ObjectFailures struct {
 	// group is the object's API group; empty for the core group.
 	Group string `json:"group"`
@@ -142,22 +149,23 @@ type ObjectFailures struct {
 	Namespace string `json:"namespace"`
 	// name is the object's name.
 	Name string `json:"name"`
-	// uid tells the object from another of the same name.
+	// uid distinguishes the object from another of the same name.
 	UID types.UID `json:"uid"`
-	// count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.
+	// count is how many times the object has failed. When count exceeds spec.retries, the gate abandons the object,
+	// unless objectNames names it.
 	Count int32 `json:"count"`
 	// failing is true while the latest failure lasts.
 	// +optional
 	Failing bool `json:"failing,omitempty"`
 }
 
-// GateOutcome is how a run ended, with the counts at that moment.
+// GateOutcome says how a run ended, and gives the counts at that moment.
 type GateOutcome struct {
 	ReadinessCounts `json:",inline"`
 
-	// completionTime is when it ended.
+	// completionTime is when the run ended.
 	CompletionTime metav1.Time `json:"completionTime"`
-	// timedOut is true if it ended at spec.timeout, and not by becoming ready.
+	// timedOut is true if the run ended because spec.timeout had passed.
 	// +optional
 	TimedOut bool `json:"timedOut,omitempty"`
 }

@@ -19,15 +19,16 @@ const (
 	TreeSelectAnnotation = "propagate.copse.dev/treeSelect"
 	// NoneAnnotation, if "true", keeps a source from being copied.
 	NoneAnnotation = "propagate.copse.dev/none"
-	// AllAnnotation, if "true", opts a source in under AllowPropagate.
+	// AllAnnotation, if "true", has an object copied although its type has the mode AllowPropagate.
 	AllAnnotation = "propagate.copse.dev/all"
 	// SubstituteAnnotation, if "true", has $(COPSE_NAMESPACE), $(COPSE_PARENT) and $(COPSE_ROOT) replaced in each copy's string values.
 	SubstituteAnnotation = "propagate.copse.dev/substitute"
-	// DefaultPullSecretAnnotation, if "true", adds a Secret to the imagePullSecrets of the ServiceAccount default wherever it is in force.
+	// DefaultPullSecretAnnotation, if "true", adds a Secret to the imagePullSecrets of the ServiceAccount default, in the
+	// Secret's namespace and in each namespace that has a copy.
 	DefaultPullSecretAnnotation = "propagate.copse.dev/default-pull-secret"
 
-	// AllowAnnotationPrefix, followed by a list's name such as registries, is an annotation on a Namespace that lists what
-	// its subtree may use. Copse writes it on each namespace below with the ancestor's name and a dot before it.
+	// AllowAnnotationPrefix, followed by a list's name such as registries, is an annotation on a Namespace that lists
+	// what its subtree may use. Copse repeats the list on each namespace below, as ANCESTOR.allow.copse.dev/NAME.
 	AllowAnnotationPrefix = "allow.copse.dev/"
 
 	// NamePrefixAnnotation on a Namespace is what the names of new namespaces below it must start with.
@@ -37,28 +38,28 @@ const (
 	// SubnamespaceOfAnnotation marks a namespace that a Subnamespace made or
 	// claimed, and names that Subnamespace's namespace.
 	SubnamespaceOfAnnotation = "copse.dev/subnamespace-of"
-	// RetainedAnnotation is "true" on a namespace whose Subnamespace was deleted on purpose, and not lost.
-	// Copse sets it with that delete, and takes it off when a Subnamespace claims the namespace.
+	// RetainedAnnotation is "true" on a namespace whose Subnamespace was deleted on purpose, as opposed to lost. Copse
+	// sets it during that delete, and removes it when a Subnamespace claims the namespace.
 	RetainedAnnotation = "copse.dev/retained"
 
-	// MoveFromAnnotation on a new Subnamespace names the current parent of the namespace that it claims,
-	// or is empty for a root. Without it, a Subnamespace takes no namespace from another place in a tree.
+	// MoveFromAnnotation on a new Subnamespace names the current parent of the namespace that it claims, or is empty for
+	// a root. Without it, a Subnamespace cannot claim a namespace that has another parent.
 	MoveFromAnnotation = "copse.dev/move-from"
 	// RenewAnnotation on a Subnamespace starts its ttl afresh whenever its value changes. The value is free text.
 	RenewAnnotation = "copse.dev/renew"
-	// KeepOwnKeysAnnotation on a Namespace lists, with commas, the labels and annotations that it does not
-	// inherit. Its own values hold there, and flow down. Only a cluster admin can set it.
+	// KeepOwnKeysAnnotation on a Namespace lists, with commas, the labels and annotations that the namespace does not
+	// inherit. Its own values apply there, and its descendants inherit them. Only a cluster admin can set it.
 	KeepOwnKeysAnnotation = "copse.dev/keep-own-keys"
 
-	// ClustersAnnotation on a Namespace is a label selector for the clusters that the
-	// BindingPolicies in its subtree may select. Those of all ancestors must match too.
+	// ClustersAnnotation on a Namespace is a label selector for the clusters that the BindingPolicies in its subtree may
+	// select. A cluster must also match the selector of every ancestor.
 	ClustersAnnotation = "copse.dev/clusters"
 	// SingletonLabel is "true" on an object that a clause with wantSingletonReportedState
 	// selects, and turns "false" when none does any more.
 	SingletonLabel = "copse.dev/singleton-status"
 
-	// ReadyAnnotation on a CustomResourceDefinition is a CEL rule that is true when an object of
-	// that type is ready. It holds for every ReadinessCheck whose target has no such rule.
+	// ReadyAnnotation on a CustomResourceDefinition is a CEL rule that is true when an object of that type is ready. It
+	// applies to every ReadinessCheck whose target has no ready rule of its own.
 	ReadyAnnotation = "copse.dev/ready"
 	// FailedAnnotation on a CustomResourceDefinition is a CEL rule that is true when an object of that type has failed.
 	FailedAnnotation = "copse.dev/failed"

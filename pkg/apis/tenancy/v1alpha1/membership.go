@@ -8,8 +8,8 @@ import (
 // +genclient
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// Subnamespace makes and owns the namespace of its name, as a child of its own
-// namespace. Creating it returns when the new namespace can be used.
+// Subnamespace creates and owns a namespace. The new namespace has the Subnamespace's name, and its parent is the
+// namespace that the Subnamespace is in. The create request returns when the new namespace can be used.
 type Subnamespace struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -19,7 +19,7 @@ type Subnamespace struct {
 	// spec describes the namespace.
 	// +optional
 	Spec SubnamespaceSpec `json:"spec"`
-	// status says whether the namespace exists and has all that it inherits. Only Copse writes it.
+	// status says whether the namespace exists and has everything that it inherits. Only Copse writes the status.
 	// +optional
 	Status SubnamespaceStatus `json:"status,omitzero"`
 }
@@ -50,31 +50,33 @@ const (
 
 // SubnamespaceSpec describes a child namespace.
 type SubnamespaceSpec struct {
-	// labels are set on the namespace. The HierarchyConfig's tenantLabels must allow each key.
+	// labels are set on the namespace. Each must match tenantLabels in the HierarchyConfig, which allows none by default.
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
-	// annotations are set on the namespace. The HierarchyConfig's tenantAnnotations must allow each key.
+	// annotations are set on the namespace. Each must be an allow-list, or match tenantAnnotations in the
+	// HierarchyConfig.
 	// +optional
 	Annotations map[string]string `json:"annotations,omitempty"`
-	// deletionPolicy says what deleting this object does to the namespace. The default is Delete.
+	// deletionPolicy says what happens to the namespace when this Subnamespace is deleted. The default is Delete.
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
-	// allowCascadingDeletion lets the namespace be deleted while it has children
-	// or PersistentVolumeClaims, which are then deleted too.
+	// allowCascadingDeletion lets you delete this Subnamespace while its namespace has child namespaces or
+	// PersistentVolumeClaims. Those are then deleted too. The default is false.
 	// +optional
 	AllowCascadingDeletion bool `json:"allowCascadingDeletion,omitempty"`
-	// ttl, such as "72h", has Copse delete this object and its namespace when that time has passed. The time counts
-	// from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew.
-	// Setting it takes the right to delete this object.
+	// ttl makes Copse delete this Subnamespace after a time from 1s to 87600h, such as "72h". The namespace goes too,
+	// unless deletionPolicy is Retain. The time starts when the Subnamespace is created, and starts again whenever ttl or
+	// the annotation copse.dev/renew changes. Setting ttl requires permission to delete this Subnamespace. By default a
+	// Subnamespace never expires.
 	// +optional
 	TTL *metav1.Duration `json:"ttl,omitempty"`
 }
 
-// SubnamespaceStatus is Ready when the namespace has every copy and label.
+// SubnamespaceStatus is Ready when the namespace has all the copies, labels and annotations that it inherits.
 type SubnamespaceStatus struct {
 	Progress `json:",inline"`
 
-	// namespaceUID identifies the namespace that this object owns, or last owned.
+	// namespaceUID is the UID of the namespace that this Subnamespace owns, or last owned.
 	// +optional
 	NamespaceUID types.UID `json:"namespaceUID,omitempty"`
 	// expiresAt is when the ttl runs out. Copse deletes nothing before then.
@@ -86,8 +88,8 @@ type SubnamespaceStatus struct {
 // +genclient:onlyVerbs=create
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// NamespaceMove gives the namespace that it is created in another parent. It is
-// not stored. With a dry run it is a preview.
+// NamespaceMove moves a namespace, with its subtree, to another parent. Create it in the namespace that you want to
+// move. Copse does not store it. Create it with a server-side dry run to preview the move.
 type NamespaceMove struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -103,29 +105,31 @@ type NamespaceMove struct {
 
 // NamespaceMoveSpec names the new parent.
 type NamespaceMoveSpec struct {
-	// parent is the new parent. It must be given; "" makes the namespace a root.
+	// parent is the name of the new parent. It is required. Write "" to make the namespace a root.
 	Parent *string `json:"parent"`
 }
 
-// NamespaceMoveStatus says what a move changes, in the namespace and all below it.
+// NamespaceMoveStatus says what a move changes in the namespace and in the namespaces below it.
 type NamespaceMoveStatus struct {
-	// gained lists the copies that appear, sorted. A copy whose source changes is in both lists.
+	// gained lists the copies that the move adds, sorted. A copy that gets a different source is in both gained and lost.
 	// +optional
 	// +listType=atomic
 	Gained []MovedCopy `json:"gained"`
-	// lost lists the copies that go, sorted.
+	// lost lists the copies that the move removes, sorted.
 	// +optional
 	// +listType=atomic
 	Lost []MovedCopy `json:"lost"`
-	// quotas lists the TreeQuotas that begin to bind the namespace, root first.
+	// quotas lists the TreeQuotas that start to apply to the namespace, root first.
 	// +optional
 	// +listType=atomic
 	Quotas []QuotaReference `json:"quotas"`
-	// quotasLeft lists the TreeQuotas that the namespace leaves, and that go on binding the rest of their subtree.
+	// quotasLeft lists the TreeQuotas that stop applying to the namespace. They still apply to the rest of their
+	// subtrees.
 	// +optional
 	// +listType=atomic
 	QuotasLeft []QuotaReference `json:"quotasLeft,omitempty"`
-	// quotasUnbound lists the TreeQuotas that stop binding anything, because their target is no longer below them.
+	// quotasUnbound lists the TreeQuotas that no longer apply to any namespace, because the move takes their target out
+	// from below them.
 	// +optional
 	// +listType=atomic
 	QuotasUnbound []QuotaReference `json:"quotasUnbound,omitempty"`
@@ -139,7 +143,7 @@ type NamespaceMoveStatus struct {
 type MovedKey struct {
 	KeyChange `json:",inline"`
 
-	// namespace has the key.
+	// namespace is the namespace whose label or annotation changes.
 	Namespace string `json:"namespace"`
 }
 
@@ -147,7 +151,7 @@ type MovedKey struct {
 type MovedCopy struct {
 	InheritedObject `json:",inline"`
 
-	// namespace holds the copy.
+	// namespace is the namespace of the copy.
 	Namespace string `json:"namespace"`
 }
 
@@ -164,8 +168,8 @@ type QuotaReference struct {
 // +genclient:onlyVerbs=get,list
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// MyNamespace is a tree namespace whose EffectiveHierarchyConfig the caller may
-// get. Every authenticated user may list them.
+// MyNamespace is a read-only summary of a namespace in a tree. Every authenticated user may list MyNamespaces, and
+// sees only the namespaces whose EffectiveHierarchyConfig that user may get.
 type MyNamespace struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -189,27 +193,31 @@ type MyNamespaceList struct {
 	Items []MyNamespace `json:"items"`
 }
 
-// MyNamespaceStatus gives a namespace's place in its tree, and sums up its views. While Copse's store is lost it has only the parent.
+// MyNamespaceStatus gives a namespace's parent, and sums up its views. If Copse's etcd has lost data, only parent is
+// set until an admin restores or accepts the data.
 type MyNamespaceStatus struct {
 	// parent is the parent namespace; empty for a root.
 	Parent string `json:"parent"`
-	// verdict is that of its EffectiveHierarchyConfig; absent until that has been computed.
+	// verdict is the True condition of the namespace's EffectiveHierarchyConfig. It is absent until Copse has computed
+	// that view.
 	// +optional
 	Verdict *Verdict `json:"verdict,omitempty"`
-	// checks are its ReadinessStatuses, if the caller may list those.
+	// checks sums up the namespace's ReadinessStatuses, if the caller may list them.
 	// +optional
 	// +listType=atomic
 	Checks []CheckSummary `json:"checks,omitempty"`
-	// quotas are its AppliedQuotas, if the caller may list those. A list leaves out those that
-	// it has shown for the parent, or further up an unbroken line of the caller's namespaces.
+	// quotas are the namespace's AppliedQuotas, if the caller may list them. A list of MyNamespaces does not repeat a
+	// quota: it leaves the quota out here if it shows the quota for an ancestor, and also includes every namespace
+	// between the two.
 	// +optional
 	// +listType=atomic
 	Quotas []QuotaSummary `json:"quotas,omitempty"`
-	// expiresAt is when the ttl of its Subnamespace runs out, if it has one.
+	// expiresAt is when the ttl of the namespace's Subnamespace runs out. It is absent if there is no ttl.
 	// +optional
 	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
-	// terminating lists the namespace itself if it is being deleted. It also lists the namespaces below it that are
-	// being deleted and are not in the answer, unless a namespace in between is not being deleted.
+	// terminating lists this namespace if it is being deleted. It also lists each descendant that is being deleted and
+	// has no MyNamespace of its own in the response. A descendant is listed only if every namespace between the two is
+	// also being deleted, or is gone.
 	// +optional
 	// +listType=atomic
 	Terminating []TerminatingNamespace `json:"terminating,omitempty"`
@@ -219,20 +227,21 @@ type MyNamespaceStatus struct {
 type TerminatingNamespace struct {
 	// name is the namespace's name.
 	Name string `json:"name"`
-	// since is when it was deleted.
+	// since is when the namespace's deletion began.
 	Since metav1.Time `json:"since"`
-	// heldBy says what keeps it, as Kubernetes reports that. It is given once the namespace has been terminating for long.
+	// heldBy says what blocks the deletion, from the Namespace's conditions. Copse sets it after 30 seconds if a
+	// finalizer or a failure is the cause, and otherwise after 2 minutes.
 	// +optional
 	HeldBy string `json:"heldBy,omitempty"`
 }
 
-// Verdict is the one of Ready, Reconciling and Stalled that is True.
+// Verdict is the condition that is True, out of Ready, Reconciling and Stalled.
 type Verdict struct {
-	// condition is its type.
+	// condition is Ready, Reconciling or Stalled.
 	Condition string `json:"condition"`
-	// reason is its reason.
+	// reason is the condition's reason.
 	Reason string `json:"reason"`
-	// message is its message.
+	// message is the condition's message.
 	Message string `json:"message"`
 }
 
@@ -240,17 +249,17 @@ type Verdict struct {
 type CheckSummary struct {
 	// name is the check's name.
 	Name string `json:"name"`
-	// verdict is the check's.
+	// verdict is the check's True condition.
 	Verdict Verdict `json:"verdict"`
-	// expected counts the objects that it waits for.
+	// expected counts the objects that the check waits for.
 	Expected int32 `json:"expected"`
-	// ready counts those that are ready.
+	// ready counts the expected objects that are ready.
 	Ready int32 `json:"ready"`
-	// abandoned counts those that have run out of retries.
+	// abandoned counts the expected objects that have run out of retries.
 	Abandoned int32 `json:"abandoned"`
 }
 
-// QuotaSummary is an AppliedQuota.
+// QuotaSummary has the name and the status of an AppliedQuota.
 type QuotaSummary struct {
 	// name is the quota's namespace and name, joined by a dot.
 	Name string `json:"name"`

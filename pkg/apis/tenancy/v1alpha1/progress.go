@@ -4,11 +4,11 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // The conditions of every kind. Exactly one of them is True.
 const (
-	// ConditionReady says that the spec is in force.
+	// ConditionReady says that the spec has taken effect.
 	ConditionReady = "Ready"
-	// ConditionReconciling says that it is on its way.
+	// ConditionReconciling says that the spec has not taken effect yet, and that nobody needs to act.
 	ConditionReconciling = "Reconciling"
-	// ConditionStalled says that it will not get there until someone acts.
+	// ConditionStalled says that the spec will not take effect until someone acts.
 	ConditionStalled = "Stalled"
 )
 
@@ -18,7 +18,8 @@ type Progress struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration"`
 
-	// conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.
+	// conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its
+	// resolution may have more conditions.
 	// +optional
 	// +listType=map
 	// +listMapKey=type

@@ -8,8 +8,8 @@ import (
 // +genclient
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// TreeQuota is one budget for its namespace and every namespace below it.
-// Without a target, writing it takes the same right in the parent namespace, or cluster-wide for a root.
+// TreeQuota is one budget for its namespace and every namespace below it. Unless it has a target, writing it requires
+// permission to write TreeQuotas in the parent namespace, or cluster-wide if its namespace is a root.
 type TreeQuota struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -18,7 +18,8 @@ type TreeQuota struct {
 
 	// spec sets the limits.
 	Spec TreeQuotaSpec `json:"spec"`
-	// status says whether the limits are in force; the QuotaUsage of the same name has the usage. Only Copse writes it.
+	// status says whether Copse enforces the limits. The usage is in the QuotaUsage of the same name. Only Copse writes
+	// the status.
 	// +optional
 	Status TreeQuotaStatus `json:"status,omitzero"`
 }
@@ -36,45 +37,51 @@ type TreeQuotaList struct {
 	Items []TreeQuota `json:"items"`
 }
 
-// Enforcement says what a quota does with a write that does not fit, or that Copse cannot check.
+// Enforcement says what happens to a write that would exceed a quota, and to writes while Copse is down.
 // +enum
 type Enforcement string
 
 const (
-	// EnforcementStrict refuses both.
+	// EnforcementStrict refuses a write that would exceed a limit. While Copse is down, it refuses every write that could
+	// use more of the quota.
 	EnforcementStrict Enforcement = "Strict"
-	// EnforcementBestEffort refuses what does not fit, and admits while Copse is down.
+	// EnforcementBestEffort refuses a write that would exceed a limit, but admits every write while Copse is down.
 	EnforcementBestEffort Enforcement = "BestEffort"
-	// EnforcementWarn admits everything, with a warning if it does not fit.
+	// EnforcementWarn admits every write, with a warning if the write exceeds a limit.
 	EnforcementWarn Enforcement = "Warn"
 )
 
 // TreeQuotaSpec sets the limits of a subtree.
 type TreeQuotaSpec struct {
-	// target names a descendant, whose subtree the quota then binds in place of its
-	// own. The budget so lives outside the reach of those it binds. It cannot be changed.
+	// target names a namespace below the quota's own. The quota then applies only to the target's subtree, whose tenants
+	// cannot edit a quota that is above them. By default the quota applies to its own namespace's subtree. The target
+	// cannot be changed.
 	// +optional
 	Target string `json:"target,omitempty"`
-	// enforcement says what happens to a write that does not fit, or that Copse
-	// cannot check. The default is Strict.
+	// enforcement says what happens to a write that would exceed a limit, and to writes while Copse is down. The default
+	// is Strict.
 	// +optional
 	Enforcement Enforcement `json:"enforcement,omitempty"`
-	// hard holds the limits. It takes the names of a ResourceQuota, the names of
-	// the measures, and namespaces, which counts descendants.
+	// hard sets from 1 to 64 limits, by name. A name is one that a ResourceQuota accepts, such as requests.cpu, or the
+	// name of a measure, or "namespaces", which limits the number of descendants.
 	Hard corev1.ResourceList `json:"hard"`
-	// guaranteed is set aside for the subtree in every quota above it, so that others cannot take it.
-	// Each amount is at most its limit in hard, and must fit in those quotas when it is written.
-	// It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.
+	// guaranteed gives amounts that every quota above sets aside for this subtree, so that other namespaces cannot use
+	// them. Each amount must be at most its limit in hard, and must fit in the quotas above when you write it. A measure
+	// cannot be guaranteed. A quota with scopes, or with the enforcement Warn, cannot have a guarantee. By default
+	// nothing is guaranteed.
 	// +optional
 	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
-	// scopes narrows the quota to the pods or volume claims that match all of them, as in a ResourceQuota.
+	// scopes makes the quota count only the pods or volume claims that match every listed scope, as in a ResourceQuota.
+	// The scopes are BestEffort, NotBestEffort, Terminating, NotTerminating, CrossNamespacePodAffinity, PriorityClass and
+	// VolumeAttributesClass. By default the quota counts every object.
 	// +optional
 	// +listType=atomic
 	Scopes []corev1.ResourceQuotaScope `json:"scopes,omitempty"`
-	// scopeSelector narrows it further, as in a ResourceQuota.
+	// scopeSelector makes the quota count only the pods or volume claims that match it, as in a ResourceQuota. An object
+	// must match both scopes and scopeSelector.
 	// +optional
 	ScopeSelector *ScopeSelector `json:"scopeSelector,omitempty"`
-	// measures define limits on any field of any type.
+	// measures define up to 16 limits of your own, each computed from the fields of one type. By default there are none.
 	// +optional
 	// +listType=atomic
 	Measures []Measure `json:"measures,omitempty"`
@@ -90,35 +97,38 @@ type ScopeSelector struct {
 
 // ScopeRequirement tests one scope.
 type ScopeRequirement struct {
-	// scopeName is the scope, such as PriorityClass.
+	// scopeName is one of the values that a TreeQuota's scopes accepts, such as PriorityClass.
 	ScopeName corev1.ResourceQuotaScope `json:"scopeName"`
-	// operator is Exists or, for PriorityClass and VolumeAttributesClass, also DoesNotExist, In or NotIn.
+	// operator is Exists. For the scopes PriorityClass and VolumeAttributesClass, it may also be DoesNotExist, In or
+	// NotIn.
 	Operator corev1.ScopeSelectorOperator `json:"operator"`
-	// values are the class names, for In and NotIn.
+	// values are names of classes. They are required for In and NotIn, and not allowed for the other operators.
 	// +optional
 	// +listType=atomic
 	Values []string `json:"values,omitempty"`
 }
 
-// Measure says how much of a limit each object of one type takes.
+// Measure computes how much of a limit each object of one type uses.
 type Measure struct {
-	// name is the limit's name in hard. It has a domain, such as example.com/bucket-size.
+	// name is the limit's name in hard. It must start with a domain, as example.com/bucket-size does.
 	Name corev1.ResourceName `json:"name"`
 	// group is the type's API group. Omit it for the core group.
 	// +optional
 	Group string `json:"group,omitempty"`
-	// resource is the type's lower-case plural. The author must be allowed to list it.
+	// resource is the type's lower-case plural, such as buckets. You need permission to list the type. Secrets cannot be
+	// measured.
 	Resource string `json:"resource"`
-	// expression is CEL over the variable object, at the type's preferred version, such as
-	// quantity(object.spec.size). It gives a quantity or a number. If that is negative,
-	// or the expression fails, the write is refused.
+	// expression is CEL that returns a quantity or a number, such as quantity(object.spec.size). The variable object is
+	// the object at its type's preferred version. If the result is negative or the expression fails, Copse refuses the
+	// write of that object.
 	Expression string `json:"expression"`
 }
 
-// ReasonGuaranteeNotKept is the reason of a Stalled quota whose limits are enforced, but whose guarantee a quota above has no room for.
+// ReasonGuaranteeNotKept is the reason of a Stalled quota whose guarantee no longer fits in a quota above. Its limits
+// are still enforced.
 const ReasonGuaranteeNotKept = "GuaranteeNotKept"
 
-// TreeQuotaStatus is Ready when admission enforces the limits.
+// TreeQuotaStatus is Ready when Copse enforces the limits.
 type TreeQuotaStatus struct {
 	Progress `json:",inline"`
 }
@@ -127,7 +137,7 @@ type TreeQuotaStatus struct {
 // +genclient:onlyVerbs=get,list,watch
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// QuotaUsage is a read-only view of how much of the TreeQuota of the same name is taken.
+// QuotaUsage is a read-only view that shows how much is used of the TreeQuota of the same name.
 type QuotaUsage struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -151,23 +161,25 @@ type QuotaUsageList struct {
 	Items []QuotaUsage `json:"items"`
 }
 
-// QuotaUsageStatus is what admission decides from: a write must fit in hard less used, reserved and unusedGuarantees.
+// QuotaUsageStatus has the amounts that Copse uses to admit a write. The amount that is free is hard minus used,
+// reserved and unusedGuarantees.
 type QuotaUsageStatus struct {
 	Progress `json:",inline"`
 
-	// hard holds the limits in force.
+	// hard gives the limits that apply.
 	Hard corev1.ResourceList `json:"hard"`
-	// used is what the subtree's existing objects take.
+	// used is the amount that the existing objects in the subtree use.
 	Used corev1.ResourceList `json:"used"`
-	// reserved is what writes take that were admitted and are not yet counted in used.
+	// reserved is the amount for writes that Copse has admitted, but has not yet counted in used.
 	Reserved corev1.ResourceList `json:"reserved"`
-	// guaranteed is what the quotas above set aside for this subtree.
+	// guaranteed is the amount that the quotas above set aside for this quota's subtree.
 	// +optional
 	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
-	// unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.
+	// unusedGuarantees is the amount that is guaranteed to subtrees below this quota, and that they do not use yet. No
+	// other namespace can use it.
 	// +optional
 	UnusedGuarantees corev1.ResourceList `json:"unusedGuarantees,omitempty"`
-	// namespaces splits the usage by namespace, sorted. Those that use nothing are left out.
+	// namespaces gives the usage of each namespace, sorted. It leaves out the namespaces that use nothing.
 	// +listType=atomic
 	Namespaces []NamespaceUsage `json:"namespaces"`
 }
@@ -176,7 +188,7 @@ type QuotaUsageStatus struct {
 type NamespaceUsage struct {
 	// name is the namespace.
 	Name string `json:"name"`
-	// used is what the objects in that namespace take, without its descendants.
+	// used is the amount that the objects in that namespace use, without its descendants.
 	Used corev1.ResourceList `json:"used"`
 }
 
@@ -184,8 +196,8 @@ type NamespaceUsage struct {
 // +genclient:onlyVerbs=get,list
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// AppliedQuota is a read-only view of one TreeQuota that binds this namespace, for
-// tenants who cannot read their ancestors. Its name is NAMESPACE.NAME of that quota.
+// AppliedQuota is a read-only view of one TreeQuota that applies to this namespace. It lets a tenant see a quota in
+// an ancestor that the tenant cannot read. Its name is the quota's namespace and name, joined by a dot.
 type AppliedQuota struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -211,33 +223,35 @@ type AppliedQuotaList struct {
 
 // AppliedQuotaStatus gives a quota's totals, and nothing about other namespaces.
 type AppliedQuotaStatus struct {
-	// enforcement is the quota's.
+	// enforcement is the TreeQuota's spec.enforcement.
 	Enforcement Enforcement `json:"enforcement"`
-	// hard holds the limits in force.
+	// hard gives the limits that apply.
 	Hard corev1.ResourceList `json:"hard"`
-	// used is what the existing objects take, in the quota's whole subtree.
+	// used is the amount that the existing objects use in the quota's whole subtree.
 	Used corev1.ResourceList `json:"used"`
-	// reserved is what writes take that were admitted and are not yet counted in used.
+	// reserved is the amount for writes that Copse has admitted, but has not yet counted in used.
 	Reserved corev1.ResourceList `json:"reserved"`
-	// guaranteed is what the quotas above set aside for this subtree.
+	// guaranteed is the amount that the quotas above set aside for this quota's subtree.
 	// +optional
 	Guaranteed corev1.ResourceList `json:"guaranteed,omitempty"`
-	// unusedGuarantees is what is guaranteed to subtrees below, and is not in use. Only they can take it.
+	// unusedGuarantees is the amount that is guaranteed to subtrees below this quota, and that they do not use yet. No
+	// other namespace can use it.
 	// +optional
 	UnusedGuarantees corev1.ResourceList `json:"unusedGuarantees,omitempty"`
-	// usedHere is what the objects in this namespace take, without its descendants.
+	// usedHere is the amount that the objects in this namespace use, without its descendants.
 	UsedHere corev1.ResourceList `json:"usedHere"`
-	// available is how much more this namespace can take under each limit, its own subtree's unused guarantees included. It is never negative.
+	// available is how much more this namespace can use under each limit. It includes the unused guarantees that this
+	// namespace may use. It is never negative.
 	// +optional
 	Available corev1.ResourceList `json:"available,omitempty"`
-	// scopes are the quota's.
+	// scopes is the TreeQuota's spec.scopes.
 	// +optional
 	// +listType=atomic
 	Scopes []corev1.ResourceQuotaScope `json:"scopes,omitempty"`
-	// scopeSelector is the quota's.
+	// scopeSelector is the TreeQuota's spec.scopeSelector.
 	// +optional
 	ScopeSelector *ScopeSelector `json:"scopeSelector,omitempty"`
-	// measures are the quota's.
+	// measures is the TreeQuota's spec.measures.
 	// +optional
 	// +listType=atomic
 	Measures []Measure `json:"measures,omitempty"`

@@ -9,8 +9,8 @@ import (
 // +genclient
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// ReadinessCheck is one object to wait on for many: it is Ready when all that
-// it selects in its subtree is.
+// ReadinessCheck lets you wait for many objects at once. It selects objects in its namespace and the namespaces
+// below, and is Ready when all of them are ready.
 type ReadinessCheck struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -19,7 +19,8 @@ type ReadinessCheck struct {
 
 	// spec selects the objects that must be ready.
 	Spec ReadinessCheckSpec `json:"spec"`
-	// status gives the verdict; the ReadinessStatus of the same name has the blockers. Only Copse writes it.
+	// status says whether the objects are ready. The ReadinessStatus of the same name lists those that are not. Only
+	// Copse writes the status.
 	// +optional
 	Status ReadinessCheckStatus `json:"status,omitzero"`
 }
@@ -37,41 +38,43 @@ type ReadinessCheckList struct {
 	Items []ReadinessCheck `json:"items"`
 }
 
-// ReadinessMode says how a check's verdict follows its objects.
+// ReadinessMode says whether a check follows its objects all the time, or passes once.
 // +enum
 type ReadinessMode string
 
 const (
-	// ReadinessContinuous judges the objects that exist now, so Ready can be lost again.
+	// ReadinessContinuous follows the objects that exist now, so a check that is Ready can stop being Ready.
 	ReadinessContinuous ReadinessMode = "Continuous"
-	// ReadinessOnce is a gate. It expects the objects that exist when its spec is
-	// written, and keeps its outcome until the spec changes.
+	// ReadinessOnce makes the check a gate. A gate waits for the objects that exist when its spec is written. Once it has
+	// passed or timed out, it keeps that result until the spec changes.
 	ReadinessOnce ReadinessMode = "Once"
 )
 
 // ReadinessCheckSpec selects the objects that must be ready.
 type ReadinessCheckSpec struct {
-	// mode says how the verdict follows the objects. The default is Continuous.
+	// mode says whether the check follows its objects all the time, or passes once. The default is Continuous.
 	// +optional
 	Mode ReadinessMode `json:"mode,omitempty"`
-	// targets select the objects. All of them must be ready.
+	// targets select the objects that must be ready. At least one target is required.
 	// +listType=atomic
 	Targets []ReadinessTarget `json:"targets"`
-	// revision is free text, of at most 256 characters. Like any change to the spec, a new one runs
-	// a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.
+	// revision is free text of at most 256 characters, and is empty by default. Change it to run a gate again; any other
+	// change to the spec does that too. In a Helm chart, set it to the release's revision, so that each upgrade waits for
+	// the gate.
 	// +optional
 	Revision string `json:"revision,omitempty"`
-	// severeThreshold is how long an error, such as an image that cannot be pulled,
-	// may last before it is a failure. The default is 30s.
+	// severeThreshold is how long an error, such as an image that cannot be pulled, may last before the object counts as
+	// failed. Write a duration such as 0s or 3m. The default is 30s.
 	// +optional
 	SevereThreshold Duration `json:"severeThreshold,omitempty"`
-	// retries is how often an object may turn to Failed and still be waited for. At
-	// the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount.
-	// An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.
+	// retries is how many times an object may fail while a gate still waits for it, from 0 to 100. At the next failure
+	// the gate abandons the object: the object stops blocking, and counts neither as ready nor toward minCount. A gate
+	// never abandons an object that objectNames names. By default it abandons no object. Only the mode Once accepts this
+	// field.
 	// +optional
 	Retries *int32 `json:"retries,omitempty"`
-	// timeout is how long after its start the check gives up, such as 10m. If unset,
-	// it waits for ever. Only for the mode Once.
+	// timeout is how long a gate waits before it gives up, such as 10m. The maximum is a year. By default the gate waits
+	// for ever. Only the mode Once accepts this field.
 	// +optional
 	Timeout Duration `json:"timeout,omitempty"`
 }
@@ -86,28 +89,32 @@ func (d Duration) Value() time.Duration {
 	return value
 }
 
-// ReadinessTarget selects objects and says how many there must be.
+// ReadinessTarget selects objects, and says how many there must be. An object must match every selecting field that
+// is set. It matches a list if it matches any entry.
 type ReadinessTarget struct {
 	ObjectSelector `json:",inline"`
 
-	// minCount is how many objects the target must select. The default is 1,
-	// so that a target that selects nothing is never ready.
+	// minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that
+	// selects nothing is never ready.
 	// +optional
 	MinCount *int32 `json:"minCount,omitempty"`
-	// ready is a CEL rule over the variable object, true when that is ready, such as
-	// object.status.phase == 'Bound'. It replaces the built-in rule.
+	// ready is a CEL rule that is true when an object is ready, such as object.status.phase == 'Bound'. By default Copse
+	// uses the rule on the type's CustomResourceDefinition, or else its built-in rules. Rules are not allowed on Secrets.
 	// +optional
 	Ready string `json:"ready,omitempty"`
-	// failed is a CEL rule that is true when an object has failed. It is tested before ready.
+	// failed is a CEL rule that is true when an object has failed. Copse tests it before ready. The default is chosen in
+	// the same way as for ready.
 	// +optional
 	Failed string `json:"failed,omitempty"`
 }
 
-// ReadinessCheckStatus is Ready when every target is, and Stalled when an object has failed.
+// ReadinessCheckStatus is Ready when the objects of every target are ready. It is Stalled when an object has failed,
+// or a gate has timed out.
 type ReadinessCheckStatus struct {
 	Progress `json:",inline"`
 
-	// gate is what a check in the mode Once remembers, so that replicas and restarts agree.
+	// gate is the stored state of a check in the mode Once. It lets every replica reach the same result, even after a
+	// restart.
 	// +optional
 	Gate *ReadinessGate `json:"gate,omitempty"`
 }
@@ -116,7 +123,7 @@ type ReadinessCheckStatus struct {
 // +genclient:onlyVerbs=get,list,watch
 // +k8s:deepcopy-gen:interfaces=k8s.io/apimachinery/pkg/runtime.Object
 
-// ReadinessStatus is a read-only view of what holds up the ReadinessCheck of the same name.
+// ReadinessStatus is a read-only view that shows what blocks the ReadinessCheck of the same name.
 type ReadinessStatus struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
@@ -146,8 +153,8 @@ type ReadinessStatusList struct {
 type ReadinessStatusOptions struct {
 	metav1.TypeMeta `json:",inline"`
 
-	// consistent asks for a report that reflects every write from before the request, to the selected
-	// objects too. Copse lists them to make sure, and answers with an error if it cannot.
+	// consistent asks for a report that reflects every earlier write, including writes to the selected objects. Copse
+	// lists those objects to make sure, and returns an error if it cannot. The default is false.
 	// +optional
 	Consistent bool `json:"consistent,omitempty"`
 }
@@ -157,34 +164,34 @@ type ReadinessReport struct {
 	Progress        `json:",inline"`
 	ReadinessCounts `json:",inline"`
 
-	// startTime is when a check in the mode Once started.
+	// startTime is when the gate started. Only a check in the mode Once has it.
 	// +optional
 	StartTime *metav1.Time `json:"startTime,omitempty"`
-	// completionTime is when it became Ready or timed out. The report no longer changes after that.
+	// completionTime is when the gate became Ready or timed out. The report does not change after that.
 	// +optional
 	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
-	// failures lists the objects that have spent retries.
+	// failures lists the objects that have used one or more of their retries.
 	// +optional
 	// +listType=atomic
 	Failures []ObjectFailures `json:"failures,omitempty"`
 }
 
-// ReadinessCounts says how far a check is.
+// ReadinessCounts counts a check's objects and lists its blockers.
 type ReadinessCounts struct {
-	// expected counts the objects that the check waits for. One that is being deleted is not among them.
-	// A gate also counts those that it remembers, such as a Job that has been cleaned up.
+	// expected counts the objects that the check waits for. It leaves out objects that are being deleted. A gate also
+	// counts the deleted objects that it remembers, such as a Job that has been cleaned up.
 	Expected int32 `json:"expected"`
 	// ready counts the expected objects that are ready.
 	Ready int32 `json:"ready"`
 	// abandoned counts the expected objects that have run out of retries.
 	Abandoned int32 `json:"abandoned"`
-	// resources splits the counts by type, sorted.
+	// resources gives the counts for each type, sorted.
 	// +listType=atomic
 	Resources []ResourceReadiness `json:"resources"`
-	// blockers says what is in the way, worst first. It holds at most 100 entries.
+	// blockers lists what keeps the check from being Ready, worst first. It has at most 100 entries.
 	// +listType=atomic
 	Blockers []Blocker `json:"blockers"`
-	// blockerCount is the number of blockers, listed or not.
+	// blockerCount is the number of all blockers, including those that blockers leaves out.
 	BlockerCount int32 `json:"blockerCount"`
 }
 
@@ -196,7 +203,7 @@ type ResourceReadiness struct {
 	Resource string `json:"resource"`
 	// expected counts the selected objects.
 	Expected int32 `json:"expected"`
-	// ready counts those that are ready.
+	// ready counts the selected objects that are ready.
 	Ready int32 `json:"ready"`
 }
 
@@ -211,7 +218,8 @@ const (
 	BlockerFailed BlockerState = "Failed"
 	// BlockerNotFound is a target with too few objects, a named object that is missing, or a type that is not installed.
 	BlockerNotFound BlockerState = "NotFound"
-	// BlockerUnknown is an object or a type whose state cannot be read, or an object that a CEL rule fails on.
+	// BlockerUnknown is an object or a type whose state Copse cannot tell, or an object on which a CEL rule gives an
+	// error.
 	BlockerUnknown BlockerState = "Unknown"
 )
 
@@ -219,7 +227,7 @@ const (
 type Blocker struct {
 	// group is the API group of the object or type; empty for the core group.
 	Group string `json:"group"`
-	// resource is the plural of the type. For a target, it is the first that it names.
+	// resource is the plural of the type. For a target, it is the first type that the target names.
 	Resource string `json:"resource"`
 	// namespace is the object's namespace; absent for a type or a target.
 	// +optional
@@ -227,10 +235,10 @@ type Blocker struct {
 	// name is the object's name; absent for a type or a target.
 	// +optional
 	Name string `json:"name,omitempty"`
-	// state says in what way it is not ready.
+	// state says in what way the blocker is not ready.
 	State BlockerState `json:"state"`
-	// message says why.
+	// message says why the blocker is not ready.
 	Message string `json:"message"`
-	// since is when it entered that state.
+	// since is when the blocker entered its state.
 	Since metav1.Time `json:"since"`
 }

@@ -2,32 +2,34 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ObjectSelector picks objects in its owner's namespace and the subtree below it or, in a
-// ClusterBindingPolicy, anywhere. An object must pass every field, and passes a list by matching any entry.
+// ObjectSelector selects objects in the namespace of its check or policy, and in the namespaces below. In a
+// ClusterBindingPolicy it selects objects anywhere. An object must match every field that is set. It matches a list
+// if it matches any entry.
 type ObjectSelector struct {
-	// apiGroup is the API group of the resources; "" is the core group. If it is absent, Copse
-	// looks it up when the object is written, as kubectl would, and stores it. In a
-	// ClusterBindingPolicy, absent or "*" means any.
+	// apiGroup is the API group of the resources. Write "" for the core group. If you leave it out, Copse looks the group
+	// up as kubectl would, and stores it here. In a ClusterBindingPolicy, leaving it out or writing "*" means any group.
 	// +optional
 	APIGroup *string `json:"apiGroup,omitempty"`
-	// resources are lower-case plurals, such as deployments. The author must be allowed to list
-	// each. They are required, except in a ClusterBindingPolicy, where empty or "*" means any.
+	// resources are the lower-case plurals of types, such as deployments. You need permission to list each type. At least
+	// one is required, except in a ClusterBindingPolicy, where an empty list or "*" means any type.
 	// +optional
 	// +listType=atomic
 	Resources []string `json:"resources,omitempty"`
-	// namespaces narrows the subtree by name. Empty or "*" means all of it.
+	// namespaces selects only the objects in the namespaces with these names. An empty list, which is the default, or "*"
+	// means any namespace in the subtree. For a ClusterBindingPolicy, that is any namespace in the cluster.
 	// +optional
 	// +listType=atomic
 	Namespaces []string `json:"namespaces,omitempty"`
-	// namespaceSelectors narrows the subtree by the namespaces' labels. Empty means all of it.
+	// namespaceSelectors selects only the objects in the namespaces whose labels match. By default the namespace's labels
+	// do not matter.
 	// +optional
 	// +listType=atomic
 	NamespaceSelectors []metav1.LabelSelector `json:"namespaceSelectors,omitempty"`
-	// objectSelectors picks objects by their labels. Empty means any.
+	// objectSelectors selects only the objects whose labels match. By default the object's labels do not matter.
 	// +optional
 	// +listType=atomic
 	ObjectSelectors []metav1.LabelSelector `json:"objectSelectors,omitempty"`
-	// objectNames picks objects by name. Empty or "*" means any.
+	// objectNames selects only the objects with these names. An empty list, which is the default, or "*" means any name.
 	// +optional
 	// +listType=atomic
 	ObjectNames []string `json:"objectNames,omitempty"`

@@ -33,7 +33,7 @@ func validateBindingSpec(
 		errs := validateSelector(clause.ObjectSelector, named, path)
 		if (spec.WantSingletonReportedState || clause.WantSingletonReportedState) &&
 			slices.ContainsFunc(slices.Concat(clause.ObjectSelectors, clause.NamespaceSelectors), readsSingletonLabel) {
-			errs = append(errs, field.Forbidden(path, fmt.Sprintf("a clause that sets the label %s cannot select by it; use another label", v1alpha1.SingletonLabel)))
+			errs = append(errs, field.Forbidden(path, fmt.Sprintf("a clause with wantSingletonReportedState sets the label %s, and so cannot select by it; use another label", v1alpha1.SingletonLabel)))
 		}
 		return errs
 	})...)

@@ -9,7 +9,7 @@ import (
 )
 
 var neverCopied = map[schema.GroupResource]string{
-	{Resource: "pods"}:      "a pod is fitted to its node and its namespace, and cannot be updated; propagate the Deployment or Job that makes it",
+	{Resource: "pods"}:      "a pod belongs to one node and one namespace, and cannot be updated; propagate the Deployment or Job that makes it",
 	{Resource: "endpoints"}: "Kubernetes makes them from each namespace's own pods; propagate services",
 	{Group: "discovery.k8s.io", Resource: "endpointslices"}: "Kubernetes makes them from each namespace's own pods; propagate services",
 	{Resource: "events"}:                                               "an Event is about an object in its own namespace; remove this entry",
@@ -18,7 +18,7 @@ var neverCopied = map[schema.GroupResource]string{
 	{Group: "coordination.k8s.io", Resource: "leases"}:                 "a Lease has one holder, who renews it all the time; remove this entry",
 	{Group: "coordination.k8s.io", Resource: "leasecandidates"}:        "a LeaseCandidate stands for one process, which renews it; remove this entry",
 	{Group: "storage.k8s.io", Resource: "csistoragecapacities"}:        "a storage driver writes them about its own nodes; remove this entry",
-	{Group: "certificates.k8s.io", Resource: "podcertificaterequests"}: "a kubelet makes each for one pod; remove this entry",
+	{Group: "certificates.k8s.io", Resource: "podcertificaterequests"}: "a kubelet makes each request for one pod; remove this entry",
 }
 
 // WhyNeverCopied says why no object of a built-in type can be copied to another namespace, and what to do instead.

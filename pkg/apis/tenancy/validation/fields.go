@@ -77,7 +77,7 @@ func validateGlob(glob string, path *field.Path) field.ErrorList {
 
 func validateExclusion(selector metav1.LabelSelector, path *field.Path) field.ErrorList {
 	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-		return field.ErrorList{field.Required(path, "an empty selector would withdraw every copy; set matchLabels or matchExpressions")}
+		return field.ErrorList{field.Required(path, "an empty selector would match every object, and Copse would delete every copy; set matchLabels or matchExpressions")}
 	}
 	return validateLabelSelector(selector, path)
 }

@@ -42,7 +42,7 @@ func ValidateTreeQuota(quota *v1alpha1.TreeQuota) field.ErrorList {
 	if spec.Target != "" {
 		errs = append(errs, validateNamespaceName(spec.Target, path.Child("target"))...)
 		errs = append(errs, invalidUnless(spec.Target != quota.Namespace, spec.Target, path.Child("target"),
-			"must be a descendant; leave it out to bind the quota's own namespace")...)
+			"must be a descendant; leave it out to apply the quota to its own namespace and all below it")...)
 	}
 	if len(spec.Hard) > maxLimits {
 		return append(errs, field.TooMany(path.Child("hard"), len(spec.Hard), maxLimits))
@@ -77,7 +77,7 @@ func validateHard(spec *v1alpha1.TreeQuotaSpec, hard *field.Path) field.ErrorLis
 			errs = append(errs, field.Invalid(path, name, "must be a name that a ResourceQuota takes (such as pods, requests.cpu, "+
 				"requests.nvidia.com/gpu or count/deployments.apps), namespaces, or the name of a measure"))
 		case resource == accounting.Namespaces && name != accounting.Descendants:
-			errs = append(errs, field.Invalid(path, name, "write namespaces"))
+			errs = append(errs, field.Invalid(path, name, `to limit the number of namespaces, write the name as "namespaces"`))
 		case isNative && strings.HasPrefix(string(name), "count/"):
 			errs = slices.Concat(errs, validateResource(resource.Resource, path), validateGroup(resource.Group, path))
 		default:
@@ -99,7 +99,7 @@ func validateHard(spec *v1alpha1.TreeQuotaSpec, hard *field.Path) field.ErrorLis
 
 func validateGuaranteed(spec *v1alpha1.TreeQuotaSpec, guaranteed *field.Path) (errs field.ErrorList) {
 	if len(spec.Guaranteed) > 0 && len(accounting.Requirements(spec)) > 0 {
-		errs = append(errs, field.Forbidden(guaranteed, "a quota with scopes cannot have a guarantee; put it in a quota of its own"))
+		errs = append(errs, field.Forbidden(guaranteed, "a quota with scopes cannot have a guarantee; put the guarantee in a separate quota"))
 	}
 	if len(spec.Guaranteed) > 0 && spec.Enforcement == v1alpha1.EnforcementWarn {
 		errs = append(errs, field.Forbidden(guaranteed, "a guarantee needs the enforcement Strict or BestEffort"))
@@ -138,7 +138,7 @@ func validateMeasures(spec *v1alpha1.TreeQuotaSpec, path *field.Path) field.Erro
 			validateGroup(measure.Group, path.Child("group")),
 			validateResource(measure.Resource, path.Child("resource")),
 			invalidUnless(accounting.TypeOf(measure) != corev1.Resource("secrets"), measure.Resource, path.Child("resource"),
-				"cannot be measured, because the usage would show their content; limit count/secrets"),
+				"cannot be measured, because the usage could reveal the content of a Secret; limit count/secrets instead"),
 		)
 		seen.Insert(measure.Name)
 		if len(measure.Expression) > maxExpressionLength {
@@ -175,8 +175,8 @@ func validateScopes(spec *v1alpha1.TreeQuotaSpec, path *field.Path) field.ErrorL
 		isForOneType := !slices.ContainsFunc(types, func(resource schema.GroupResource) bool { return resource != scoped })
 		takesNothing := scope == corev1.ResourceQuotaScopeBestEffort && slices.ContainsFunc(slices.Collect(maps.Keys(spec.Hard)), isCPUOrMemory)
 		return slices.Concat(
-			invalidUnless(!takesNothing, string(scope), path, "such pods ask for no cpu or memory; limit pods instead"),
-			invalidUnless(!seen.Has(corev1.ResourceQuotaScope(opposite)), string(scope), path, fmt.Sprintf("no pod is also %s; remove one of them", opposite)),
+			invalidUnless(!takesNothing, string(scope), path, "a pod in this scope has no requests or limits for cpu or memory; limit pods instead"),
+			invalidUnless(!seen.Has(corev1.ResourceQuotaScope(opposite)), string(scope), path, fmt.Sprintf("no pod can match both this scope and %s; remove one of them", opposite)),
 			invalidUnless(isForOneType, string(scope), path, fmt.Sprintf("applies only to %s; put the limits on other types in a quota of their own", scoped)))
 	}
 	errs := validateEach(spec.Scopes, path.Child("scopes"), validateScope)

@@ -31,7 +31,7 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 	errs := validateOneOf(spec.Mode, readinessModes, path.Child("mode"))
 	onlyOnce := func(name string) {
 		if spec.Mode != v1alpha1.ReadinessOnce {
-			errs = append(errs, field.Forbidden(path.Child(name), "it applies only to a gate; set spec.mode to Once, or leave it out"))
+			errs = append(errs, field.Forbidden(path.Child(name), "this field applies only to a gate; set spec.mode to Once, or leave the field out"))
 		}
 	}
 	threshold, err := time.ParseDuration(string(spec.SevereThreshold))
@@ -44,14 +44,14 @@ func ValidateReadinessCheck(check *v1alpha1.ReadinessCheck) field.ErrorList {
 	if spec.Retries != nil {
 		onlyOnce("retries")
 		if *spec.Retries < 0 || *spec.Retries > maxRetries {
-			errs = append(errs, field.Invalid(path.Child("retries"), *spec.Retries, fmt.Sprintf("must be from 0 to %d; leave it out never to give up on an object", maxRetries)))
+			errs = append(errs, field.Invalid(path.Child("retries"), *spec.Retries, fmt.Sprintf("must be from 0 to %d; leave it out if the gate should never give up on an object", maxRetries)))
 		}
 	}
 	if utf8.RuneCountInString(spec.Revision) > maxRevision {
 		errs = append(errs, field.TooLongCharacters(path.Child("revision"), spec.Revision, maxRevision))
 	}
 	if len(spec.Targets) == 0 {
-		errs = append(errs, field.Required(path.Child("targets"), "add at least one, such as {resources: [deployments]}"))
+		errs = append(errs, field.Required(path.Child("targets"), "add at least one target, such as {resources: [deployments]}"))
 	}
 	isBuiltIn := func(target v1alpha1.ReadinessTarget) bool { return target.Ready == "" && target.Failed == "" }
 	if len(slices.DeleteFunc(slices.Clone(spec.Targets), isBuiltIn)) > maxRuledTargets {

@@ -14,7 +14,7 @@ const (
 )
 
 // TTLAdvice says what a Subnamespace's ttl may be.
-const TTLAdvice = "must be a duration from 1s to 87600h (ten years), such as 90m or 72h; the largest unit is h, so write three days as 72h; for no end, leave it out"
+const TTLAdvice = "must be a duration from 1s to 87600h (ten years), such as 90m or 72h; the largest unit is h, so write three days as 72h; leave it out if the Subnamespace should never expire"
 
 // ParseTTL reads a ttl, and reports whether it is valid.
 func ParseTTL(text string) (ttl time.Duration, isValid bool) {

@@ -7,7 +7,7 @@ package v1alpha1
 //
 // AwaitedName is an entry of a target's objectNames.
 type AwaitedNameApplyConfiguration struct {
-	// target is the position in spec.targets.
+	// target is the target's index in spec.targets.
 	Target *int32 `json:"target,omitempty"`
 	// name is the object's name.
 	Name *string `json:"name,omitempty"`

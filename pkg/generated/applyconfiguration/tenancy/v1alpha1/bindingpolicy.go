@@ -14,15 +14,16 @@ import (
 // BindingPolicyApplyConfiguration represents a declarative configuration of the BindingPolicy type for use
 // with apply.
 //
-// BindingPolicy says which objects of a subtree belong on which clusters.
-// Copse resolves it; delivery is another tool's job.
+// BindingPolicy says which objects in its namespace's subtree belong on which clusters. Copse lists those objects and
+// clusters in a BindingResolution. Another tool must deliver the objects.
 type BindingPolicyApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
 	// spec selects clusters and objects.
 	Spec *BindingPolicySpecApplyConfiguration `json:"spec,omitempty"`
-	// status says whether the policy is resolved; the BindingResolution of the same name has the result. Only Copse writes it.
+	// status says whether Copse has computed the result, which is in the BindingResolution of the same name. Only Copse
+	// writes the status.
 	Status *BindingPolicyStatusApplyConfiguration `json:"status,omitempty"`
 }
 

@@ -9,14 +9,15 @@ import (
 // BindingPolicySpecApplyConfiguration represents a declarative configuration of the BindingPolicySpec type for use
 // with apply.
 //
-// BindingPolicySpec selects clusters and objects. Every object goes to every cluster.
+// BindingPolicySpec selects clusters and objects. Every selected object belongs on every selected cluster.
 type BindingPolicySpecApplyConfiguration struct {
-	// clusterSelectors picks clusters of the inventory by their labels. A cluster may
-	// match any entry. An empty list selects no cluster; [{}] selects all.
+	// clusterSelectors select clusters from the inventory by their labels. A cluster is selected if it matches any entry.
+	// The default, an empty list, selects no cluster. Write [{}] to select all clusters.
 	ClusterSelectors []v1.LabelSelectorApplyConfiguration `json:"clusterSelectors,omitempty"`
-	// downsync picks the objects. An object may match any clause. Omit it to resolve clusters only.
+	// downsync selects the objects. An object is selected if it matches any clause. By default the policy selects only
+	// clusters.
 	Downsync []DownsyncClauseApplyConfiguration `json:"downsync,omitempty"`
-	// wantSingletonReportedState sets that option on every clause.
+	// wantSingletonReportedState turns on the field of the same name in every clause. The default is false.
 	WantSingletonReportedState *bool `json:"wantSingletonReportedState,omitempty"`
 }
 

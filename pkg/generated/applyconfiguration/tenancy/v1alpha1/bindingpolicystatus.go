@@ -9,8 +9,9 @@ import (
 // BindingPolicyStatusApplyConfiguration represents a declarative configuration of the BindingPolicyStatus type for use
 // with apply.
 //
-// BindingPolicyStatus is Ready when the resolution is complete. It also notes what the resolution
-// drew on: if one of those cannot be read after a restart, the resolution is withheld, not served without it.
+// BindingPolicyStatus is Ready when the resolution is complete. It also records whether the resolution had clusters,
+// and which types it had. If Copse cannot read the inventory or one of those types after a restart, reads of the
+// resolution get 503 instead of an incomplete result.
 type BindingPolicyStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
 	// selectsClusters is true if the latest resolution has a cluster.

@@ -14,17 +14,17 @@ import (
 type BlockerApplyConfiguration struct {
 	// group is the API group of the object or type; empty for the core group.
 	Group *string `json:"group,omitempty"`
-	// resource is the plural of the type. For a target, it is the first that it names.
+	// resource is the plural of the type. For a target, it is the first type that the target names.
 	Resource *string `json:"resource,omitempty"`
 	// namespace is the object's namespace; absent for a type or a target.
 	Namespace *string `json:"namespace,omitempty"`
 	// name is the object's name; absent for a type or a target.
 	Name *string `json:"name,omitempty"`
-	// state says in what way it is not ready.
+	// state says in what way the blocker is not ready.
 	State *tenancyv1alpha1.BlockerState `json:"state,omitempty"`
-	// message says why.
+	// message says why the blocker is not ready.
 	Message *string `json:"message,omitempty"`
-	// since is when it entered that state.
+	// since is when the blocker entered its state.
 	Since *v1.Time `json:"since,omitempty"`
 }
 

@@ -14,15 +14,16 @@ import (
 // ClusterBindingPolicyApplyConfiguration represents a declarative configuration of the ClusterBindingPolicy type for use
 // with apply.
 //
-// ClusterBindingPolicy is a BindingPolicy for the whole cluster. It reaches
-// cluster-scoped objects too, and may select types by wildcard.
+// ClusterBindingPolicy is a BindingPolicy for the whole cluster. It can also select cluster-scoped objects, and can
+// select types with a wildcard.
 type ClusterBindingPolicyApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
 	// spec selects clusters and objects.
 	Spec *BindingPolicySpecApplyConfiguration `json:"spec,omitempty"`
-	// status says whether the policy is resolved; the ClusterBindingResolution of the same name has the result. Only Copse writes it.
+	// status says whether Copse has computed the result, which is in the ClusterBindingResolution of the same name. Only
+	// Copse writes the status.
 	Status *BindingPolicyStatusApplyConfiguration `json:"status,omitempty"`
 }
 

@@ -9,17 +9,21 @@ import (
 // DownsyncClauseApplyConfiguration represents a declarative configuration of the DownsyncClause type for use
 // with apply.
 //
-// DownsyncClause selects objects, with options for the tool that delivers them.
+// DownsyncClause selects objects, and has options for the tool that delivers them. An object must match every
+// selecting field that is set. It matches a list if it matches any entry.
 type DownsyncClauseApplyConfiguration struct {
 	ObjectSelectorApplyConfiguration `json:""`
-	// createOnly asks the delivering tool to leave an object alone once it exists on a cluster.
+	// createOnly asks the delivering tool not to update an object once it exists on a cluster. The default is false.
 	CreateOnly *bool `json:"createOnly,omitempty"`
-	// wantSingletonReportedState asks the delivering tool to copy an object's status back from its one
-	// cluster. Copse labels the object copse.dev/singleton-status, so the author must be allowed to patch it.
+	// wantSingletonReportedState asks the delivering tool to copy an object's status back from the one cluster that the
+	// object is on. Copse labels the object copse.dev/singleton-status, so you need permission to patch the type. The
+	// default is false.
 	WantSingletonReportedState *bool `json:"wantSingletonReportedState,omitempty"`
-	// statusCollectors is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.
+	// statusCollectors has no effect. Copse accepts it with a warning, so that you can apply a policy that was written
+	// for KubeStellar.
 	StatusCollectors []string `json:"statusCollectors,omitempty"`
-	// wantMultiWECReportedState is not supported. It is accepted, with a warning, so that KubeStellar's policies apply.
+	// wantMultiWECReportedState has no effect. Copse accepts it with a warning, so that you can apply a policy that was
+	// written for KubeStellar.
 	WantMultiWECReportedState *bool `json:"wantMultiWECReportedState,omitempty"`
 }
 

@@ -10,17 +10,19 @@ import (
 // GateCutoffApplyConfiguration represents a declarative configuration of the GateCutoff type for use
 // with apply.
 //
-// GateCutoff marks the newest objects of one type at the start of a run.
+// GateCutoff identifies the newest objects of one type at the start of a run.
 type GateCutoffApplyConfiguration struct {
 	// group is the type's API group; empty for the core group.
 	Group *string `json:"group,omitempty"`
 	// resource is the type's plural.
 	Resource *string `json:"resource,omitempty"`
-	// newest is the latest creationTimestamp; absent if there was no object.
+	// newest is the latest creationTimestamp among the objects. It is absent if there was no object.
 	Newest *v1.Time `json:"newest,omitempty"`
-	// uids are the objects that were created in that second; absent if there were more than 256.
+	// uids identify the objects that were created in the second that newest gives. The list is absent if there were more
+	// than 256.
 	UIDs []types.UID `json:"uids,omitempty"`
-	// resourceVersion is that of the list with which the run began. A failure that was over by then is not held against it.
+	// resourceVersion is the version of the list of objects with which the run began. The gate ignores a failure that had
+	// ended before this version.
 	ResourceVersion *string `json:"resourceVersion,omitempty"`
 }
 

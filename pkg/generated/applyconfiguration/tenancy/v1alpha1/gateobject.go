@@ -11,7 +11,7 @@ import (
 // GateObjectApplyConfiguration represents a declarative configuration of the GateObject type for use
 // with apply.
 //
-// GateObject is what a gate remembers of one name.
+// GateObject is what a gate remembers about one object.
 type GateObjectApplyConfiguration struct {
 	// group is the object's API group; empty for the core group.
 	Group *string `json:"group,omitempty"`
@@ -21,19 +21,19 @@ type GateObjectApplyConfiguration struct {
 	Namespace *string `json:"namespace,omitempty"`
 	// name is the object's name.
 	Name *string `json:"name,omitempty"`
-	// uid tells the object from another of the same name.
+	// uid distinguishes the object from another of the same name.
 	UID *types.UID `json:"uid,omitempty"`
-	// creationTimestamp is the object's.
+	// creationTimestamp is when the object was created.
 	CreationTimestamp *v1.Time `json:"creationTimestamp,omitempty"`
-	// targets are the positions of the targets that selected it.
+	// targets are the indexes in spec.targets of the targets that selected the object.
 	Targets []int32 `json:"targets,omitempty"`
-	// state is what the gate last knew of it.
+	// state is the last state in which the gate saw the object.
 	State *tenancyv1alpha1.GateObjectState `json:"state,omitempty"`
-	// message says why it failed.
+	// message says why the object failed.
 	Message *string `json:"message,omitempty"`
-	// since is when it entered that state.
+	// since is when the object entered its state.
 	Since *v1.Time `json:"since,omitempty"`
-	// resourceVersion is the object's when it was first seen in that state.
+	// resourceVersion is the object's version when Copse first saw it in this state.
 	ResourceVersion *string `json:"resourceVersion,omitempty"`
 	// pod is set for a pod that has a controller.
 	Pod *GatePodApplyConfiguration `json:"pod,omitempty"`

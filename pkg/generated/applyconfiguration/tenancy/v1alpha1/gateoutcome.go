@@ -9,12 +9,12 @@ import (
 // GateOutcomeApplyConfiguration represents a declarative configuration of the GateOutcome type for use
 // with apply.
 //
-// GateOutcome is how a run ended, with the counts at that moment.
+// GateOutcome says how a run ended, and gives the counts at that moment.
 type GateOutcomeApplyConfiguration struct {
 	ReadinessCountsApplyConfiguration `json:""`
-	// completionTime is when it ended.
+	// completionTime is when the run ended.
 	CompletionTime *v1.Time `json:"completionTime,omitempty"`
-	// timedOut is true if it ended at spec.timeout, and not by becoming ready.
+	// timedOut is true if the run ended because spec.timeout had passed.
 	TimedOut *bool `json:"timedOut,omitempty"`
 }
 

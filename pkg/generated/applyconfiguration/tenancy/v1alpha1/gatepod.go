@@ -7,13 +7,15 @@ package v1alpha1
 //
 // GatePod is what a gate needs to match a pod with its replacement.
 type GatePodApplyConfiguration struct {
-	// controller is the kind and the name of the pod's controller. The ReplicaSets of one Deployment share it.
+	// controller is the kind and the name of the pod's controller. All the ReplicaSets of one Deployment count as one
+	// controller.
 	Controller *string `json:"controller,omitempty"`
-	// template is the pod's label pod-template-hash, which tells those ReplicaSets apart.
+	// template is the pod's label pod-template-hash, which distinguishes the ReplicaSets of one Deployment.
 	Template *string `json:"template,omitempty"`
-	// createdAtVersion is the resourceVersion at which the pod appeared; absent if it was found in a list.
+	// createdAtVersion is the resourceVersion at which Copse saw the pod being created. It is absent if Copse first found
+	// the pod in a list.
 	CreatedAtVersion *string `json:"createdAtVersion,omitempty"`
-	// hasEnded is true if its phase is Succeeded or Failed.
+	// hasEnded is true if the pod's phase is Succeeded or Failed.
 	HasEnded *bool `json:"hasEnded,omitempty"`
 }
 

@@ -14,14 +14,15 @@ import (
 // HierarchyConfigApplyConfiguration represents a declarative configuration of the HierarchyConfig type for use
 // with apply.
 //
-// HierarchyConfig says what flows down the trees. A cluster has one, named "config".
+// HierarchyConfig says which objects, labels and annotations a namespace inherits from its ancestors. A cluster has
+// one HierarchyConfig, named "config".
 type HierarchyConfigApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
-	// spec says which objects, labels and annotations flow down.
+	// spec says which objects, labels and annotations are inherited.
 	Spec *HierarchyConfigSpecApplyConfiguration `json:"spec,omitempty"`
-	// status counts sources and copies, and says whether every type can be watched. Only Copse writes it.
+	// status counts sources and copies, and says whether Copse can watch every listed type. Only Copse writes the status.
 	Status *HierarchyConfigStatusApplyConfiguration `json:"status,omitempty"`
 }
 

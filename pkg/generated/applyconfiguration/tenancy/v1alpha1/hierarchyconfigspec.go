@@ -9,32 +9,36 @@ import (
 // HierarchyConfigSpecApplyConfiguration represents a declarative configuration of the HierarchyConfigSpec type for use
 // with apply.
 //
-// HierarchyConfigSpec says what flows down the trees. In a glob, * stands for any run of characters.
+// HierarchyConfigSpec says what namespaces inherit. Every list is empty by default, and takes at most 256 entries. In
+// a glob, * stands for any run of characters.
 type HierarchyConfigSpecApplyConfiguration struct {
-	// resources are the namespaced types to copy from each tree namespace to
-	// its descendants. Roles and RoleBindings are always copied, and are not listed.
+	// resources are the namespaced types whose objects Copse copies from each namespace in a tree to the namespaces below
+	// it. Do not list Roles and RoleBindings: Copse always copies them.
 	Resources []PropagatedResourceApplyConfiguration `json:"resources,omitempty"`
-	// excludeObjects keeps objects that match any of these selectors from being
-	// copied, Roles and RoleBindings too.
+	// excludeObjects are label selectors. Copse never copies an object that matches one of them, not even a Role or a
+	// RoleBinding. A selector must not be empty.
 	ExcludeObjects []v1.LabelSelectorApplyConfiguration `json:"excludeObjects,omitempty"`
-	// stripLabels are globs of labels that are left off every copy, beside those
-	// of the deploy tools and controllers that Copse knows.
+	// stripLabels are globs for labels that Copse leaves off every copy. Copse always leaves off the labels of the deploy
+	// tools and controllers that it knows.
 	StripLabels []string `json:"stripLabels,omitempty"`
-	// stripAnnotations are globs of annotations that are left off every copy.
+	// stripAnnotations are globs for annotations that Copse leaves off every copy.
 	StripAnnotations []string `json:"stripAnnotations,omitempty"`
-	// excludeNamespaces are globs of namespaces that are never in a tree, beside kube-* and Copse's own.
+	// excludeNamespaces are globs for namespaces that can never be in a tree. kube-* and Copse's own namespace are always
+	// excluded.
 	ExcludeNamespaces []string `json:"excludeNamespaces,omitempty"`
-	// inheritLabels are globs of the namespace labels that flow down. The highest
-	// ancestor's value wins; for Pod Security, the strictest level on the path does.
+	// inheritLabels are globs for the labels that a namespace inherits from its ancestors. The highest ancestor's value
+	// wins. For a Pod Security label, the strictest level among the namespace and its ancestors wins.
 	InheritLabels []string `json:"inheritLabels,omitempty"`
-	// inheritAnnotations are globs of the namespace annotations that flow down.
+	// inheritAnnotations are globs for the annotations that a namespace inherits from its ancestors. The highest
+	// ancestor's value wins.
 	InheritAnnotations []string `json:"inheritAnnotations,omitempty"`
-	// tenantLabels are globs of the labels that a Subnamespace may set on its namespace.
+	// tenantLabels are globs for the labels that a Subnamespace may set on its namespace.
 	TenantLabels []string `json:"tenantLabels,omitempty"`
-	// tenantAnnotations are globs of the annotations that a Subnamespace may set on its namespace.
+	// tenantAnnotations are globs for the annotations that a Subnamespace may set on its namespace. A Subnamespace may
+	// always set an allow-list.
 	TenantAnnotations []string `json:"tenantAnnotations,omitempty"`
-	// hncLabels also writes the depth labels of the Hierarchical Namespace
-	// Controller, ANCESTOR.tree.hnc.x-k8s.io/depth, for selectors that still use them.
+	// hncLabels makes Copse also write the depth labels of the Hierarchical Namespace Controller,
+	// ANCESTOR.tree.hnc.x-k8s.io/depth, for selectors that still use them. The default is false.
 	HNCLabels *bool `json:"hncLabels,omitempty"`
 }
 

@@ -9,16 +9,18 @@ import (
 // HierarchyConfigStatusApplyConfiguration represents a declarative configuration of the HierarchyConfigStatus type for use
 // with apply.
 //
-// HierarchyConfigStatus reports on the whole cluster.
+// HierarchyConfigStatus reports on copying in the whole cluster.
 type HierarchyConfigStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
-	// resources counts the objects of each type over all trees, sorted, with
-	// Roles and RoleBindings. It is refreshed at most every 3 seconds.
+	// resources counts the sources and copies of each type in all trees, including Roles and RoleBindings. The list is
+	// sorted. Copse refreshes it at most every 3 seconds.
 	Resources []ResourceCountApplyConfiguration `json:"resources,omitempty"`
-	// formatVersion is 2. It is absent if the status was written by a release that copied no object with finalizers.
+	// formatVersion is 2. It is absent if an older release wrote the status, from before Copse copied objects that have
+	// finalizers.
 	FormatVersion *int32 `json:"formatVersion,omitempty"`
-	// upgrading lists, after an upgrade from such a release, the types in which Copse has yet to annotate
-	// the objects that stayed home because of their finalizers, so that they go on staying home.
+	// upgrading is set only during an upgrade from a release that did not copy objects with finalizers. Copse annotates
+	// those objects propagate.copse.dev/none, so that the upgrade does not start to copy them. This field lists the types
+	// that Copse has not finished annotating.
 	Upgrading []string `json:"upgrading,omitempty"`
 }
 

@@ -9,17 +9,18 @@ import (
 // MeasureApplyConfiguration represents a declarative configuration of the Measure type for use
 // with apply.
 //
-// Measure says how much of a limit each object of one type takes.
+// Measure computes how much of a limit each object of one type uses.
 type MeasureApplyConfiguration struct {
-	// name is the limit's name in hard. It has a domain, such as example.com/bucket-size.
+	// name is the limit's name in hard. It must start with a domain, as example.com/bucket-size does.
 	Name *v1.ResourceName `json:"name,omitempty"`
 	// group is the type's API group. Omit it for the core group.
 	Group *string `json:"group,omitempty"`
-	// resource is the type's lower-case plural. The author must be allowed to list it.
+	// resource is the type's lower-case plural, such as buckets. You need permission to list the type. Secrets cannot be
+	// measured.
 	Resource *string `json:"resource,omitempty"`
-	// expression is CEL over the variable object, at the type's preferred version, such as
-	// quantity(object.spec.size). It gives a quantity or a number. If that is negative,
-	// or the expression fails, the write is refused.
+	// expression is CEL that returns a quantity or a number, such as quantity(object.spec.size). The variable object is
+	// the object at its type's preferred version. If the result is negative or the expression fails, Copse refuses the
+	// write of that object.
 	Expression *string `json:"expression,omitempty"`
 }
 

@@ -9,7 +9,7 @@ import (
 // ObjectFailuresApplyConfiguration represents a declarative configuration of the ObjectFailures type for use
 // with apply.
 //
-// ObjectFailures counts one object's turns to Failed.
+// ObjectFailures counts how many times one object has failed.
 type ObjectFailuresApplyConfiguration struct {
 	// group is the object's API group; empty for the core group.
 	Group *string `json:"group,omitempty"`
@@ -19,9 +19,10 @@ type ObjectFailuresApplyConfiguration struct {
 	Namespace *string `json:"namespace,omitempty"`
 	// name is the object's name.
 	Name *string `json:"name,omitempty"`
-	// uid tells the object from another of the same name.
+	// uid distinguishes the object from another of the same name.
 	UID *types.UID `json:"uid,omitempty"`
-	// count is how often it has turned to Failed. Above spec.retries it is abandoned, unless a target names it.
+	// count is how many times the object has failed. When count exceeds spec.retries, the gate abandons the object,
+	// unless objectNames names it.
 	Count *int32 `json:"count,omitempty"`
 	// failing is true while the latest failure lasts.
 	Failing *bool `json:"failing,omitempty"`

@@ -13,7 +13,8 @@ import (
 type ProgressApplyConfiguration struct {
 	// observedGeneration is the metadata.generation that this status describes.
 	ObservedGeneration *int64 `json:"observedGeneration,omitempty"`
-	// conditions are Ready, Reconciling and Stalled, of which exactly one is True. A binding policy may have more.
+	// conditions are Ready, Reconciling and Stalled. Exactly one of the three is True. A binding policy and its
+	// resolution may have more conditions.
 	Conditions []v1.ConditionApplyConfiguration `json:"conditions,omitempty"`
 }
 

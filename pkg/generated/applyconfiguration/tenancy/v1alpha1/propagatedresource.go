@@ -9,19 +9,19 @@ import (
 // PropagatedResourceApplyConfiguration represents a declarative configuration of the PropagatedResource type for use
 // with apply.
 //
-// PropagatedResource is one type and what to do with it.
+// PropagatedResource names one type, and says how Copse copies its objects.
 type PropagatedResourceApplyConfiguration struct {
 	// group is the type's API group, such as networking.k8s.io. Omit it for the core group.
 	Group *string `json:"group,omitempty"`
 	// resource is the type's lower-case plural, such as networkpolicies.
 	Resource *string `json:"resource,omitempty"`
-	// mode says what to do with the type's objects. The default is Propagate.
+	// mode says which of the type's objects Copse copies. The default is Propagate.
 	Mode *tenancyv1alpha1.PropagationMode `json:"mode,omitempty"`
-	// onConflict says what happens where a namespace has an object of its own
-	// with a source's name. The default is Report.
+	// onConflict says what Copse does if a namespace already has its own object with the name of a source. The default is
+	// Report.
 	OnConflict *tenancyv1alpha1.ConflictPolicy `json:"onConflict,omitempty"`
-	// overrides give some subtrees rules of their own for this type. The namespace
-	// of a source decides, and the nearest override at or above it wins.
+	// overrides set another mode or onConflict for the sources in some subtrees. A source follows the nearest override
+	// that names its namespace or an ancestor. By default there are none.
 	Overrides []PropagationOverrideApplyConfiguration `json:"overrides,omitempty"`
 }
 

@@ -9,14 +9,14 @@ import (
 // PropagationOverrideApplyConfiguration represents a declarative configuration of the PropagationOverride type for use
 // with apply.
 //
-// PropagationOverride is one type's rules for the sources in one subtree.
+// PropagationOverride sets mode, onConflict or both for the sources of one type in one subtree.
 type PropagationOverrideApplyConfiguration struct {
 	// subtree is the namespace at the top of the subtree.
 	Subtree *string `json:"subtree,omitempty"`
-	// mode says what to do with the type's objects there. Without it, the type's own mode holds.
+	// mode says which of the type's objects in the subtree Copse copies. The default is the mode of the type's own entry.
 	Mode *tenancyv1alpha1.PropagationMode `json:"mode,omitempty"`
-	// onConflict says what happens where a namespace has an object of its own with the
-	// name of such a source. Without it, the type's own onConflict holds.
+	// onConflict says what Copse does if a namespace already has its own object with the name of a source in the subtree.
+	// The default is the onConflict of the type's own entry.
 	OnConflict *tenancyv1alpha1.ConflictPolicy `json:"onConflict,omitempty"`
 }
 

@@ -14,15 +14,16 @@ import (
 // ReadinessCheckApplyConfiguration represents a declarative configuration of the ReadinessCheck type for use
 // with apply.
 //
-// ReadinessCheck is one object to wait on for many: it is Ready when all that
-// it selects in its subtree is.
+// ReadinessCheck lets you wait for many objects at once. It selects objects in its namespace and the namespaces
+// below, and is Ready when all of them are ready.
 type ReadinessCheckApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
 	// spec selects the objects that must be ready.
 	Spec *ReadinessCheckSpecApplyConfiguration `json:"spec,omitempty"`
-	// status gives the verdict; the ReadinessStatus of the same name has the blockers. Only Copse writes it.
+	// status says whether the objects are ready. The ReadinessStatus of the same name lists those that are not. Only
+	// Copse writes the status.
 	Status *ReadinessCheckStatusApplyConfiguration `json:"status,omitempty"`
 }
 

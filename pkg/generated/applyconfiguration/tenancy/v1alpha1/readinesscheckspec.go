@@ -11,22 +11,24 @@ import (
 //
 // ReadinessCheckSpec selects the objects that must be ready.
 type ReadinessCheckSpecApplyConfiguration struct {
-	// mode says how the verdict follows the objects. The default is Continuous.
+	// mode says whether the check follows its objects all the time, or passes once. The default is Continuous.
 	Mode *tenancyv1alpha1.ReadinessMode `json:"mode,omitempty"`
-	// targets select the objects. All of them must be ready.
+	// targets select the objects that must be ready. At least one target is required.
 	Targets []ReadinessTargetApplyConfiguration `json:"targets,omitempty"`
-	// revision is free text, of at most 256 characters. Like any change to the spec, a new one runs
-	// a gate again. In a Helm chart, set it to the release's revision, so that each upgrade waits.
+	// revision is free text of at most 256 characters, and is empty by default. Change it to run a gate again; any other
+	// change to the spec does that too. In a Helm chart, set it to the release's revision, so that each upgrade waits for
+	// the gate.
 	Revision *string `json:"revision,omitempty"`
-	// severeThreshold is how long an error, such as an image that cannot be pulled,
-	// may last before it is a failure. The default is 30s.
+	// severeThreshold is how long an error, such as an image that cannot be pulled, may last before the object counts as
+	// failed. Write a duration such as 0s or 3m. The default is 30s.
 	SevereThreshold *tenancyv1alpha1.Duration `json:"severeThreshold,omitempty"`
-	// retries is how often an object may turn to Failed and still be waited for. At
-	// the next failure it is abandoned: it stops blocking, and counts neither as ready nor toward minCount.
-	// An object in objectNames is never abandoned. If unset, none is. Only for the mode Once.
+	// retries is how many times an object may fail while a gate still waits for it, from 0 to 100. At the next failure
+	// the gate abandons the object: the object stops blocking, and counts neither as ready nor toward minCount. A gate
+	// never abandons an object that objectNames names. By default it abandons no object. Only the mode Once accepts this
+	// field.
 	Retries *int32 `json:"retries,omitempty"`
-	// timeout is how long after its start the check gives up, such as 10m. If unset,
-	// it waits for ever. Only for the mode Once.
+	// timeout is how long a gate waits before it gives up, such as 10m. The maximum is a year. By default the gate waits
+	// for ever. Only the mode Once accepts this field.
 	Timeout *tenancyv1alpha1.Duration `json:"timeout,omitempty"`
 }
 

@@ -9,10 +9,12 @@ import (
 // ReadinessCheckStatusApplyConfiguration represents a declarative configuration of the ReadinessCheckStatus type for use
 // with apply.
 //
-// ReadinessCheckStatus is Ready when every target is, and Stalled when an object has failed.
+// ReadinessCheckStatus is Ready when the objects of every target are ready. It is Stalled when an object has failed,
+// or a gate has timed out.
 type ReadinessCheckStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
-	// gate is what a check in the mode Once remembers, so that replicas and restarts agree.
+	// gate is the stored state of a check in the mode Once. It lets every replica reach the same result, even after a
+	// restart.
 	Gate *ReadinessGateApplyConfiguration `json:"gate,omitempty"`
 }
 

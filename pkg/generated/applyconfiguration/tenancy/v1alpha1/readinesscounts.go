@@ -5,20 +5,20 @@ package v1alpha1
 // ReadinessCountsApplyConfiguration represents a declarative configuration of the ReadinessCounts type for use
 // with apply.
 //
-// ReadinessCounts says how far a check is.
+// ReadinessCounts counts a check's objects and lists its blockers.
 type ReadinessCountsApplyConfiguration struct {
-	// expected counts the objects that the check waits for. One that is being deleted is not among them.
-	// A gate also counts those that it remembers, such as a Job that has been cleaned up.
+	// expected counts the objects that the check waits for. It leaves out objects that are being deleted. A gate also
+	// counts the deleted objects that it remembers, such as a Job that has been cleaned up.
 	Expected *int32 `json:"expected,omitempty"`
 	// ready counts the expected objects that are ready.
 	Ready *int32 `json:"ready,omitempty"`
 	// abandoned counts the expected objects that have run out of retries.
 	Abandoned *int32 `json:"abandoned,omitempty"`
-	// resources splits the counts by type, sorted.
+	// resources gives the counts for each type, sorted.
 	Resources []ResourceReadinessApplyConfiguration `json:"resources,omitempty"`
-	// blockers says what is in the way, worst first. It holds at most 100 entries.
+	// blockers lists what keeps the check from being Ready, worst first. It has at most 100 entries.
 	Blockers []BlockerApplyConfiguration `json:"blockers,omitempty"`
-	// blockerCount is the number of blockers, listed or not.
+	// blockerCount is the number of all blockers, including those that blockers leaves out.
 	BlockerCount *int32 `json:"blockerCount,omitempty"`
 }
 

@@ -9,26 +9,28 @@ import (
 // ReadinessGateApplyConfiguration represents a declarative configuration of the ReadinessGate type for use
 // with apply.
 //
-// ReadinessGate is the memory of one run of a check in the mode Once.
+// ReadinessGate is the stored state of one run of a gate, which is a check in the mode Once. To see a gate's
+// progress, read its ReadinessStatus instead.
 type ReadinessGateApplyConfiguration struct {
-	// generation is the metadata.generation that this run is for. A new one starts afresh.
+	// generation is the metadata.generation that this run is for. A new generation starts a new run.
 	Generation *int64 `json:"generation,omitempty"`
 	// startTime is when the run started.
 	StartTime *v1.Time `json:"startTime,omitempty"`
-	// cutoffs tell the objects that existed at the start from later ones. A type
-	// that could not be read at the start gets its entry once it can.
+	// cutoffs let Copse tell the objects that existed at the start from those created later. If Copse could not read a
+	// type at the start, it adds the type's entry as soon as it can.
 	Cutoffs []GateCutoffApplyConfiguration `json:"cutoffs,omitempty"`
-	// awaitedNames are the objectNames that no ready object has had yet.
+	// awaitedNames are the entries of objectNames for which the gate has not yet seen a ready object.
 	AwaitedNames []AwaitedNameApplyConfiguration `json:"awaitedNames,omitempty"`
-	// filledTargets are the positions of the targets that have had their minCount of ready objects.
-	// It stands in for ready objects that are gone and had no room in objects.
+	// filledTargets are the indexes in spec.targets of the targets that have reached minCount ready objects. Such a
+	// target stays satisfied even if those objects are deleted and did not fit in the list objects.
 	FilledTargets []int32 `json:"filledTargets,omitempty"`
-	// objects is what the gate remembers of the objects that it expects, so that
-	// it can judge them once they are gone. It holds at most 256, failures first.
+	// objects records the last known state of the objects that the gate waits for, so that the gate can still judge them
+	// after they are deleted. It has at most 256 entries, and failed objects get an entry first.
 	Objects []GateObjectApplyConfiguration `json:"objects,omitempty"`
-	// hasUnlistedFailures is true if objects had no room for one that failed and is gone. This run cannot pass.
+	// hasUnlistedFailures is true if an object failed and was deleted while the list objects was full. This run then
+	// cannot pass.
 	HasUnlistedFailures *bool `json:"hasUnlistedFailures,omitempty"`
-	// failures lists the objects that have spent retries, at most 1,000.
+	// failures lists the objects that have used one or more of their retries. It has at most 1,000 entries.
 	Failures []ObjectFailuresApplyConfiguration `json:"failures,omitempty"`
 	// outcome is set when the run has ended.
 	Outcome *GateOutcomeApplyConfiguration `json:"outcome,omitempty"`

@@ -9,16 +9,18 @@ import (
 // ReadinessTargetApplyConfiguration represents a declarative configuration of the ReadinessTarget type for use
 // with apply.
 //
-// ReadinessTarget selects objects and says how many there must be.
+// ReadinessTarget selects objects, and says how many there must be. An object must match every selecting field that
+// is set. It matches a list if it matches any entry.
 type ReadinessTargetApplyConfiguration struct {
 	ObjectSelectorApplyConfiguration `json:""`
-	// minCount is how many objects the target must select. The default is 1,
-	// so that a target that selects nothing is never ready.
+	// minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that
+	// selects nothing is never ready.
 	MinCount *int32 `json:"minCount,omitempty"`
-	// ready is a CEL rule over the variable object, true when that is ready, such as
-	// object.status.phase == 'Bound'. It replaces the built-in rule.
+	// ready is a CEL rule that is true when an object is ready, such as object.status.phase == 'Bound'. By default Copse
+	// uses the rule on the type's CustomResourceDefinition, or else its built-in rules. Rules are not allowed on Secrets.
 	Ready *string `json:"ready,omitempty"`
-	// failed is a CEL rule that is true when an object has failed. It is tested before ready.
+	// failed is a CEL rule that is true when an object has failed. Copse tests it before ready. The default is chosen in
+	// the same way as for ready.
 	Failed *string `json:"failed,omitempty"`
 }
 

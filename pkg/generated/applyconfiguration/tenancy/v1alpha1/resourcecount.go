@@ -13,14 +13,14 @@ import (
 type ResourceCountApplyConfiguration struct {
 	// group is the type's API group; empty for the core group.
 	Group *string `json:"group,omitempty"`
-	// version is the API version that Copse watches; absent if it watches none.
+	// version is the API version that Copse watches. It is absent if Copse does not watch the type.
 	Version *string `json:"version,omitempty"`
 	// resource is the type's plural.
 	Resource *string `json:"resource,omitempty"`
-	// mode is what Copse does with the type's objects. In an EffectiveHierarchyConfig,
-	// it is the mode for that namespace's own objects, after any override.
+	// mode says which of the type's objects Copse copies. In an EffectiveHierarchyConfig, it is the mode for that
+	// namespace's own objects, after any override.
 	Mode *tenancyv1alpha1.PropagationMode `json:"mode,omitempty"`
-	// sourceObjects counts the objects that descendants would inherit.
+	// sourceObjects counts the sources, which are the objects that Copse would copy to a namespace below.
 	SourceObjects *int32 `json:"sourceObjects,omitempty"`
 	// propagatedObjects counts the copies.
 	PropagatedObjects *int32 `json:"propagatedObjects,omitempty"`

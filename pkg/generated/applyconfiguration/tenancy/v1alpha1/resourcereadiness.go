@@ -13,7 +13,7 @@ type ResourceReadinessApplyConfiguration struct {
 	Resource *string `json:"resource,omitempty"`
 	// expected counts the selected objects.
 	Expected *int32 `json:"expected,omitempty"`
-	// ready counts those that are ready.
+	// ready counts the selected objects that are ready.
 	Ready *int32 `json:"ready,omitempty"`
 }
 

@@ -11,11 +11,12 @@ import (
 //
 // ScopeRequirement tests one scope.
 type ScopeRequirementApplyConfiguration struct {
-	// scopeName is the scope, such as PriorityClass.
+	// scopeName is one of the values that a TreeQuota's scopes accepts, such as PriorityClass.
 	ScopeName *v1.ResourceQuotaScope `json:"scopeName,omitempty"`
-	// operator is Exists or, for PriorityClass and VolumeAttributesClass, also DoesNotExist, In or NotIn.
+	// operator is Exists. For the scopes PriorityClass and VolumeAttributesClass, it may also be DoesNotExist, In or
+	// NotIn.
 	Operator *v1.ScopeSelectorOperator `json:"operator,omitempty"`
-	// values are the class names, for In and NotIn.
+	// values are names of classes. They are required for In and NotIn, and not allowed for the other operators.
 	Values []string `json:"values,omitempty"`
 }
 

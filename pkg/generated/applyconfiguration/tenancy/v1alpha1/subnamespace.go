@@ -14,15 +14,15 @@ import (
 // SubnamespaceApplyConfiguration represents a declarative configuration of the Subnamespace type for use
 // with apply.
 //
-// Subnamespace makes and owns the namespace of its name, as a child of its own
-// namespace. Creating it returns when the new namespace can be used.
+// Subnamespace creates and owns a namespace. The new namespace has the Subnamespace's name, and its parent is the
+// namespace that the Subnamespace is in. The create request returns when the new namespace can be used.
 type SubnamespaceApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
 	// spec describes the namespace.
 	Spec *SubnamespaceSpecApplyConfiguration `json:"spec,omitempty"`
-	// status says whether the namespace exists and has all that it inherits. Only Copse writes it.
+	// status says whether the namespace exists and has everything that it inherits. Only Copse writes the status.
 	Status *SubnamespaceStatusApplyConfiguration `json:"status,omitempty"`
 }
 

@@ -12,18 +12,20 @@ import (
 //
 // SubnamespaceSpec describes a child namespace.
 type SubnamespaceSpecApplyConfiguration struct {
-	// labels are set on the namespace. The HierarchyConfig's tenantLabels must allow each key.
+	// labels are set on the namespace. Each must match tenantLabels in the HierarchyConfig, which allows none by default.
 	Labels map[string]string `json:"labels,omitempty"`
-	// annotations are set on the namespace. The HierarchyConfig's tenantAnnotations must allow each key.
+	// annotations are set on the namespace. Each must be an allow-list, or match tenantAnnotations in the
+	// HierarchyConfig.
 	Annotations map[string]string `json:"annotations,omitempty"`
-	// deletionPolicy says what deleting this object does to the namespace. The default is Delete.
+	// deletionPolicy says what happens to the namespace when this Subnamespace is deleted. The default is Delete.
 	DeletionPolicy *tenancyv1alpha1.DeletionPolicy `json:"deletionPolicy,omitempty"`
-	// allowCascadingDeletion lets the namespace be deleted while it has children
-	// or PersistentVolumeClaims, which are then deleted too.
+	// allowCascadingDeletion lets you delete this Subnamespace while its namespace has child namespaces or
+	// PersistentVolumeClaims. Those are then deleted too. The default is false.
 	AllowCascadingDeletion *bool `json:"allowCascadingDeletion,omitempty"`
-	// ttl, such as "72h", has Copse delete this object and its namespace when that time has passed. The time counts
-	// from this object's creation, or from the last change of ttl or of the annotation copse.dev/renew.
-	// Setting it takes the right to delete this object.
+	// ttl makes Copse delete this Subnamespace after a time from 1s to 87600h, such as "72h". The namespace goes too,
+	// unless deletionPolicy is Retain. The time starts when the Subnamespace is created, and starts again whenever ttl or
+	// the annotation copse.dev/renew changes. Setting ttl requires permission to delete this Subnamespace. By default a
+	// Subnamespace never expires.
 	TTL *v1.Duration `json:"ttl,omitempty"`
 }
 

@@ -11,10 +11,10 @@ import (
 // SubnamespaceStatusApplyConfiguration represents a declarative configuration of the SubnamespaceStatus type for use
 // with apply.
 //
-// SubnamespaceStatus is Ready when the namespace has every copy and label.
+// SubnamespaceStatus is Ready when the namespace has all the copies, labels and annotations that it inherits.
 type SubnamespaceStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
-	// namespaceUID identifies the namespace that this object owns, or last owned.
+	// namespaceUID is the UID of the namespace that this Subnamespace owns, or last owned.
 	NamespaceUID *types.UID `json:"namespaceUID,omitempty"`
 	// expiresAt is when the ttl runs out. Copse deletes nothing before then.
 	ExpiresAt *v1.Time `json:"expiresAt,omitempty"`

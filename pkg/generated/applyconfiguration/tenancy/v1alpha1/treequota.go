@@ -14,15 +14,16 @@ import (
 // TreeQuotaApplyConfiguration represents a declarative configuration of the TreeQuota type for use
 // with apply.
 //
-// TreeQuota is one budget for its namespace and every namespace below it.
-// Without a target, writing it takes the same right in the parent namespace, or cluster-wide for a root.
+// TreeQuota is one budget for its namespace and every namespace below it. Unless it has a target, writing it requires
+// permission to write TreeQuotas in the parent namespace, or cluster-wide if its namespace is a root.
 type TreeQuotaApplyConfiguration struct {
 	v1.TypeMetaApplyConfiguration `json:""`
 	// metadata is the standard object metadata.
 	*v1.ObjectMetaApplyConfiguration `json:"metadata,omitempty"`
 	// spec sets the limits.
 	Spec *TreeQuotaSpecApplyConfiguration `json:"spec,omitempty"`
-	// status says whether the limits are in force; the QuotaUsage of the same name has the usage. Only Copse writes it.
+	// status says whether Copse enforces the limits. The usage is in the QuotaUsage of the same name. Only Copse writes
+	// the status.
 	Status *TreeQuotaStatusApplyConfiguration `json:"status,omitempty"`
 }
 

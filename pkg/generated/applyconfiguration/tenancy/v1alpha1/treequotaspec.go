@@ -12,24 +12,29 @@ import (
 //
 // TreeQuotaSpec sets the limits of a subtree.
 type TreeQuotaSpecApplyConfiguration struct {
-	// target names a descendant, whose subtree the quota then binds in place of its
-	// own. The budget so lives outside the reach of those it binds. It cannot be changed.
+	// target names a namespace below the quota's own. The quota then applies only to the target's subtree, whose tenants
+	// cannot edit a quota that is above them. By default the quota applies to its own namespace's subtree. The target
+	// cannot be changed.
 	Target *string `json:"target,omitempty"`
-	// enforcement says what happens to a write that does not fit, or that Copse
-	// cannot check. The default is Strict.
+	// enforcement says what happens to a write that would exceed a limit, and to writes while Copse is down. The default
+	// is Strict.
 	Enforcement *tenancyv1alpha1.Enforcement `json:"enforcement,omitempty"`
-	// hard holds the limits. It takes the names of a ResourceQuota, the names of
-	// the measures, and namespaces, which counts descendants.
+	// hard sets from 1 to 64 limits, by name. A name is one that a ResourceQuota accepts, such as requests.cpu, or the
+	// name of a measure, or "namespaces", which limits the number of descendants.
 	Hard *v1.ResourceList `json:"hard,omitempty"`
-	// guaranteed is set aside for the subtree in every quota above it, so that others cannot take it.
-	// Each amount is at most its limit in hard, and must fit in those quotas when it is written.
-	// It cannot be combined with scopes or the enforcement Warn, and cannot name a measure.
+	// guaranteed gives amounts that every quota above sets aside for this subtree, so that other namespaces cannot use
+	// them. Each amount must be at most its limit in hard, and must fit in the quotas above when you write it. A measure
+	// cannot be guaranteed. A quota with scopes, or with the enforcement Warn, cannot have a guarantee. By default
+	// nothing is guaranteed.
 	Guaranteed *v1.ResourceList `json:"guaranteed,omitempty"`
-	// scopes narrows the quota to the pods or volume claims that match all of them, as in a ResourceQuota.
+	// scopes makes the quota count only the pods or volume claims that match every listed scope, as in a ResourceQuota.
+	// The scopes are BestEffort, NotBestEffort, Terminating, NotTerminating, CrossNamespacePodAffinity, PriorityClass and
+	// VolumeAttributesClass. By default the quota counts every object.
 	Scopes []v1.ResourceQuotaScope `json:"scopes,omitempty"`
-	// scopeSelector narrows it further, as in a ResourceQuota.
+	// scopeSelector makes the quota count only the pods or volume claims that match it, as in a ResourceQuota. An object
+	// must match both scopes and scopeSelector.
 	ScopeSelector *ScopeSelectorApplyConfiguration `json:"scopeSelector,omitempty"`
-	// measures define limits on any field of any type.
+	// measures define up to 16 limits of your own, each computed from the fields of one type. By default there are none.
 	Measures []MeasureApplyConfiguration `json:"measures,omitempty"`
 }
 

@@ -9,7 +9,7 @@ import (
 // TreeQuotaStatusApplyConfiguration represents a declarative configuration of the TreeQuotaStatus type for use
 // with apply.
 //
-// TreeQuotaStatus is Ready when admission enforces the limits.
+// TreeQuotaStatus is Ready when Copse enforces the limits.
 type TreeQuotaStatusApplyConfiguration struct {
 	ProgressApplyConfiguration `json:""`
 }
