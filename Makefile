@@ -8,7 +8,7 @@ export HELM ?= go run helm.sh/helm/v4/cmd/helm@v$(HELM_VERSION)
 # Flags for go test in the end-to-end tests, such as -run TestQuota -v.
 E2E_FLAGS ?=
 # Their packages. Each takes a few seconds to link, even if E2E_FLAGS selects none of its tests.
-E2E_PACKAGES ?= ./test/...
+E2E_PACKAGES ?= $(filter-out %/test/manual,$(shell go list ./test/...))
 # For make test-cluster: the path of a program that takes an OCI layout and a name, and gives the cluster's nodes that image.
 TEST_LOAD_IMAGE ?= hack/kind-load.sh
 # Flags for that test, such as -run TestRealPods/ha or -pause-image NAME.
@@ -72,8 +72,9 @@ demo: up ## Start the local cluster, apply artifacts/examples and show the plugi
 
 test: test-unit test-e2e ## Run all tests
 
-test-unit: ## Run the unit tests with the race detector
+test-unit: ## Run the unit tests with the race detector, and check the manual's links and examples
 	go test -race ./cmd/... ./internal/... ./pkg/...
+	go test ./test/manual
 
 test-e2e: binaries ## Run the end-to-end tests, on clusters of their own
 	go test -count=1 -p 1 -parallel 4 -timeout 40m $(E2E_PACKAGES) $(E2E_FLAGS)
