@@ -19,7 +19,7 @@ const (
 )
 
 // ErrStoreLost says that the cluster is up, but that Copse waits for an admin to restore or accept its store.
-var ErrStoreLost = errors.New("the cluster is up, but Copse's store is lost")
+var ErrStoreLost = errors.New("the cluster is up, but Copse cannot serve until you recover its etcd")
 
 // awaitAvailableOrLost is AwaitAvailable, but returns ErrStoreLost, with Copse's cure, where waiting cannot help.
 func (c *Cluster) awaitAvailableOrLost(ctx context.Context) error {

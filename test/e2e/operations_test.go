@@ -69,7 +69,7 @@ func loseAndRestore(t *testing.T, owner *actor) {
 
 	check(t, owner.cluster.Signal(t.Context(), cluster.Replica(0), syscall.SIGKILL))
 	check(t, os.RemoveAll(filepath.Join(owner.cluster.Dir, "data", "copse")))
-	const why = "store cannot be trusted"
+	const why = "Copse's etcd has lost data"
 	check(t, failsWith(owner.cluster.Up(t.Context()), func(err error) bool { return errors.Is(err, cluster.ErrStoreLost) }, why, "kubectl annotate configmap"))
 	var refusal error
 	eventually(t, func() error {

@@ -20,7 +20,7 @@ func TestPluginDoctorPassesAHealthyCluster(t *testing.T) {
 	check(t, admin.createQuota(t, c.acme, "pods", "10"))
 	eventually(t, admin.uses(t, c.acme, "pods", "0"))
 	expect(t, c.says(admin.plugin(t, "doctor"), "OK APIServices available: v1alpha1.tenancy.copse.dev", "OK Certificates valid until",
-		"OK API ", "OK Storage", "OK Space Copse's etcd took a write", "OK Counts", "OK Admission Copse's webhook refused", "OK Quotas kube-apiserver calls Copse", "OK Copies", "OK Discovery"))
+		"OK API ", "OK Storage", "OK Space Copse's etcd accepted a test write", "OK Counts", "OK Admission Copse's webhook refused", "OK Quotas kube-apiserver calls Copse", "OK Copies", "OK Discovery"))
 	expect(t, c.says(c.lead.plugin(t, "doctor", "-n", c.shop), "Skipped APIServices", "OK Storage", "Skipped Space", "Skipped Counts", "Skipped Admission", "Skipped Quotas", "OK Copies a forged copy was refused in a dry run", "OK Trees"))
 	_, stderr, err := c.lead.tryPlugin(t, "", "doctor", "-n", c.shop)
 	expect(t, errors.Join(err, lacks(stderr, "marked as a copy")))
