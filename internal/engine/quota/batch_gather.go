@@ -33,14 +33,3 @@ func (b *batcher) endGatheringIfEnough(in lane) {
 		end()
 	}
 }
-
-// partForRivals returns how much of a pause must pass however many requests wait, so that the other replicas can commit too.
-func (g *batchPacer) partForRivals(pause time.Duration) time.Duration {
-	switch {
-	case g.hasJustLost:
-		return pause
-	case g.hasRivals:
-		return pause / 4
-	}
-	return 0
-}

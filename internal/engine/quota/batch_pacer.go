@@ -37,3 +37,14 @@ func (g *batchPacer) after(decided int, took time.Duration) time.Duration {
 	wanted := time.Duration(min(decided-1, mostGathering)) * took
 	return min(wanted, max(briefGather, slowGathering*took), longestGather)
 }
+
+// partForRivals returns how much of a pause must pass however many requests wait, so that the other replicas can commit too.
+func (g *batchPacer) partForRivals(pause time.Duration) time.Duration {
+	switch {
+	case g.hasJustLost:
+		return pause
+	case g.hasRivals:
+		return pause / 4
+	}
+	return 0
+}
