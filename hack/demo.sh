@@ -35,7 +35,7 @@ await deployment/dashboard -n reports --for=jsonpath='{.status.replicas}'=1
 await quotausage/budget -n acme --for=jsonpath='{.status.used.pods}'
 await quotausage/budget -n acme --for=jsonpath='{.status.reserved.pods}'=0
 
-section "What is in force in each namespace?"
+section "What applies in each namespace?"
 show kubectl copse tree
 show kubectl copse why networkpolicy/only-from-acme -n shop
 
@@ -68,4 +68,6 @@ cat <<'TEXT'
   kubectl get ehc shop -n shop -o yaml  # what shop inherits, and from where
   kubectl explain treequota.spec
   make down                             # stop and remove the cluster
+
+docs/tutorial.md builds a tree of your own on this cluster, step by step.
 TEXT

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,14 +14,19 @@ import (
 	"copse.dev/copse/test/cluster"
 )
 
-// runIn runs a program against the shared cluster, with dir first on the PATH and as the working directory.
-func runIn(t *testing.T, dir string, args ...string) string {
-	t.Helper()
+// commandIn returns a command against the shared cluster, with dir first on the PATH and as the working directory.
+func commandIn(t *testing.T, dir string, args ...string) *exec.Cmd {
 	command := exec.CommandContext(t.Context(), "env", args...)
 	path := strings.Join([]string{dir, filepath.Join(admin.cluster.Dir, "bin"), os.Getenv("PATH")}, string(os.PathListSeparator))
 	// The modules are in the cache already. An outer make must not pass on its variables.
 	command.Dir, command.Env = dir, slices.Concat(admin.cluster.Kubectl(t.Context()).Env, []string{"PATH=" + path, "GOPROXY=off", "MAKEFLAGS="})
-	output, err := command.CombinedOutput()
+	return command
+}
+
+// runIn runs such a command, and returns its output.
+func runIn(t *testing.T, dir string, args ...string) string {
+	t.Helper()
+	output, err := commandIn(t, dir, args...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", strings.Join(args, " "), err, output)
 	}
@@ -43,9 +47,8 @@ type installation struct {
 	artifacts string
 }
 
-// runFirstExample starts a cluster from nothing but the installation, and runs the script of make demo on it.
-// The plugin must then print what the README shows.
-func (i installation) runFirstExample(t *testing.T) *actor {
+// followManual starts a cluster from nothing but the installation, and runs the script of make demo and some pages of the manual on it.
+func (i installation) followManual(t *testing.T, pages pageList) *actor {
 	t.Helper()
 	expect(t, equal(runIn(t, i.server, "copse-apiserver", "--version"), "copse-apiserver version "+i.version+"\n"))
 	expect(t, equal(runIn(t, i.plugin, "kubectl", "copse", "version"), "kubectl copse version "+i.version+"\n"))
@@ -55,20 +58,7 @@ func (i installation) runFirstExample(t *testing.T) *actor {
 		c.Server = filepath.Join(i.server, "copse-apiserver")
 		c.Manifests = filepath.Join(i.artifacts, "deploy")
 	})
-	// The script finds the examples and .local/env from its own place. That file stays empty, since runIn sets the variables.
-	demo := t.TempDir()
-	runIn(t, demo, "mkdir", "hack", ".local")
-	runIn(t, demo, "touch", filepath.Join(".local", "env"))
-	runIn(t, demo, "cp", filepath.Join(admin.cluster.Root, "hack", "demo.sh"), "hack")
-	check(t, os.Symlink(i.artifacts, filepath.Join(demo, "artifacts")))
-	owner.runIn(t, i.plugin, filepath.Join(demo, "hack", "demo.sh"))
-
-	readme := concatenated(t, filepath.Join(admin.cluster.Root, "README.md"))
-	shown := regexp.MustCompile("(?m)^\\$ kubectl copse tree\n((?:[^$`].*\n)+)").FindStringSubmatch(readme)
-	if shown == nil {
-		t.Fatal("the README does not show the output of kubectl copse tree")
-	}
-	eventually(t, func() error { return equal(owner.runIn(t, i.plugin, "kubectl", "copse", "tree"), shown[1]) })
+	newUserShell(t, owner, i).follow(t, pages)
 	return owner
 }
 
@@ -88,7 +78,7 @@ func installOutsideTheCheckout(t *testing.T) {
 		runIn(t, out, "tar", "-xzf", server+".tar.gz")
 		runIn(t, out, "tar", "-xzf", plugin+".tar.gz")
 		runIn(t, out, "diff", "-r", filepath.Join(server, "deploy"), deployPath())
-		installation{version: "v1.2.3", server: server, plugin: plugin, artifacts: server}.runFirstExample(t)
+		installation{version: "v1.2.3", server: server, plugin: plugin, artifacts: server}.followManual(t, pagesFromArchives)
 	})
 
 	t.Run("from a clone", func(t *testing.T) {
@@ -102,7 +92,7 @@ func installOutsideTheCheckout(t *testing.T) {
 		runIn(t, bin, "git", "clone", "--quiet", "--no-tags", "file://"+checkout, clone)
 		runIn(t, clone, "git", "tag", "v4.5.6")
 		runIn(t, clone, "make", "install", "BINDIR="+bin)
-		owner := installation{version: "v4.5.6", server: bin, plugin: bin, artifacts: filepath.Join(clone, "artifacts")}.runFirstExample(t)
+		owner := installation{version: "v4.5.6", server: bin, plugin: bin, artifacts: filepath.Join(clone, "artifacts")}.followManual(t, pagesFromClone)
 
 		// With Copse's requirements listed, Go needs only the modules that a build has already fetched.
 		module := t.TempDir()

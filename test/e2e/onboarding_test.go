@@ -15,7 +15,7 @@ import (
 
 func TestOnboardedLeadsCannotShedTheirPolicyOrBudget(t *testing.T) {
 	resetConfig(t)
-	guide := succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "admin", "gitops.md")))(t)
+	guide := succeeds(os.ReadFile(filepath.Join(admin.cluster.Root, "docs", "admin", "onboard.md")))(t)
 	entry := regexp.MustCompile(`\{group: networking.k8s.io, .*\}`).Find(guide)
 	admin.configure(t, fmt.Sprintf("{resources: [%s]}", entry))
 	team := unique("pay")
