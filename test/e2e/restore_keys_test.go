@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -36,6 +37,13 @@ func TestAnAdminFinishesATenantsRestoreWithPodSecurityFirst(t *testing.T) {
 	s.tenant.apply(t, s.leaf, hungryDeployment)
 	s.tenant.kubectl(t, "create", "rolebinding", "developers", "-n", s.leaf, "--clusterrole=edit", "--group=developers")
 	s.save(t)
+	lax := admin.root(t)
+	admin.kubectl(t, "create", "rolebinding", "owner", "-n", lax, "--clusterrole=admin", "--user", s.tenant.config.Impersonate.UserName)
+	eventually(t, func() error { return errorOf(s.tenant.kube.CoreV1().Pods(lax).List(t.Context(), list)) })
+	for parent, isLost := range map[string]bool{lax: true, s.root: false} {
+		_, warnings, err := s.tenant.tryPlugin(t, "", "restore", "-f", s.file, "--dry-run", "--parent", parent)
+		expect(t, errors.Join(err, equal(strings.Contains(warnings, "the Pod Security level baseline is not restored"), isLost)))
+	}
 	// As if it had been saved under a parent that sets no level.
 	saved := succeeds(snapshot.Read(s.file))(t)
 	saved.Namespaces[0].Labels = map[string]string{podSecurity: "restricted", "cost-centre": "7"}

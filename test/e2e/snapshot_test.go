@@ -77,7 +77,7 @@ func TestSnapshotRoundTripsEveryState(t *testing.T) {
 	for want, damaged := range map[string][]byte{
 		"is truncated":                   text[:len(text)/2],
 		"is damaged or was edited":       bytes.Replace(text, []byte(`"provision"`), []byte(`"reconcile"`), 1),
-		"has the newer format version 3": bytes.Replace(text, []byte(`"version": 1`), []byte(`"version": 3`), 1),
+		"has the newer format version 4": bytes.Replace(text, []byte(`"version": 1`), []byte(`"version": 4`), 1),
 	} {
 		bad := filepath.Join(t.TempDir(), "bad.json")
 		check(t, os.WriteFile(bad, damaged, 0o600))

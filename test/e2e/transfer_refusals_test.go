@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"copse.dev/copse/pkg/lifecycle"
@@ -87,7 +89,19 @@ func refusesToLoseThings(t *testing.T, v *voyage) {
 	admin.installCRD(t, group)
 	v.target.installCRD(t, group)
 	admin.apply(t, v.leaf, strings.Replace(bucket(group, "photos", "{}"), "name: photos", "name: photos, finalizers: [example.com/bucket]", 1))
-	expect(t, contains(v.tenant.pluginFails(t, v.args(t, "--delete-source", "--skip-unreadable=false")...), "you may not list", "buckets."+group, "--skip-unreadable"))
+	strict := v.args(t, "--delete-source", "--skip-unreadable=false")
+	refusal := v.tenant.pluginFails(t, strict...)
+	expect(t, contains(refusal, "you may not list", "buckets."+group, "--skip-unreadable"))
+	// Only other tests' custom types stand in the way of the built-in role admin.
+	_, unlisted, _ := strings.Cut(refusal, "you may not list ")
+	unlisted, _, _ = strings.Cut(unlisted, ", so any such objects")
+	for name := range strings.SplitSeq(unlisted, ", ") {
+		if scheme.Scheme.IsGroupRegistered(schema.ParseGroupResource(name).Group) {
+			t.Errorf("an admin of the subtree is refused because of %s", name)
+		}
+	}
+	editor := admin.tenant(t, "edit", v.top, v.leaf)
+	expect(t, contains(editor.pluginFails(t, strict...), "roles.rbac.authorization.k8s.io, ", "would be lost"))
 	expect(t, contains(admin.pluginFails(t, v.args(t, "--delete-source")...), "Bucket "+v.leaf+"/photos has a finalizer"))
 	admin.kubectl(t, "patch", "buckets."+group, "photos", "-n", v.leaf, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
 

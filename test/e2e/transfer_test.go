@@ -62,6 +62,10 @@ func transfersAsATenant(t *testing.T, v *voyage) {
 
 	// The file is a safety net: the clusters themselves say how far it has come.
 	check(t, os.Remove(v.file))
+	// A generated password arrives with its content, although a controller owns it.
+	owner := succeeds(v.tenant.kube.CoreV1().ConfigMaps(v.top).Get(t.Context(), "settings", get))(t)
+	v.tenant.apply(t, v.top, `{"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "generated"}, "metadata": {"name": "generated",
+		"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "settings", "controller": true, "uid": "`+string(owner.UID)+`"}]}}`)
 	type report struct {
 		Namespaces    []string
 		Snapshot      string
@@ -70,6 +74,9 @@ func transfersAsATenant(t *testing.T, v *voyage) {
 	expect(t, equal(decoded[report](t, v.tenant.plugin(t, v.args(t, "--delete-source", "-o", "json")...)), report{[]string{v.top, v.leaf}, v.file, true}))
 	v.expectRemoved(t)
 	v.tenant.plugin(t, v.args(t, "--delete-source")...)
+	arrived := v.target.kube.CoreV1().Secrets(v.top)
+	expect(t, equal(string(succeeds(arrived.Get(t.Context(), "generated", get))(t).Data["password"]), "generated"))
+	check(t, arrived.Delete(t.Context(), "generated", remove))
 	v.expectArrived(t)
 }
 

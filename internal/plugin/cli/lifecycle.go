@@ -52,6 +52,7 @@ func (s *session) progress(object *unstructured.Unstructured, message string) {
 
 func addSavingFlags(command *cobra.Command, options *transfer.Options) {
 	command.Flags().BoolVar(&options.WithoutVolumeData, "without-volume-data", false, "Continue even if there are PersistentVolumeClaims. The data in their volumes is not saved")
+	command.Flags().BoolVar(&options.WithoutOwnedData, "without-owned-data", false, "Leave out the Secrets and ConfigMaps that a controller owns. It may then generate other passwords")
 	command.Flags().BoolVar(&options.SkipUnreadable, "skip-unreadable", false, "Continue even if some types cannot be listed. Their objects are not saved")
 }
 

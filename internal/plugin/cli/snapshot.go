@@ -24,7 +24,8 @@ func newSnapshot(s *session) *cobra.Command {
 		Short: "Save a subtree in a file",
 		Long: `Save a namespace and all the namespaces below it, with their objects and the state of their
 extension objects. The snapshot leaves out copies, objects that a controller will create again,
-and the data in volumes. docs/admin/transfer.md has the whole list.
+and the data in volumes. It does hold the Secrets and ConfigMaps that controllers own.
+docs/admin/transfer.md has the whole list.
 
 The file holds Secrets, and is not encrypted. The command writes it atomically, with mode 0600.
 It replaces an older snapshot of the same subtree, unless extension state would be lost.`,

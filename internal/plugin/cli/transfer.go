@@ -28,6 +28,7 @@ func newTransfer(s *session) *cobra.Command {
 		Long: `Move a namespace and all the namespaces below it from the current cluster (the source) to
 another (the target). The command checks the target, migrates the extension objects, saves a
 snapshot, and restores it in the target. It deletes the old subtree only with --delete-source.
+With that flag, it refuses to start if you may not list a type whose objects would be lost.
 
 If the command stops for any reason, run it again, and it continues where it stopped.
 See docs/admin/transfer.md.

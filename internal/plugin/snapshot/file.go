@@ -18,8 +18,8 @@ import (
 
 const (
 	format = "copse-snapshot"
-	// version is the latest. Version 2 adds listsAbove, and a snapshot without that is written as version 1.
-	version = 2
+	// version is the latest. Version 2 adds listsAbove, and version 3 podSecurityAbove. A snapshot is written with the lowest version that can hold it.
+	version = 3
 )
 
 type header struct {
@@ -57,8 +57,11 @@ func (s *Snapshot) Encode() ([]byte, error) {
 		return nil, err
 	}
 	head := header{format, 1}
-	if len(s.Namespaces[0].ListsAbove) > 0 {
-		head.Version = version
+	switch top := s.Namespaces[0]; {
+	case top.PodSecurityAbove != "":
+		head.Version = 3
+	case len(top.ListsAbove) > 0:
+		head.Version = 2
 	}
 	text, err := json.MarshalIndent(file{head, digest, content}, "", " ")
 	return append(text, '\n'), err

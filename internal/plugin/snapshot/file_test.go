@@ -62,7 +62,8 @@ func TestGoldenFilePinsTheFormat(t *testing.T) {
 	underLists := &Snapshot{Namespaces: []Namespace{{Name: "shop", UID: "uid-shop", Parent: new("acme"), ListsAbove: []v1alpha1.AllowList{
 		{Name: "registries", From: "acme", Entries: []string{"a.io", "b.io"}}, {Name: "tolerations", From: "acme", Entries: []string{}},
 	}}}}
-	for path, want := range map[string]*Snapshot{golden: sample(), "testdata/v2.json": underLists} {
+	underLevel := &Snapshot{Namespaces: []Namespace{{Name: "shop", UID: "uid-shop", Parent: new("acme"), PodSecurityAbove: "restricted"}}}
+	for path, want := range map[string]*Snapshot{golden: sample(), "testdata/v2.json": underLists, "testdata/v3.json": underLevel} {
 		if diff := cmp.Diff(want, must(Read(path))); diff != "" {
 			t.Errorf("%s, read (-want +got):\n%s", path, diff)
 		}
@@ -106,7 +107,7 @@ func TestDamageIsRefusedByName(t *testing.T) {
 	refused(strings.Replace(text, "gold", "lead", 1), "is damaged or was edited: it does not match its digest")
 	refused(strings.Replace(text, `"state": null`, `"state": {}`, 1), "is damaged or was edited")
 	refused(text+text, "is damaged or was edited")
-	refused(`{"format": "copse-snapshot", "version": 3, "parts": []}`, "has the newer format version 3")
+	refused(`{"format": "copse-snapshot", "version": 4, "parts": []}`, "has the newer format version 4")
 	refused(`{"apiVersion": "v1", "kind": "List"}`, "is not a snapshot")
 	refused("apiVersion: v1\nkind: List\n", "is not a snapshot")
 

@@ -40,6 +40,8 @@ type Namespace struct {
 	Inherits []string `json:"inherits,omitempty"`
 	// ListsAbove is set only on the top namespace, and holds the allow-lists of its ancestors. They are not restored, but compared with those of the new place.
 	ListsAbove []v1alpha1.AllowList `json:"listsAbove,omitempty"`
+	// PodSecurityAbove is set only on the top namespace, and is the Pod Security level that it enforced by inheritance. It too is only compared.
+	PodSecurityAbove string `json:"podSecurityAbove,omitempty"`
 	// Ready says that the namespace had all its copies when it was saved.
 	Ready bool `json:"ready,omitempty"`
 }

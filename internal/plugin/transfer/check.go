@@ -74,6 +74,7 @@ func (c *Cluster) check(ctx context.Context, found *problems, p *plan, remade []
 	}
 	found.add(c.warnOfLostCopies(ctx, p))
 	found.add(c.warnOfLostLists(ctx, p.places[0]))
+	found.add(c.warnOfLostLevel(ctx, p.places[0]))
 }
 
 func (c *Cluster) checkNamespace(ctx context.Context, at *place) error {

@@ -46,6 +46,8 @@ type Options struct {
 	SkipUnreadable bool
 	// WithoutVolumeData continues even if there are PersistentVolumeClaims, whose data is not saved.
 	WithoutVolumeData bool
+	// WithoutOwnedData leaves out the Secrets and ConfigMaps that a controller owns.
+	WithoutOwnedData bool
 	// WithoutMachineState continues even if there are Workers of Gardener's, whose machines are not saved.
 	WithoutMachineState bool
 	SkipQuotaCheck      bool

@@ -19,6 +19,7 @@ type fate string
 const (
 	isSaved       fate = "saved"
 	isExtension   fate = "saved with its state"
+	isOwnedData   fate = "saved without its owner"
 	isCopy        fate = "copied again"
 	isRemade      fate = "made again"
 	isFinished    fate = "finished"
@@ -35,9 +36,11 @@ func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKin
 		return isTerminating
 	case objects.IsExtension(object): // no owner can make its state again
 		return isExtension
+	case isOwned && holdsData(object) && owner.Kind != "ServiceAccount": // a ServiceAccount's credentials work in one cluster only
+		return isOwnedData
 	case isOwned:
 		return isRemade
-	case objects.IsCopy(object):
+	case objects.IsCopy(object) && owner == nil: // controllers pass a copy's labels on to what they make from it
 		return isCopy
 	case objects.IsDefaultServiceAccount(object):
 		return isRemade
@@ -52,6 +55,29 @@ func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKin
 		return isFinished
 	}
 	return isSaved
+}
+
+// holdsData reports whether an object's content may exist nowhere else, as a generated password does.
+// PersistentVolumeClaims hold data too, but the survey refuses those whoever owns them.
+func holdsData(object *unstructured.Unstructured) bool {
+	kind := object.GroupVersionKind().GroupKind().String()
+	return kind == "Secret" || kind == "ConfigMap"
+}
+
+// manifestOf returns what is saved of an object. That has no owner reference, so an object
+// that Copse left uncopied because of its controller gets an annotation that keeps it uncopied.
+func manifestOf(object *unstructured.Unstructured) *unstructured.Unstructured {
+	saved := objects.Portable(object)
+	owner := metav1.GetControllerOfNoCopy(object)
+	if owner == nil {
+		return saved
+	}
+	ownerKind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()
+	if objects.IsCopy(object) || slices.Contains([]string{"Deployment.apps", "CronJob.batch", "Pod"}, ownerKind) {
+		unstructured.RemoveNestedField(saved.Object, "metadata", "labels", v1alpha1.InheritedFromLabel)
+		objects.Annotate(saved, v1alpha1.NoneAnnotation, "true")
+	}
+	return objects.Portable(saved) // this drops the labels if none is left
 }
 
 func sourceOf(duplicate *unstructured.Unstructured) string {

@@ -1,12 +1,18 @@
 package transfer
 
 import (
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
+
+	"copse.dev/copse/internal/core/copies"
+	"copse.dev/copse/internal/core/objects"
+	"copse.dev/copse/internal/plugin/snapshot"
+	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
 
 func TestFateOf(t *testing.T) {
@@ -17,8 +23,10 @@ func TestFateOf(t *testing.T) {
 		owned   = `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment, controller: true}]}`
 	)
 	for fields, want := range map[string]fate{
-		secret + `metadata: {name: a}`: isSaved,
-		secret + owned:                 isRemade,
+		secret + `metadata: {name: a}`:                    isSaved,
+		secret + owned:                                    isOwnedData,
+		`apiVersion: v1, kind: ConfigMap, ` + owned:       isOwnedData,
+		`apiVersion: apps/v1, kind: ReplicaSet, ` + owned: isRemade,
 		secret + `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment}]}`:                        isSaved,
 		secret + `metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Unlisted, controller: true}]}`: isSaved,
 		secret + `metadata: {labels: {copse.dev/inherited-from: acme}}`:                                          isCopy,
@@ -41,6 +49,38 @@ func TestFateOf(t *testing.T) {
 		}
 		if got := fateOf(object, sets.New(schema.GroupKind{Group: "apps", Kind: "Deployment"})); got != want {
 			t.Errorf("%s: it is %s, and should be %s", fields, got, want)
+		}
+	}
+}
+
+func TestOwnedDataIsSavedUnlessLeftOut(t *testing.T) {
+	secret := parse(t, `apiVersion: v1, kind: Secret, metadata: {namespace: shop, name: password}, data: {key: eA==}`)
+	for _, isLeftOut := range []bool{false, true} {
+		s, saved, report := &survey{}, map[snapshot.Key]snapshot.Object{}, &warnings{}
+		(&Cluster{report: report}).saveOwnedData(s, saved, []listed{{Unstructured: secret}}, Options{WithoutOwnedData: isLeftOut})
+		if len(saved)+len(s.remade) != 1 || (len(saved) == 0) != isLeftOut || !strings.Contains(report.text, "Secret shop/password") {
+			t.Errorf("left out: %t; saved %v, with the warnings %q", isLeftOut, saved, report.text)
+		}
+	}
+}
+
+func TestLosingItsOwnerDoesNotChangeWhetherAnObjectIsCopied(t *testing.T) {
+	judge := copies.Explainer{Resource: copies.Secrets, Mode: v1alpha1.ModePropagate}
+	isCopied := func(object *unstructured.Unstructured) bool {
+		return judge.WhyNotTo(object, []string{"team", "shop"}, nil) == ""
+	}
+	const database = `apiVersion: example.com/v1, kind: Database}]`
+	for metadata, want := range map[string]bool{
+		database: true,
+		database + `, labels: {copse.dev/inherited-from: acme}`: false,
+		`apiVersion: apps/v1, kind: Deployment}]`:               false,
+		`apiVersion: batch/v1, kind: CronJob}]`:                 false,
+		`apiVersion: v1, kind: Pod}]`:                           false,
+	} {
+		live := parse(t, `apiVersion: v1, kind: Secret, metadata: {namespace: team, name: a, ownerReferences: [{controller: true, `+metadata+`}`)
+		saved := manifestOf(live)
+		if isCopied(live) != want || isCopied(saved) != want || objects.IsCopy(saved) {
+			t.Errorf("%s: the original is copied: %t, and it is saved as %v", metadata, isCopied(live), saved)
 		}
 	}
 }

@@ -47,25 +47,6 @@ func (c *Cluster) awaitAllowLists(ctx context.Context, p *plan) error {
 	return found.err("waiting for the allow-lists of the namespaces")
 }
 
-// warnOfLostLists warns of each allow-list that held the subtree from above, unless the lists of its new place are as strict.
-func (c *Cluster) warnOfLostLists(ctx context.Context, top *place) error {
-	var inTarget []v1alpha1.AllowList
-	if len(top.saved.ListsAbove) > 0 && top.parent != nil && top.scope() != "" {
-		effective, err := c.copse.EffectiveHierarchyConfigs(top.scope()).Get(ctx, top.scope(), metav1.GetOptions{})
-		if err != nil {
-			return fmt.Errorf("reading the allow-lists of the target: %w", err)
-		}
-		inTarget = effective.Status.Allowed
-	}
-	for _, list := range top.saved.ListsAbove {
-		if allow.Narrows(list, inTarget) {
-			c.report.Warn(fmt.Sprintf("the allow-list %[1]s of namespace %[2]s is not restored, because it was set above %[3]s, and the target allows more; "+
-				"to keep it, annotate %[3]s or its new parent with %[4]s=%[5]q", list.Name, list.From, top.saved.Name, allow.Name(list.Name).Key(), strings.Join(list.Entries, ",")))
-		}
-	}
-	return nil
-}
-
 // addKeys adds the saved labels and annotations that a namespace lacks. It never changes a value that is the namespace's own.
 func (c *Cluster) addKeys(ctx context.Context, at *place, dryRun []string) error {
 	if objects.IsOriginal(at.live, at.origin()) {

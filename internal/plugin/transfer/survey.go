@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/pager"
 
 	"copse.dev/copse/internal/core/conditions"
@@ -61,6 +60,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	items, readable := c.listAll(ctx, &found, s.Namespaces, options)
 	saved := map[snapshot.Key]snapshot.Object{}
 	byName := s.NamespacesByName()
+	var ownedData []listed
 	for _, object := range items {
 		if object.GetKind() == "PersistentVolumeClaim" && object.resource.Group == "" && !options.WithoutVolumeData {
 			found.add(fmt.Errorf("%s has volume data, which a snapshot cannot hold; copy the data yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
@@ -69,7 +69,9 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		case isSaved:
 			client, err := c.kinds.For(ctx, object.Unstructured)
 			found.add(err)
-			saved[snapshot.KeyOf(object.Unstructured)] = snapshot.Object{Manifest: objects.Portable(object.Unstructured), Ready: promisesReadiness(object.Unstructured, client.HasStatus)}
+			saved[snapshot.KeyOf(object.Unstructured)] = snapshot.Object{Manifest: manifestOf(object.Unstructured), Ready: promisesReadiness(object.Unstructured, client.HasStatus)}
+		case isOwnedData:
+			ownedData = append(ownedData, object)
 		case isExtension:
 			found.add(CheckMachineState(object.Unstructured, options))
 			s.extensions = append(s.extensions, object.Unstructured)
@@ -77,11 +79,13 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 			c.report.Warn(objects.Name(object.Unstructured) + " is not saved: it has finished, and would run again")
 		case isCopy:
 			s.addCopy(object, byName)
+			c.warnOfPolicyLeft(object.Unstructured, byName)
 		case isRemade:
 			s.remade = append(s.remade, object)
 		}
 	}
 	c.saveExtensions(ctx, &found, s, saved)
+	c.saveOwnedData(s, saved, ownedData, options)
 	if !isRemoving {
 		found.add(c.warnOfQuotasLeft(ctx, &s.Snapshot))
 	}
@@ -90,30 +94,33 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	}
 	s.Sort()
 	s.remade = slices.DeleteFunc(s.remade, func(object listed) bool { return s.Find(snapshot.KeyOf(object.Unstructured)) != nil })
-	var generated []string
-	for _, object := range s.remade {
-		if object.resource.String() == "secrets" && metav1.GetControllerOfNoCopy(object) != nil {
-			generated = append(generated, objects.Name(object.Unstructured))
-		}
-	}
-	slices.Sort(generated)
-	if len(generated) > 0 {
-		c.report.Warn("these Secrets are not saved, because controllers own them, and those may create them again with other content: " + strings.Join(generated, ", "))
-	}
 	return s, found.err("the subtree of " + top + " cannot be saved")
 }
 
-// warnOfQuotasLeft warns of each TreeQuota that targets the subtree from an ancestor, and so is not saved.
-func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot) error {
-	if saved.Namespaces[0].Parent == nil {
-		return nil
+// saveOwnedData saves the Secrets and ConfigMaps that controllers own, or leaves them out if asked to. It skips those that are saved already.
+// A restore creates them before their owners, so that a controller finds its password and generates no other.
+func (c *Cluster) saveOwnedData(s *survey, saved map[snapshot.Key]snapshot.Object, owned []listed, options Options) {
+	var names []string
+	for _, object := range owned {
+		key := snapshot.KeyOf(object.Unstructured)
+		if _, isReferenced := saved[key]; isReferenced {
+			continue
+		}
+		names = append(names, objects.Name(object.Unstructured))
+		if options.WithoutOwnedData {
+			s.remade = append(s.remade, object)
+		} else {
+			saved[key] = snapshot.Object{Manifest: manifestOf(object.Unstructured)}
+		}
 	}
-	above, err := c.targetingFromAbove(ctx, saved)
-	for _, held := range above {
-		c.report.Warn(fmt.Sprintf("TreeQuota %s/%s targets %s from above the subtree, and is not saved; if you restore under another parent, create the quota there first",
-			held.Namespace, held.Name, held.Spec.Target))
+	slices.Sort(names)
+	switch {
+	case len(names) == 0:
+	case options.WithoutOwnedData:
+		c.report.Warn("these objects are not saved, because controllers own them, and those may create them again with other content: " + strings.Join(names, ", "))
+	default:
+		c.report.Warn("controllers own these objects, which are saved without their owner references; after a restore, check that each controller has accepted its object: " + strings.Join(names, ", "))
 	}
-	return err
 }
 
 func (s *survey) addCopy(object listed, byName map[string]*snapshot.Namespace) {
@@ -207,7 +214,13 @@ func (c *Cluster) listAll(ctx context.Context, found *problems, in []snapshot.Na
 	return objects, readable
 }
 
+// hiddenFromAdmins are Kubernetes' own types that the built-in role admin can neither list nor create, so no ordinary tenant has made
+// such an object. Kubernetes and storage drivers write the last three for one cluster. A PodTemplate runs nothing.
+var hiddenFromAdmins = sets.New("podtemplates",
+	"csistoragecapacities.storage.k8s.io", "leasecandidates.coordination.k8s.io", "podcertificaterequests.certificates.k8s.io")
+
 // judgeForbidden reports the types that the caller may not list. Every tenant has some, so it only warns, unless vital objects may be lost.
+// If the source is to be deleted, every type is vital but those in hiddenFromAdmins.
 func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupResource][]string, namespaceCount int, options Options) {
 	var all, vital []string
 	for resource, in := range forbidden {
@@ -217,9 +230,10 @@ func (c *Cluster) judgeForbidden(found *problems, forbidden map[schema.GroupReso
 			name += " in " + conditions.FirstOf(in[0], len(in))
 		}
 		all = append(all, name)
-		isCustom, isBasic := !scheme.Scheme.IsGroupRegistered(resource.Group), slices.Contains([]string{"secrets", "configmaps", "rolebindings"}, resource.Resource)
+		isBasic := slices.Contains([]string{"secrets", "configmaps", "rolebindings"}, resource.Resource)
 		mayHoldData := resource.String() == "persistentvolumeclaims" && !options.WithoutVolumeData
-		if isBasic || mayHoldData || isCustom && options.DeleteSource {
+		wouldBeDeleted := options.DeleteSource && !hiddenFromAdmins.Has(resource.String())
+		if isBasic || mayHoldData || wouldBeDeleted {
 			vital = append(vital, name)
 		}
 	}

@@ -135,6 +135,21 @@ func TestClaimsThatCannotBeListedAreNotTakenForNone(t *testing.T) {
 	}
 }
 
+func TestTheSourceIsNotDeletedWithObjectsThatCannotBeListed(t *testing.T) {
+	for resource, isVital := range map[string]bool{
+		"deployments.apps": true, "services": true, "roles.rbac.authorization.k8s.io": true, "buckets.example.com": true, "podtemplates.example.com": true,
+		"podtemplates": false, "csistoragecapacities.storage.k8s.io": false,
+	} {
+		for options, isRefused := range map[Options]bool{{DeleteSource: true}: isVital, {DeleteSource: true, SkipUnreadable: true}: false, {}: false} {
+			var found problems
+			clusterOf().judgeForbidden(&found, map[schema.GroupResource][]string{schema.ParseGroupResource(resource): {"shop"}}, 2, options)
+			if err := found.err("refused"); (err != nil) != isRefused {
+				t.Errorf("%s, %+v: got %v", resource, options, err)
+			}
+		}
+	}
+}
+
 func TestRestoringATransfersFileElsewhereWarnsOfTwoOwners(t *testing.T) {
 	saved := &snapshot.Snapshot{Objects: []snapshot.Object{{Manifest: parse(t, worker+`metadata: {namespace: shop, name: pool}`), Migrated: true}}}
 	for _, isResumed := range []bool{false, true} {

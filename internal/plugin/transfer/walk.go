@@ -96,6 +96,7 @@ func (c *Cluster) describe(ctx context.Context, live *corev1.Namespace, isTop bo
 	saved.Parent, saved.Ready = &parent, meta.IsStatusConditionTrue(effective.Status.Conditions, v1alpha1.ConditionReady)
 	if isTop {
 		saved.ListsAbove = slices.DeleteFunc(effective.Status.Allowed, func(list v1alpha1.AllowList) bool { return list.From == live.Name })
+		saved.PodSecurityAbove = levelAbove(live)
 	}
 	if isOwned(live) {
 		saved.Subnamespace, err = c.ownerOf(ctx, parent, asked)
