@@ -35,6 +35,8 @@ func TestImportSpreadsNothingThatHNCLeftUncopied(t *testing.T) {
 		return stdout + stderr
 	}
 
+	manifests, refusal, err := admin.tryPlugin(t, saved.String(), "import", "hnc", "-f", "-")
+	expect(t, errors.Join(equal(err != nil, true), equal(manifests, ""), contains(refusal, "no manifests are printed", "secrets "+parent+"/private\n")))
 	expect(t, contains(run("--dry-run"), "Secret "+parent+"/private annotated (dry run)", "secrets "+parent+"/private: HNC does not copy it",
 		"pods is left out, because Copse cannot copy that type", "leases.coordination.k8s.io is left out"))
 	expect(t, equal(exceptions(), "private= shared= private= "))
@@ -44,6 +46,11 @@ func TestImportSpreadsNothingThatHNCLeftUncopied(t *testing.T) {
 	// A source that gets a finalizer under Copse keeps its copies, also when the import is run again.
 	lead.kubectl(t, "patch", "secret", "shared", "-n", parent, "-p", `{"metadata":{"finalizers":["example.com/keep"]}}`)
 	expect(t, errors.Join(lacks(run(), " annotated\n"), equal(exceptions(), "private=true shared= private=true ")))
+
+	// The manifests are safe now, and keep what Copse was configured with since.
+	admin.kubectl(t, "patch", "hierarchyconfigs.tenancy.copse.dev", "config", "--type=merge", "-p", `{"spec":{"excludeNamespaces":["bank"]}}`)
+	manifests, _, err = admin.tryPlugin(t, saved.String(), "import", "hnc", "-f", "-")
+	expect(t, errors.Join(err, contains(manifests, "excludeNamespaces:\n  - bank\n", "resource: secrets")))
 }
 
 func TestImportFailsWhileAQuotaIsNotInForce(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/cli-runtime/pkg/resource"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/pager"
 
 	"copse.dev/copse/internal/plugin/hnc"
@@ -34,6 +35,7 @@ var (
 type importOptions struct {
 	files   resource.FilenameOptions
 	applies bool
+	local   bool
 	dry     dryRun
 	output  outputFormat
 
@@ -50,6 +52,10 @@ func newImport(s *session) *cobra.Command {
 
 The command reads HNC's objects from the cluster or from files, and prints the equivalent
 objects for Copse. It reports on standard error whatever has no equivalent.
+
+The printed objects keep what is already set up in Copse. The command prints nothing if they
+would make Copse copy an object that HNC did not copy because of a finalizer. It reads the
+cluster for these checks even with -f, unless you give --local or have no cluster configured.
 
 With --apply, it writes the objects to the cluster instead. HNC must be stopped first. Copse
 adopts HNC's copies in place, and HNC's own objects stay unchanged. --apply also annotates the
@@ -69,6 +75,7 @@ Read docs/admin/leave-hnc.md first. Deleting an anchor while HNC runs deletes it
 	flags.BoolVarP(&o.files.Recursive, "recursive", "R", false, "Also read the folders within -f")
 	flags.StringVarP(&o.files.Kustomize, "kustomize", "k", "", "Read HNC's objects from this kustomization instead of the cluster")
 	flags.BoolVar(&o.applies, "apply", false, "Write to the cluster, and wait until Copse has taken over")
+	flags.BoolVar(&o.local, "local", false, "With -f or -k, do not check the printed objects against the cluster")
 	o.dry.addFlag(command)
 	o.output.addFlag(command)
 
@@ -82,27 +89,30 @@ Read docs/admin/leave-hnc.md first. Deleting an anchor while HNC runs deletes it
 
 func (o *importOptions) run(ctx context.Context, s *session) error {
 	readsFiles := len(o.files.Filenames) > 0 || o.files.Kustomize != ""
+	if o.local && (o.applies || !readsFiles) {
+		return errors.New("--local needs -f or -k, and cannot be used with --apply")
+	}
 	state := &hnc.State{Complete: !readsFiles}
 	if readsFiles {
 		if err := o.readFiles(state, *s.flags.Namespace); err != nil {
 			return withCure(err, "Correct the input. Nothing was written.")
 		}
 	}
-	if !readsFiles || o.applies {
-		c, err := s.cluster()
-		if err != nil {
-			return err
-		}
+	readsCluster, err := o.readsCluster(s, readsFiles)
+	if err != nil {
+		return err
+	}
+	if readsCluster {
 		resources := safetyTypes
 		if !readsFiles {
 			resources = slices.Concat(hncTypes, safetyTypes)
 		}
-		if err := c.readInto(ctx, state, resources); err != nil {
+		if err := s.connected.readInto(ctx, state, resources); err != nil {
 			return err
 		}
 	}
 	plan, err := state.Translate()
-	if err == nil && s.connected != nil {
+	if err == nil && readsCluster {
 		// Only the plan says which types are copied, so their objects are read now, and the plan is made again.
 		o.copiedTypes, err = s.connected.readCopiedTypes(ctx, state, plan)
 		if err != nil {
@@ -125,7 +135,21 @@ func (o *importOptions) run(ctx context.Context, s *session) error {
 	if o.applies {
 		return o.apply(ctx, s, plan)
 	}
-	return o.print(s.out, plan)
+	return o.printIfSafe(ctx, s, plan, readsCluster)
+}
+
+// readsCluster reports whether the import reads a cluster and, if so, sets s.connected. It sends no request.
+func (o *importOptions) readsCluster(s *session, readsFiles bool) (bool, error) {
+	if o.local {
+		return false, nil
+	}
+	c, err := s.cluster()
+	if err != nil {
+		return false, err
+	}
+	// Where no cluster is configured, client-go gives this address.
+	isConfigured := c.config.Host != clientcmd.ClusterDefaults.Server
+	return isConfigured || o.applies || !readsFiles, nil
 }
 
 func (o *importOptions) readFiles(state *hnc.State, defaultNamespace string) error {
@@ -160,33 +184,5 @@ func (c *cluster) readInto(ctx context.Context, state *hnc.State, resources []sc
 
 // cannotList returns the error for a failed list. It does not wrap err, which diagnose would take for a sign of trouble with Copse.
 func cannotList(resource schema.GroupResource, err error) error {
-	return withCure(errors.New("listing "+resource.String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f.")
-}
-
-// print writes YAML documents, or for JSON one List, with no status and nothing that a server fills in.
-func (o *importOptions) print(out *terminal, plan *hnc.Plan) error {
-	items := []map[string]any{}
-	for _, object := range plan.Objects() {
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
-		if err != nil {
-			return err
-		}
-		delete(fields, "status")
-		if fields["kind"] == "Namespace" {
-			delete(fields, "spec")
-		}
-		items = append(items, fields)
-	}
-	if o.output == asJSON {
-		return o.output.print(out, map[string]any{"apiVersion": "v1", "kind": "List", "items": items})
-	}
-	for i, item := range items {
-		if i > 0 {
-			out.line("---")
-		}
-		if err := o.output.print(out, item); err != nil {
-			return err
-		}
-	}
-	return nil
+	return withCure(errors.New("listing "+resource.String()+": "+err.Error()), "The import reads the whole cluster: run it as a cluster admin, or on files with -f and --local.")
 }

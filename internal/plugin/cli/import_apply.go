@@ -116,7 +116,7 @@ func (im *importer) record(kind string, object metav1.Object, write func() (acti
 		im.s.out.line("%s %s%s", name, done, im.dry.note())
 	}
 	if done == actionKept {
-		im.s.warn("%s is already set up differently in Copse, so the import keeps that and ignores HNC's setting", name)
+		im.s.warn("%s", hnc.Kept(name))
 	}
 	return nil
 }
@@ -159,9 +159,10 @@ func (im *importer) writeMember(ctx context.Context, member hnc.Member) (action,
 	}
 	im.dryRunNamespaces[member.Name] = bool(im.dry) && !inTree
 	if sub := member.Subnamespace; sub != nil {
-		// Files may be older than the cluster, and a Subnamespace would take over any namespace of its name.
-		if exists && !inTree && !hnc.IsSubnamespaceOf(held, member.Parent) {
-			return "", fmt.Errorf("namespace %s exists, and is not HNC's subnamespace of %s; remove its anchor from the input", member.Name, member.Parent)
+		if exists && !inTree {
+			if err := member.CheckMayJoin(held); err != nil {
+				return "", err
+			}
 		}
 		return createOnce(ctx, im, im.copse.Subnamespaces(member.Parent), sub, func(s *v1alpha1.Subnamespace) any { return s.Spec })
 	}

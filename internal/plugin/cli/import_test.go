@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"sigs.k8s.io/yaml"
 )
 
@@ -67,7 +68,7 @@ func TestImportReadsManifestsHoweverTheyWereSaved(t *testing.T) {
 		"YAML list":       {"a.yaml": string(yamlList)},
 		"folders":         split,
 	} {
-		stdout, stderr, code := run(t, "import", "hnc", "-R", "-f", folderOf(t, files))
+		stdout, stderr, code := run(t, "import", "hnc", "--local", "-R", "-f", folderOf(t, files))
 		if diff := cmp.Diff(read(t, "copse.yaml"), stdout); diff != "" || code != 0 {
 			t.Errorf("%s: exit %d, %s(-want +got):\n%s", name, code, stderr, diff)
 		}
@@ -85,11 +86,27 @@ func TestImportNamesWhatIsWrongWithItsInput(t *testing.T) {
 		{"mode: AllowPropagate", "mode: propagate", "spec.resources[1].mode"},
 		{"8Gi", "8 gigs", "HierarchicalResourceQuota acme/budget: quantities must match"},
 		{"  name: acme", "\tname: acme", "a.yaml: error converting YAML"},
+		{clean, clean + "---\n{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: own, namespace: acme, finalizers: [a.io/b]}}", "no manifests are printed"},
 		{clean, "# nothing\n", "found no HierarchyConfiguration"},
 	} {
-		stdout, stderr, code := run(t, "import", "hnc", "-f", folderOf(t, map[string]string{"a.yaml": strings.ReplaceAll(clean, c.old, c.new)}))
+		stdout, stderr, code := run(t, "import", "hnc", "--local", "-f", folderOf(t, map[string]string{"a.yaml": strings.ReplaceAll(clean, c.old, c.new)}))
 		if code != 1 || stdout != "" || !strings.Contains(stderr, c.want) {
 			t.Errorf("with %q: exit %d, want %q in:\n%s%s", c.new, code, c.want, stdout, stderr)
+		}
+	}
+}
+
+func TestImportChecksFilesAgainstAnyConfiguredCluster(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	const configured = `{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: "http://cluster.invalid"}}]}`
+	for _, c := range []struct {
+		kubeconfig  string
+		local, want bool
+	}{{configured, false, true}, {configured, true, false}, {"", false, false}} {
+		flags := genericclioptions.NewConfigFlags(false)
+		flags.KubeConfig = new(filepath.Join(folderOf(t, map[string]string{"config": c.kubeconfig}), "config"))
+		if got, err := (&importOptions{local: c.local}).readsCluster(&session{flags: flags}, true); got != c.want || err != nil {
+			t.Errorf("%+v: got %t, %v", c, got, err)
 		}
 	}
 }

@@ -62,12 +62,8 @@ func (t *translation) findUncopied() {
 	for _, key := range slices.SortedFunc(maps.Keys(t.finalized), byName) {
 		if t.members.Has(key.Namespace) && !t.isInCopseTree(key.Namespace) && !t.copied.Has(key) && mayBeCopied(modes[key.Resource], t.finalized[key]) {
 			t.plan.Uncopied = append(t.plan.Uncopied, key)
-			t.note(key.String(), "HNC does not copy it, because it has a finalizer, but Copse would copy it; --apply prevents that with the annotation %s=true. "+
-				"If you apply the printed manifests instead, add that annotation yourself first", v1alpha1.NoneAnnotation)
+			t.note(key.String(), "HNC does not copy it, because it has a finalizer, but Copse would copy it; --apply prevents that with the annotation %s=true", v1alpha1.NoneAnnotation)
 		}
-	}
-	if !t.Complete {
-		t.note("Objects with finalizers", "Copse copies such objects, and HNC does not; files seldom show finalizers, so run the import on the cluster to list them")
 	}
 }
 
