@@ -4,12 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/warning"
 
 	"copse.dev/copse/internal/cluster/view"
+	"copse.dev/copse/internal/core/conditions"
 	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/tree"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -60,7 +63,35 @@ func (e *Engine) Preview(ctx context.Context, positions []tree.Position) (gained
 		gained = appendMoved(gained, position.Namespace.Name, after.Difference(before))
 		lost = appendMoved(lost, position.Namespace.Name, before.Difference(after))
 	}
+	e.warnOfIgnoredCopies(ctx, positions)
 	return gained, lost, nil
+}
+
+// warnOfIgnoredCopies warns that namespaces which lose an ancestor keep their copies of the types that have the mode Ignore everywhere.
+// Copse does not watch such a type, and may have no permission to read it, so it cannot tell whether any copies exist.
+func (e *Engine) warnOfIgnoredCopies(ctx context.Context, positions []tree.Position) {
+	config, found := e.Configs.Get(configKey)
+	if !found {
+		return
+	}
+	var ignored []string
+	for _, entry := range config.Spec.Resources {
+		if !copies.IsManagedAnywhere(entry) {
+			ignored = append(ignored, schema.GroupResource{Group: entry.Group, Resource: entry.Resource}.String())
+		}
+	}
+	if len(ignored) == 0 {
+		return
+	}
+	former := sets.New[string]()
+	for _, position := range positions {
+		before := sets.New(e.ancestorsOf(position.Namespace.Name)...)
+		former.Insert(before.Delete(position.Ancestors...).UnsortedList()...)
+	}
+	if len(former) > 0 {
+		warning.AddWarning(ctx, "", fmt.Sprintf("the moved namespaces keep any copies of %s from %s, because their mode in the HierarchyConfig is Ignore; "+
+			"a cluster admin can delete those copies, which have the label %s", strings.Join(ignored, ", "), conditions.FirstFew(sets.List(former)), v1alpha1.InheritedFromLabel))
+	}
 }
 
 // SinglesOut reports whether a source in home names a namespace in its exceptions.
