@@ -138,7 +138,7 @@ func TestQuotaListsEachNamespacesUse(t *testing.T) {
 	eventually(t, admin.uses(t, shop, "pods", "1"))
 
 	want := fmt.Sprintf("quota_namespace,quota,limit,namespace,used,hard\n%[3]s,budget,pods,%[3]s,1,5\n"+
-		"%[1]s,budget,requests.cpu,%[2]s,0.5,4\n%[1]s,budget,requests.cpu,%[3]s,0.25,4\n", root, team, shop)
+		"%[1]s,budget,requests.cpu,%[2]s,0.5,4\n%[1]s,budget,requests.cpu,%[3]s,0.25,4\n%[1]s,budget,requests.cpu,(elsewhere),1,4\n", root, team, shop)
 	expect(t, equal(tenant.plugin(t, "quota", "-A", "-o", "csv"), want))
 	expect(t, equal(admin.plugin(t, "quota", "--subtree", "-n", team, "-o", "csv"), want))
 	expect(t, contains(tenant.plugin(t, "quota", "--subtree", "-n", shop), root+"/budget", "(elsewhere)", "1500m"))

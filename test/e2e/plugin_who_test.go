@@ -44,15 +44,21 @@ func TestPluginWhoShowsEveryBindingThatWouldHaveToGo(t *testing.T) {
 
 	mine := c.lead.plugin(t, "who", "-n", c.shop)
 	expect(t, c.says(mine, "ServiceAccount/A/ci ClusterRole/edit A ci SHOP\n", "User/"+lead+" ClusterRole/admin A "+lead+" SHOP\n", `"User/=1+1 \x1b[2J" ClusterRole/view SHOP`,
-		"ClusterRole/view ACME robots SHOP known from its copies", "Incomplete: you may not list the RoleBindings in ACME", "ClusterRoleBindings"))
-	expect(t, errors.Join(lacks(mine, "\x1b"), equal(strings.Count(mine, "/ci"), 1)))
+		"ClusterRole/view ACME robots SHOP known from its copies", "ClusterRoleBindings"))
+	expect(t, errors.Join(lacks(mine, "\x1b", "Incomplete"), equal(strings.Count(mine, "/ci"), 1)))
+	// The copies show who has access now, but not which of the root's bindings may be copied later.
+	expect(t, c.says(c.lead.pluginFails(t, "who", "-n", c.shop, "--subject", lead),
+		"User/"+lead+" ClusterRole/admin A", "Incomplete: you may not list the RoleBindings in ACME", "error: the answer is incomplete"))
+	expect(t, c.says(auditor.pluginFails(t, "who", "-n", c.acme, "--subtree", "-o", "csv"), "subject_kind,", "Incomplete: you may not list the RoleBindings in SHOP"))
 
 	type report struct {
 		Grants []audit.Grant
 		Unread struct{ RoleBindings, Children []string }
 	}
 	grantsOf := func(who *actor, args ...string) string {
-		found := decoded[report](t, who.plugin(t, append([]string{"who", "-o", "json"}, args...)...))
+		stdout, _, err := who.tryPlugin(t, "", append([]string{"who", "-o", "json"}, args...)...)
+		found := decoded[report](t, stdout)
+		expect(t, equal(err != nil, len(found.Unread.RoleBindings)+len(found.Unread.Children) > 0))
 		text := "grants:"
 		for _, grant := range found.Grants {
 			text += fmt.Sprintf(" %s %s/%s %v %t;", grant.Subject.Kind, grant.Namespace, grant.Binding, grant.InForceIn, grant.Terminating)
@@ -70,7 +76,7 @@ func TestPluginWhoShowsEveryBindingThatWouldHaveToGo(t *testing.T) {
 	stdout, stderr, err := c.lead.tryPlugin(t, "", "who", "-n", c.a, "--subtree", "-o", "csv")
 	rows := succeeds(csv.NewReader(strings.NewReader(stdout)).ReadAll())(t)
 	expect(t, errors.Join(err, equal(len(rows), 8), c.says(stdout, `User,,'=1+1 \x1b[2J,ClusterRole,view,SHOP,audit,Source,,false,false,SHOP`),
-		c.says(stderr, "RoleBindings in ACME", "ClusterRoleBindings")))
+		contains(stderr, "ClusterRoleBindings"), lacks(stderr, "Incomplete")))
 	expect(t, c.says(c.lead.pluginFails(t, "who", "-n", c.b), "B does not exist, is not in a tree, or is not visible to you"))
 	expect(t, c.says(string(succeeds(c.lead.pluginCommand(t, "__complete", "who", "-n", c.a, "--subject", "Serv").Output())(t)), "ServiceAccount/A/ci\n"))
 }

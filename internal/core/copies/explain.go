@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,9 @@ import (
 	"copse.dev/copse/internal/core/selector"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
 )
+
+// whyLabelledIsNoSource is for an object that has a copy's label but is not a copy, such as one that a controller made from a copy.
+const whyLabelledIsNoSource = "it has the label " + v1alpha1.InheritedFromLabel + ", which a controller may have passed on from a copy, and Copse never copies an object with that label"
 
 // Explainer explains why the objects of one type are or are not copied, for kubectl copse why.
 type Explainer struct {
@@ -34,7 +38,7 @@ func (j Explainer) WhyNowhere(item *unstructured.Unstructured) string {
 	switch {
 	case !h.Propagates() || source.From != "" || source.Terminating:
 	case !source.isSource:
-		return whyNeverCopied(j.Resource, item)
+		return cmp.Or(whyNeverCopied(j.Resource, item), whyLabelledIsNoSource)
 	case !h.considers(source):
 		return fmt.Sprintf("it matches the selector %s in the HierarchyConfig's excludeObjects", j.Excluded.First(source.labels))
 	case source.Reach.err != nil:

@@ -61,6 +61,15 @@ func ShortageOf(object *unstructured.Unstructured) *Shortage {
 	return s
 }
 
+// CreateFailureOf returns the error that a workload's controller recorded when it could not create a pod, whatever the cause. It returns "" if there is none.
+func CreateFailureOf(object *unstructured.Unstructured) string {
+	failure := workload(object.Object).trueCondition("ReplicaFailure")
+	if object.GetDeletionTimestamp() != nil || failure.text("reason") == "FailedDelete" {
+		return ""
+	}
+	return conditions.Clip(failure.text("message"))
+}
+
 // ClaimName is the name of the claim that a StatefulSet makes from a template for one of its pods.
 func ClaimName(template, statefulSet string, ordinal int64) string {
 	return fmt.Sprintf("%s-%s-%d", template, statefulSet, ordinal)

@@ -52,6 +52,9 @@ func (f *flatCluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			say(`{"metadata":{"name":"n%04d"},"status":{"parent":"top"}},`, i)
 		}
 		say(`{"metadata":{"name":"top"}}]}`)
+	case resource == "effectivehierarchyconfigs":
+		f.add(&f.perNamespace, 1)
+		say(`{"items":[{"metadata":{"name":%q}}]}`, filepath.Base(filepath.Dir(r.URL.Path)))
 	case strings.Contains(r.URL.Path, "/namespaces/"):
 		f.add(&f.perNamespace, 1)
 		say(`{}`)

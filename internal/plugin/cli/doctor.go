@@ -75,7 +75,8 @@ The command fails unless all of these are true:
 
   APIServices    Copse's APIServices are Available.
   Certificates   The CA bundle verifies the serving certificate. A warning starts 21 days before
-                 either expires. With a certificate of your own, only the bundle is checked.
+                 either expires. If Copse did not issue the certificate, only the bundle is
+                 checked, and the result is Skipped at best.
   API            Copse answers requests through kube-apiserver.
   Storage        Copse can read its etcd, the etcd has not lost data, and the HierarchyConfig is
                  not Stalled.

@@ -23,6 +23,9 @@ import (
 // expiryNotice is how long before a certificate's expiry the doctor warns. Copse renews earlier than that.
 const expiryNotice = 21 * 24 * time.Hour
 
+// certManagerAnnotation, on an APIService, has cert-manager fill in spec.caBundle.
+const certManagerAnnotation = "cert-manager.io/inject-ca-from"
+
 // registration is what the plugin reads of an APIService.
 type registration struct {
 	metav1.ObjectMeta `json:"metadata"`
@@ -116,20 +119,44 @@ func (c *cluster) examineCertificates(ctx context.Context) (string, error) {
 		return "", err
 	}
 	var expiries []time.Time
+	var isBundleOnly bool
 	for _, service := range ours {
-		namespace := service.Spec.Service.Namespace
-		secret, err := c.kube.CoreV1().Secrets(namespace).Get(ctx, objects.ServingSecretName, metav1.GetOptions{})
-		if err != nil && !apierrors.IsNotFound(err) { // with a certificate of the admin's own there is no Secret
+		chain, err := c.issuedChain(ctx, service)
+		if err != nil {
 			return "", err
 		}
-		expiry, err := verifyServing(service.Spec.CABundle, secret.Data[corev1.TLSCertKey], service.Spec.Service.Name+"."+namespace+".svc", time.Now())
+		namespace := service.Spec.Service.Namespace
+		cure := fmt.Sprintf("To make a running Copse issue a new certificate, run kubectl delete secret %s -n %s.", objects.ServingSecretName, namespace)
+		if len(chain) == 0 {
+			isBundleOnly = true
+			cure = "If the serving certificate is your own or cert-manager's, renew its CA and put that CA in spec.caBundle."
+		}
+		expiry, err := verifyServing(service.Spec.CABundle, chain, service.Spec.Service.Name+"."+namespace+".svc", time.Now())
 		if err != nil {
-			return "", withCure(fmt.Errorf("%s: %w", service.Name, err),
-				"To make a running Copse issue a new certificate, run kubectl delete secret %s -n %s. Check that no deployment tool resets spec.caBundle.", objects.ServingSecretName, namespace)
+			return "", withCure(fmt.Errorf("%s: %w", service.Name, err), "%s Check that no deployment tool resets spec.caBundle.", cure)
 		}
 		expiries = append(expiries, expiry)
 	}
-	return "valid until " + slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly), nil
+	until := slices.MinFunc(expiries, time.Time.Compare).Format(time.DateOnly)
+	if isBundleOnly {
+		return "", unknown{fmt.Errorf("this check cannot read a serving certificate that Copse did not issue, so check its expiry yourself; spec.caBundle expires on %s", until)}
+	}
+	return "valid until " + until, nil
+}
+
+// issuedChain returns the serving certificate that Copse has issued for itself, or nil if the certificate is the admin's or cert-manager's.
+func (c *cluster) issuedChain(ctx context.Context, service registration) ([]byte, error) {
+	if service.Annotations[certManagerAnnotation] != "" {
+		return nil, nil // Copse's Secret may be left from before the change to cert-manager
+	}
+	secret, err := c.kube.CoreV1().Secrets(service.Spec.Service.Namespace).Get(ctx, objects.ServingSecretName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return secret.Data[corev1.TLSCertKey], nil
 }
 
 // verifyServing checks a CA bundle, and verifies the serving chain against it if there is one. It returns the time at which trust expires.
@@ -157,6 +184,8 @@ func verifyServing(bundle, chain []byte, dnsName string, now time.Time) (expiry 
 	switch {
 	case expiry.Before(now):
 		return expiry, fmt.Errorf("spec.caBundle expired on %s", expiry.Format(time.DateOnly))
+	case expiry.Before(now.Add(expiryNotice)) && len(chain) == 0:
+		return expiry, concern{fmt.Errorf("spec.caBundle expires on %s", expiry.Format(time.DateOnly))}
 	case expiry.Before(now.Add(expiryNotice)):
 		return expiry, concern{fmt.Errorf("the serving certificate or its CA expires on %s", expiry.Format(time.DateOnly))}
 	}

@@ -79,8 +79,8 @@ of namespaces that you cannot see is added up as "elsewhere". Each limit has a b
 
 For chargeback, use --subtree or -A with -o csv. A row is one namespace's usage of one limit,
 without its descendants, in plain units such as cores and bytes. There are no rows for zero
-usage or for "elsewhere". A namespace under two quotas has rows for both, so add up one quota
-at a time.`,
+usage. The row "(elsewhere)" adds up the namespaces that you cannot see or that are outside the
+subtree. A namespace under two quotas has rows for both, so add up one quota at a time.`,
 		Example: `  kubectl copse quota -n shop
   kubectl copse quota -n team-a --subtree
   kubectl copse quota -A -o csv > usage.csv`,

@@ -33,12 +33,14 @@ func TestBarsShowGuarantees(t *testing.T) {
 func TestCSVHasPlainNumbersAndNoFormulas(t *testing.T) {
 	users := []quotaUser{{"shop", resource.MustParse("1500m")}, {"@a", resource.MustParse("1Ki")}, {"\t+b", resource.MustParse("2e3")}, {" -c", resource.MustParse("10000m")}}
 	var written strings.Builder
-	err := writeCSV(&written, []quotaReport{{Namespace: "acme", Name: "=1,2", Limits: []limitReport{{Name: "x", Hard: resource.MustParse("1G"), Users: users}}}})
+	limit := limitReport{Name: "x", Hard: resource.MustParse("1G"), Users: users, UsedElsewhere: new(resource.MustParse("250m"))}
+	err := writeCSV(&written, []quotaReport{{Namespace: "acme", Name: "=1,2", Limits: []limitReport{limit}}})
 	want := `quota_namespace,quota,limit,namespace,used,hard
 acme,"'=1,2",x,shop,1.5,1000000000
 acme,"'=1,2",x,'@a,1024,1000000000
 acme,"'=1,2",x,\t+b,2000,1000000000
 acme,"'=1,2",x,' -c,10,1000000000
+acme,"'=1,2",x,(elsewhere),0.25,1000000000
 `
 	if diff := cmp.Diff(want, written.String()); diff != "" || err != nil {
 		t.Errorf("%v (-want +got):\n%s", err, diff)

@@ -93,16 +93,21 @@ func (users quotaUsers) addParts(applied []v1alpha1.AppliedQuota, unread sets.Se
 	}
 }
 
+// usersAndRest returns the limit's users, and one more for the usage elsewhere, so that they add up to Used. No namespace can have that user's name.
+func (l *limitReport) usersAndRest() []quotaUser {
+	if l.UsedElsewhere == nil {
+		return l.Users
+	}
+	return append(slices.Clone(l.Users), quotaUser{"(elsewhere)", *l.UsedElsewhere})
+}
+
 // listUsers prints a line for each namespace under each limit.
 func listUsers(out *terminal, quotas []quotaReport) {
 	rows := [][]styled{heading("QUOTA", "LIMIT", "USE", "TAKEN", "NAMESPACE", "USED")}
 	for _, quota := range quotas {
 		name := quota.title()
 		for _, limit := range quota.Limits {
-			users := slices.Clone(limit.Users)
-			if limit.UsedElsewhere != nil {
-				users = append(users, quotaUser{"(elsewhere)", *limit.UsedElsewhere})
-			}
+			users := limit.usersAndRest()
 			first := []styled{plain(name), plain(limit.Name), limit.colour(limit.bar()), plain(limit.fraction())}
 			if len(users) == 0 {
 				rows = append(rows, first)
@@ -119,12 +124,12 @@ func listUsers(out *terminal, quotas []quotaReport) {
 	}
 }
 
-// writeCSV writes a row for each namespace that uses a limit.
+// writeCSV writes a row for each namespace that uses a limit, and one for the usage elsewhere.
 func writeCSV(out io.Writer, quotas []quotaReport) error {
 	rows := [][]string{{"quota_namespace", "quota", "limit", "namespace", "used", "hard"}}
 	for _, quota := range quotas {
 		for _, limit := range quota.Limits {
-			for _, user := range limit.Users {
+			for _, user := range limit.usersAndRest() {
 				rows = append(rows, []string{
 					csvText(quota.Namespace), csvText(quota.Name), csvText(string(limit.Name)), csvText(user.Namespace), csvNumber(user.Used), csvNumber(limit.Hard),
 				})

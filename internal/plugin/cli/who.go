@@ -62,8 +62,10 @@ The command compares each copy with its source. It reports the result under NOTE
   SourceDiffers      The copy grants something that its source does not.
   NotFromAncestor    The copy's label names a namespace that is not an ancestor.
 
-Lines that begin with "Incomplete:" name the namespaces that you could not read. The exit code
-is still 0, so a script must check that both lists under "unread" in -o json are empty.`,
+If rows may be missing, the command prints the rows that it found and exits with 1. Lines that
+begin with "Incomplete:", or "unread" with -o, name the namespaces that it could not read. An
+ancestor that you may not read counts only with --subject, because its copies show all the
+access that it gives now.`,
 		Example: `  kubectl copse who -n shop
   kubectl copse who -n team-a --subject alice
   kubectl copse who -n team-a --subject ServiceAccount/team-a/ci -o json
@@ -106,6 +108,11 @@ func (o *whoOptions) run(ctx context.Context, s *session, c *cluster) error {
 	report.Notes = []string{"ClusterRoleBindings give access in every namespace, and are not shown: see kubectl get clusterrolebindings -o wide."}
 	if o.subject == "" {
 		report.Grants = slices.DeleteFunc(report.Grants, func(grant audit.Grant) bool { return len(grant.InForceIn) == 0 })
+		// An ancestor gives access here only through copies, so no row is missing if it is unread.
+		report.Unread.RoleBindings = slices.DeleteFunc(unread.RoleBindings, func(name string) bool {
+			_, isAudited := scope.Ancestors[name]
+			return !isAudited
+		})
 	} else {
 		report.Subjects = audit.Lookup(o.subject, c.namespace, report.Grants)
 		if len(report.Subjects) == 0 {
@@ -114,18 +121,24 @@ func (o *whoOptions) run(ctx context.Context, s *session, c *cluster) error {
 		report.Grants = audit.Matching(report.Grants, report.Subjects)
 		report.Notes = append(report.Notes, "Only your identity provider knows a user's other groups: look for each with --subject Group/NAME.")
 	}
+	if err := report.print(s, o.output); err != nil {
+		return err
+	}
+	return report.Unread.err()
+}
 
-	switch o.output {
+func (r *whoReport) print(s *session, output outputFormat) error {
+	switch output {
 	case forPeople:
-		report.draw(s.out)
-		report.explain(s.out)
+		r.draw(s.out)
+		r.explain(s.out)
 		return nil
 	case asCSV:
-		defer report.explain(s.errOut)
-		return report.writeCSV(s.out)
+		defer r.explain(s.errOut)
+		return r.writeCSV(s.out)
 	}
-	unread.warn(s.errOut)
-	return o.output.print(s.out, report)
+	r.Unread.warn(s.errOut)
+	return output.print(s.out, r)
 }
 
 func (r *whoReport) draw(out *terminal) {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -33,6 +34,14 @@ func (u whoUnread) warn(out *terminal) {
 	if len(u.Children) > 0 {
 		out.line("%s there may be more namespaces below %s, whose children could not be read (%s).", yellow("Incomplete:"), conditions.FirstFew(u.Children), more)
 	}
+}
+
+// err returns an error if anything is unread, so that a script cannot take a partial audit for a complete one.
+func (u whoUnread) err() error {
+	if len(u.RoleBindings) == 0 && len(u.Children) == 0 {
+		return nil
+	}
+	return withCure(errors.New("the answer is incomplete, because some namespaces could not be read"), "For a complete answer, ask a cluster admin to run this command.")
 }
 
 // readAuditScope reads the RoleBindings of the namespace of -n, of its ancestors and, if asked, of all below it.

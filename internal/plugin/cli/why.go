@@ -26,7 +26,7 @@ type explanation struct {
 	InheritedFrom string `json:"inheritedFrom,omitempty"`
 	// Reasons are for people, and their wording may change.
 	Reasons []string `json:"reasons"`
-	// ShortOfPods names the quotas that refuse a workload's next pod. It is for people too.
+	// ShortOfPods names the quotas that refuse a workload's next pod, or else quotes its controller's error. It is for people too.
 	ShortOfPods string      `json:"shortOfPods,omitempty"`
 	Charges     []charge    `json:"charges"`
 	SelectedBy  []selection `json:"selectedBy"`
@@ -67,7 +67,8 @@ func newWhy(s *session) *cobra.Command {
 
 For an object that exists, the command shows whether it is a copy, what it uses of each quota,
 and which binding policies and ReadinessChecks select it. For a workload that is short of pods,
-it names each TreeQuota that refuses the next pod.
+it names each TreeQuota that refuses the next pod, or else quotes the workload's ReplicaFailure
+condition.
 
 For a missing object, the command looks in each ancestor, and says why Copse made no copy.
 

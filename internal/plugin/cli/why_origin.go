@@ -19,8 +19,8 @@ import (
 
 // traceOrigin explains where the object comes from, or why an ancestor's object of that name is not copied here.
 func (q *inquiry) traceOrigin(ctx context.Context) error {
-	if q.object != nil && metav1.GetControllerOf(q.object) == nil {
-		q.InheritedFrom = q.object.GetLabels()[v1alpha1.InheritedFromLabel]
+	if q.object != nil {
+		q.InheritedFrom = copiedFrom(q.object)
 	}
 	if q.view != nil && q.Origin == originUnknown {
 		q.InheritedFrom = q.sourceOf(q.Resource, q.Name)
@@ -68,6 +68,15 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 		q.say("Namespace %s is %s: %s.", q.Namespace, verdict.Condition, verdict.Message)
 	}
 	return q.traceUp(ctx, judge, namesIt)
+}
+
+// copiedFrom returns the namespace of a copy's source, or "" for any other object.
+// Controllers pass a copy's labels on to the objects that they make from it, so an object that has a controller is not a copy.
+func copiedFrom(object *unstructured.Unstructured) string {
+	if metav1.GetControllerOf(object) != nil {
+		return ""
+	}
+	return object.GetLabels()[v1alpha1.InheritedFromLabel]
 }
 
 // sourceOf returns the namespace that an object in the inquiry's API group is copied from, or "" if the object is not a copy.
@@ -134,7 +143,7 @@ func (q *inquiry) traceUp(ctx context.Context, judge copies.Explainer, isExplain
 		return fmt.Errorf("looking in the ancestors: %w", err)
 	}
 	for _, namesake := range namesakes {
-		switch from := namesake.GetLabels()[v1alpha1.InheritedFromLabel]; {
+		switch from := copiedFrom(namesake); {
 		case from == "":
 			q.say("%s has an object of that name, %s.", namesake.GetNamespace(), q.fateOf(namesake, judge))
 		case slices.Contains(unread, from) && q.object == nil && !isExplained && copies.IsCopying(q.modeFrom(from)):

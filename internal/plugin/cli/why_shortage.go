@@ -10,11 +10,20 @@ import (
 	"copse.dev/copse/internal/core/fit"
 )
 
-// explainShortage names the quotas that keep a workload short of pods, in the same way as the server does for a check's blocker.
+// explainShortage says why a workload is short of pods. If no TreeQuota is known to be the cause, it quotes the workload's controller.
 func (q *inquiry) explainShortage(ctx context.Context) error {
 	if q.object == nil {
 		return nil
 	}
+	if failure := fit.CreateFailureOf(q.object); failure != "" {
+		q.ShortOfPods = "its controller could not create a pod: " + failure
+	}
+	return q.findRefusingQuotas(ctx)
+}
+
+// findRefusingQuotas names the quotas that refuse a workload's next pod, in the same way as the server does for a check's blocker.
+// What it finds replaces the controller's message, which the controller does not keep up to date.
+func (q *inquiry) findRefusingQuotas(ctx context.Context) error {
 	shortage := fit.ShortageOf(q.object)
 	if shortage == nil {
 		return nil
@@ -31,14 +40,18 @@ func (q *inquiry) explainShortage(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("listing the LimitRanges: %w", err)
 	}
-	q.ShortOfPods = shortage.Explain(fit.Surroundings{
+	refusing := shortage.Explain(fit.Surroundings{
 		Quotas: applied, LimitRanges: ranges.Items, KnowsLimitRanges: err == nil,
 		LacksClaim: func(name string) bool {
 			_, err := q.kube.CoreV1().PersistentVolumeClaims(q.Namespace).Get(ctx, name, metav1.GetOptions{})
 			return apierrors.IsNotFound(err)
 		},
 	})
-	if q.ShortOfPods == "" && shortage.IsRefusalPast() {
+	switch {
+	case refusing != "":
+		q.ShortOfPods = refusing
+	case shortage.IsRefusalPast():
+		q.ShortOfPods = ""
 		q.say("A quota refused one of its pods earlier. The pod would fit now, but the workload's controller has not yet tried again.")
 	}
 	return nil
