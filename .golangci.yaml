@@ -76,6 +76,8 @@ linters:
     rules:
     - {linters: [forbidigo], path-except: internal/core/}
     - {linters: [forbidigo], path: _test\.go}
+    # An error may begin with the product's name, which keeps its capital.
+    - {linters: [staticcheck], text: ST1005, source: '\("Copse\b'}
 formatters:
   enable: [gofmt, goimports]
   settings:

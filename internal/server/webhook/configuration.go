@@ -42,7 +42,7 @@ func (r *Registrar) write(ctx context.Context) error {
 // compareConfiguration compares the stored webhook configuration with the one that this replica would write.
 func (r *Registrar) compareConfiguration(ctx context.Context) (found comparison, isKnown bool) {
 	wanted, _ := r.needs()
-	// With no APIService an admin has taken the emergency exit (docs/admin/install.md), and the configuration must stay gone.
+	// With no APIService an admin has taken the emergency exit (docs/admin/recover.md), and the configuration must stay gone.
 	owner := r.apiService.Get(objects.Key{Name: certs.Name})
 	if wanted == nil || owner == nil || !r.stored.State().Listed {
 		return found, false
