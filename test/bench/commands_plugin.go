@@ -67,7 +67,7 @@ var commandCases = []commandCase{
 	{asOwner, "doctor -n ns-0", hasSize("that you can see: %d\n")},
 	{asAdmin, "doctor", hasSize("is Stalled (namespaces checked: %d,")},
 	{asAdmin, "backup", names(anyNamespace, counting(func(i int) bool { return isFurnished(i) || isOwned(i) }))},
-	{asOwner, "import hnc -f " + hncFile, names(anyNamespace, wholeTree)},
+	{asOwner, "import hnc --local -f " + hncFile, names(anyNamespace, wholeTree)},
 	{asOwner, "version", names("kubectl copse version", just(1))},
 	{asOwner, "__complete tree ns-", names(anyNamespace, wholeTree)},
 }

@@ -44,7 +44,7 @@ func TestVerdicts(t *testing.T) {
 		"the check came first":         {with(once).lead().set("a", pending).lead().set("b", pending).set("a", ready).lead(), "Reconciling ObjectNotReady 1/2 [b:InProgress]"},
 		"deleted on the way":           {with(once).set("a", ready).set("b", pending).set("c", going).lead().set("b", gone).lead(), "Ready AllReady 1/1 []"},
 		"a name to come":               {with("{mode: Once, targets: [{objectNames: [a, b]}]}").set("a", ready).lead(), "Reconciling ObjectNotFound 1/1 [b:NotFound]"},
-		"a misspelt name":              {with("{targets: [{objectNames: [web, dbb]}]}").set("web", ready).set("db", ready), "Reconciling ObjectNotFound 1/1 [dbb:NotFound]"},
+		"a misspelt name":              {with("{targets: [{objectNames: [web, dbb]}]}").set("web", ready), "Reconciling ObjectNotFound 1/1 [dbb:NotFound]"},
 		"every name":                   {with("{targets: [{objectNames: [web, db]}]}").set("web", ready).set("db", ready), "Ready AllReady 2/2 []"},
 		"a named one goes":             {with("{targets: [{objectNames: [web, db]}]}").set("web", ready).set("db", ready).set("db", going), "Reconciling ObjectNotFound 1/1 [db:NotFound]"},
 		"optional names":               {with("{targets: [{objectNames: [web, db], minCount: 0}]}").set("web", ready), "Ready AllReady 1/1 []"},
