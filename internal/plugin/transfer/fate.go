@@ -3,6 +3,7 @@ package transfer
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,7 +62,8 @@ func fateOf(object *unstructured.Unstructured, readable sets.Set[schema.GroupKin
 // PersistentVolumeClaims hold data too, but the survey refuses those whoever owns them.
 func holdsData(object *unstructured.Unstructured) bool {
 	kind := object.GroupVersionKind().GroupKind().String()
-	return kind == "Secret" || kind == "ConfigMap"
+	isToken := object.Object["type"] == string(corev1.SecretTypeServiceAccountToken) // it works in one cluster only
+	return kind == "ConfigMap" || kind == "Secret" && !isToken
 }
 
 // manifestOf returns what is saved of an object. That has no owner reference, so an object

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
@@ -23,10 +24,11 @@ func TestFateOf(t *testing.T) {
 		owned   = `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment, controller: true}]}`
 	)
 	for fields, want := range map[string]fate{
-		secret + `metadata: {name: a}`:                    isSaved,
-		secret + owned:                                    isOwnedData,
-		`apiVersion: v1, kind: ConfigMap, ` + owned:       isOwnedData,
-		`apiVersion: apps/v1, kind: ReplicaSet, ` + owned: isRemade,
+		secret + `metadata: {name: a}`: isSaved,
+		secret + owned:                 isOwnedData,
+		secret + `type: kubernetes.io/service-account-token, ` + owned:                                           isRemade,
+		`apiVersion: v1, kind: ConfigMap, ` + owned:                                                              isOwnedData,
+		`apiVersion: apps/v1, kind: ReplicaSet, ` + owned:                                                        isRemade,
 		secret + `metadata: {ownerReferences: [{apiVersion: apps/v1, kind: Deployment}]}`:                        isSaved,
 		secret + `metadata: {ownerReferences: [{apiVersion: example.com/v1, kind: Unlisted, controller: true}]}`: isSaved,
 		secret + `metadata: {labels: {copse.dev/inherited-from: acme}}`:                                          isCopy,
@@ -60,6 +62,19 @@ func TestOwnedDataIsSavedUnlessLeftOut(t *testing.T) {
 		(&Cluster{report: report}).saveOwnedData(s, saved, []listed{{Unstructured: secret}}, Options{WithoutOwnedData: isLeftOut})
 		if len(saved)+len(s.remade) != 1 || (len(saved) == 0) != isLeftOut || !strings.Contains(report.text, "Secret shop/password") {
 			t.Errorf("left out: %t; saved %v, with the warnings %q", isLeftOut, saved, report.text)
+		}
+	}
+}
+
+func TestDataOfACopyFromAboveIsNotLostWithTheSource(t *testing.T) {
+	ownedBy := func(uid string) listed {
+		return listed{Unstructured: parse(t, `apiVersion: v1, kind: Secret, metadata: {namespace: shop, name: `+uid+`, ownerReferences: [{controller: true, uid: `+uid+`}]}`)}
+	}
+	for options, isRefused := range map[Options]bool{{}: false, {DeleteSource: true}: true, {DeleteSource: true, WithoutOwnedData: true}: false} {
+		s, report := &survey{}, &warnings{}
+		rest, err := (&Cluster{report: report}).leaveOutDataOfCopies(s, []listed{ownedBy("copy"), ownedBy("own")}, sets.New[types.UID]("copy"), options)
+		if len(rest) != 1 || rest[0].GetName() != "own" || (err != nil) != isRefused || strings.Contains(report.text, "Secret shop/copy") == isRefused {
+			t.Errorf("%+v: kept %v, with the error %v and the warnings %q", options, rest, err, report.text)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/pager"
@@ -61,6 +62,7 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	saved := map[snapshot.Key]snapshot.Object{}
 	byName := s.NamespacesByName()
 	var ownedData []listed
+	copiesFromAbove := sets.New[types.UID]()
 	for _, object := range items {
 		if object.GetKind() == "PersistentVolumeClaim" && object.resource.Group == "" && !options.WithoutVolumeData {
 			found.add(fmt.Errorf("%s has volume data, which a snapshot cannot hold; copy the data yourself, and give --without-volume-data", objects.Name(object.Unstructured)))
@@ -78,6 +80,9 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		case isFinished:
 			c.report.Warn(objects.Name(object.Unstructured) + " is not saved: it has finished, and would run again")
 		case isCopy:
+			if byName[sourceOf(object.Unstructured)] == nil {
+				copiesFromAbove.Insert(object.GetUID())
+			}
 			s.addCopy(object, byName)
 			c.warnOfPolicyLeft(object.Unstructured, byName)
 		case isRemade:
@@ -85,6 +90,8 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		}
 	}
 	c.saveExtensions(ctx, &found, s, saved)
+	ownedData, err = c.leaveOutDataOfCopies(s, ownedData, copiesFromAbove, options)
+	found.add(err)
 	c.saveOwnedData(s, saved, ownedData, options)
 	if !isRemoving {
 		found.add(c.warnOfQuotasLeft(ctx, &s.Snapshot))
@@ -95,32 +102,6 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	s.Sort()
 	s.remade = slices.DeleteFunc(s.remade, func(object listed) bool { return s.Find(snapshot.KeyOf(object.Unstructured)) != nil })
 	return s, found.err("the subtree of " + top + " cannot be saved")
-}
-
-// saveOwnedData saves the Secrets and ConfigMaps that controllers own, or leaves them out if asked to. It skips those that are saved already.
-// A restore creates them before their owners, so that a controller finds its password and generates no other.
-func (c *Cluster) saveOwnedData(s *survey, saved map[snapshot.Key]snapshot.Object, owned []listed, options Options) {
-	var names []string
-	for _, object := range owned {
-		key := snapshot.KeyOf(object.Unstructured)
-		if _, isReferenced := saved[key]; isReferenced {
-			continue
-		}
-		names = append(names, objects.Name(object.Unstructured))
-		if options.WithoutOwnedData {
-			s.remade = append(s.remade, object)
-		} else {
-			saved[key] = snapshot.Object{Manifest: manifestOf(object.Unstructured)}
-		}
-	}
-	slices.Sort(names)
-	switch {
-	case len(names) == 0:
-	case options.WithoutOwnedData:
-		c.report.Warn("these objects are not saved, because controllers own them, and those may create them again with other content: " + strings.Join(names, ", "))
-	default:
-		c.report.Warn("controllers own these objects, which are saved without their owner references; after a restore, check that each controller has accepted its object: " + strings.Join(names, ", "))
-	}
 }
 
 func (s *survey) addCopy(object listed, byName map[string]*snapshot.Namespace) {
