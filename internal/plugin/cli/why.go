@@ -191,7 +191,10 @@ func (e *explanation) show(out *terminal) {
 		gaps = append(gaps, []styled{faint(gap)})
 	}
 	if e.Origin != originAbsent {
-		section("Counts towards quotas", charges)
+		// It is a workload's pods that count, so "none found" would contradict the line on the shortage.
+		if len(charges) > 0 || e.ShortOfPods == "" {
+			section("Counts towards quotas", charges)
+		}
 		section("Selected by", selections)
 	}
 	e.showAllowLists(out)
