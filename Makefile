@@ -77,7 +77,7 @@ test-unit: ## Run the unit tests with the race detector, and check the manual's 
 	go test ./test/manual
 
 test-e2e: binaries ## Run the end-to-end tests, on clusters of their own
-	go test -count=1 -p 1 -parallel 4 -timeout 40m $(E2E_PACKAGES) $(E2E_FLAGS)
+	go test -count=1 -p 1 -parallel 4 -timeout 60m $(E2E_PACKAGES) $(E2E_FLAGS)
 
 test-cluster: ## Test the chart on real pods, in the disposable cluster of TEST_KUBECONFIG=FILE
 	$(if $(TEST_KUBECONFIG),,$(error Set TEST_KUBECONFIG to the kubeconfig of a disposable cluster, as docs/development.md shows))

@@ -68,7 +68,7 @@ func newWhy(s *session) *cobra.Command {
 For an object that exists, the command shows whether it is a copy, what it uses of each quota,
 and which binding policies and ReadinessChecks select it. For a workload that is short of pods,
 it names each TreeQuota that refuses the next pod, or else quotes the workload's ReplicaFailure
-condition.
+condition, or else gives the command that shows its Events.
 
 For a missing object, the command looks in each ancestor, and says why Copse made no copy.
 
@@ -157,6 +157,10 @@ func (q *inquiry) skip(format string, args ...any) {
 }
 
 func (e *explanation) show(out *terminal) {
+	if e.ShortOfPods != "" {
+		out.line("%s %s", red("Short of pods:"), e.ShortOfPods)
+		out.line("")
+	}
 	verdict := map[origin]styled{
 		originInherited: green("is inherited from " + e.InheritedFrom),
 		originOwn:       green("is not inherited"),
@@ -166,10 +170,6 @@ func (e *explanation) show(out *terminal) {
 	out.line("%s in %s %s.", bold(objectName(e.Group, e.Resource, e.Name)), e.Namespace, verdict)
 	for _, reason := range e.Reasons {
 		out.line("  %s", reason)
-	}
-	if e.ShortOfPods != "" {
-		out.line("")
-		out.line("%s %s", red("Short of pods:"), e.ShortOfPods)
 	}
 	section := func(title string, rows [][]styled) {
 		out.line("")

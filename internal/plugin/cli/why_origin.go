@@ -51,7 +51,8 @@ func (q *inquiry) traceOrigin(ctx context.Context) error {
 		q.say("Copse does not copy %s.", judge.Resource)
 		q.sayEffects(judge)
 		if q.Origin == originAbsent {
-			q.say("To have this type copied, a cluster admin can add it to the HierarchyConfig with the mode Propagate or AllowPropagate.")
+			q.say("If you tried to create the object and were refused, that error gives the reason.")
+			q.say("If you expected a copy from an ancestor, a cluster admin must add the type to the HierarchyConfig.")
 		}
 		return nil
 	case q.object != nil:

@@ -53,6 +53,10 @@ func (q *inquiry) findRefusingQuotas(ctx context.Context) error {
 	case shortage.IsRefusalPast():
 		q.ShortOfPods = ""
 		q.say("A quota refused one of its pods earlier. The pod would fit now, but the workload's controller has not yet tried again.")
+	case q.ShortOfPods == "":
+		// Events are not quoted, because anyone who can write in the namespace can forge one.
+		q.ShortOfPods = "no TreeQuota was found to refuse its next pod. To see whether something else does, such as an allow-list or Pod Security, run: " +
+			"kubectl get events -n " + q.Namespace + " --field-selector reason=FailedCreate"
 	}
 	return nil
 }

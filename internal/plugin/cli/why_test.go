@@ -86,3 +86,16 @@ func TestWhyQuotesTheControllerUnlessAQuotaExplainsTheShortage(t *testing.T) {
 		}
 	}
 }
+
+func TestWhyPointsToTheEventsOfAWorkloadThatRecordsNoFailure(t *testing.T) {
+	for existing, want := range map[int]string{0: "kubectl get events -n shop", 1: ""} {
+		q := &inquiry{cluster: &cluster{kube: kubefake.NewClientset(), copse: copsefake.NewSimpleClientset().TenancyV1alpha1()}, explanation: explanation{Namespace: "shop"}}
+		q.object = objectFromYAML(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db},
+  spec: {replicas: 1, template: {spec: {containers: [{name: app}]}}}, status: {replicas: %d}}`, existing))
+
+		err := q.explainShortage(t.Context())
+		if err != nil || !strings.Contains(q.ShortOfPods, want) || (q.ShortOfPods == "") != (want == "") {
+			t.Errorf("with %d of 1 pods: got %q and %v, want %q", existing, q.ShortOfPods, err, want)
+		}
+	}
+}

@@ -4747,7 +4747,7 @@ func schema_pkg_apis_tenancy_v1alpha1_ReadinessTarget(ref common.ReferenceCallba
 					},
 					"minCount": {
 						SchemaProps: spec.SchemaProps{
-							Description: "minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that selects nothing is never ready.",
+							Description: "minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that selects nothing is never ready. Every name in objectNames must also exist, unless minCount is 0 and the mode is Continuous.",
 							Type:        []string{"integer"},
 							Format:      "int32",
 						},

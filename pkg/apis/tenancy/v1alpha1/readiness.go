@@ -95,7 +95,8 @@ type ReadinessTarget struct {
 	ObjectSelector `json:",inline"`
 
 	// minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that
-	// selects nothing is never ready.
+	// selects nothing is never ready. Every name in objectNames must also exist, unless minCount is 0 and the mode is
+	// Continuous.
 	// +optional
 	MinCount *int32 `json:"minCount,omitempty"`
 	// ready is a CEL rule that is true when an object is ready, such as object.status.phase == 'Bound'. By default Copse

@@ -14,7 +14,8 @@ import (
 type ReadinessTargetApplyConfiguration struct {
 	ObjectSelectorApplyConfiguration `json:""`
 	// minCount is how many objects the target must select, at least. It may be 0. The default is 1, so a target that
-	// selects nothing is never ready.
+	// selects nothing is never ready. Every name in objectNames must also exist, unless minCount is 0 and the mode is
+	// Continuous.
 	MinCount *int32 `json:"minCount,omitempty"`
 	// ready is a CEL rule that is true when an object is ready, such as object.status.phase == 'Bound'. By default Copse
 	// uses the rule on the type's CustomResourceDefinition, or else its built-in rules. Rules are not allowed on Secrets.
