@@ -137,7 +137,7 @@ func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructur
 		return "its annotation openshift.io/description marks it as an object that OpenShift creates in each namespace"
 	case labels["cattle.io/creator"] == "norman":
 		return "its label cattle.io/creator=norman marks it as an object that Rancher manages"
-	case owner != nil && isWorkload(owner):
+	case owner != nil && IsWorkload(owner):
 		return "Kubernetes created it for the " + owner.Kind + " " + owner.Name + ", and Copse never copies what a workload creates"
 	case resource == Secrets && text(item.Object, "type") == string(corev1.SecretTypeServiceAccountToken),
 		resource == Secrets && has(annotations, "openshift.io/token-secret.name", "openshift.io/internal-registry-auth-token.service-account"):
@@ -157,8 +157,8 @@ func whyNeverCopied(resource schema.GroupResource, item *unstructured.Unstructur
 	return ""
 }
 
-// isWorkload reports whether an owner is one of the built-in kinds that make objects for one run of one workload.
-func isWorkload(owner *metav1.OwnerReference) bool {
+// IsWorkload reports whether an owner is one of the built-in kinds that make objects for one run of one workload.
+func IsWorkload(owner *metav1.OwnerReference) bool {
 	return owner.APIVersion == "apps/v1" && owner.Kind == "Deployment" || owner.APIVersion == "batch/v1" && owner.Kind == "CronJob" ||
 		owner.APIVersion == "v1" && owner.Kind == "Pod"
 }

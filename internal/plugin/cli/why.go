@@ -26,7 +26,7 @@ type explanation struct {
 	InheritedFrom string `json:"inheritedFrom,omitempty"`
 	// Reasons are for people, and their wording may change.
 	Reasons []string `json:"reasons"`
-	// ShortOfPods names the quotas that refuse a workload's next pod, or else quotes its controller's error. It is for people too.
+	// ShortOfPods names the quotas that refuse a workload's next pod, or else quotes its controller's error or points to its Events. It is for people too.
 	ShortOfPods string      `json:"shortOfPods,omitempty"`
 	Charges     []charge    `json:"charges"`
 	SelectedBy  []selection `json:"selectedBy"`

@@ -53,13 +53,17 @@ func (c *Cluster) warnOfQuotasLeft(ctx context.Context, saved *snapshot.Snapshot
 	return nil
 }
 
+// isFromAbove reports whether a copy's source is outside the saved namespaces.
+func isFromAbove(duplicate *unstructured.Unstructured, byName map[string]*snapshot.Namespace) bool {
+	return byName[sourceOf(duplicate)] == nil
+}
+
 // warnOfPolicyLeft warns if a copy is of a policy or a ResourceQuota whose source is above the subtree.
 func (c *Cluster) warnOfPolicyLeft(duplicate *unstructured.Unstructured, byName map[string]*snapshot.Namespace) {
-	home := sourceOf(duplicate)
-	if byName[home] != nil || stageOf(duplicate) > stageResourceQuotas {
+	if !isFromAbove(duplicate, byName) || stageOf(duplicate) > stageResourceQuotas {
 		return
 	}
-	source := objects.Ref(duplicate.GroupVersionKind(), home, duplicate.GetName())
+	source := objects.Ref(duplicate.GroupVersionKind(), sourceOf(duplicate), duplicate.GetName())
 	c.report.Warn(objects.Name(source) + " is copied from above the subtree, and is not saved; if you restore under another parent or in another cluster, create it there first")
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"copse.dev/copse/internal/core/copies"
 	"copse.dev/copse/internal/core/health"
 	"copse.dev/copse/internal/core/objects"
 	"copse.dev/copse/pkg/apis/tenancy/v1alpha1"
@@ -74,8 +75,7 @@ func manifestOf(object *unstructured.Unstructured) *unstructured.Unstructured {
 	if owner == nil {
 		return saved
 	}
-	ownerKind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String()
-	if objects.IsCopy(object) || slices.Contains([]string{"Deployment.apps", "CronJob.batch", "Pod"}, ownerKind) {
+	if objects.IsCopy(object) || copies.IsWorkload(owner) {
 		unstructured.RemoveNestedField(saved.Object, "metadata", "labels", v1alpha1.InheritedFromLabel)
 		objects.Annotate(saved, v1alpha1.NoneAnnotation, "true")
 	}

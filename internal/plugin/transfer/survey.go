@@ -80,10 +80,11 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 		case isFinished:
 			c.report.Warn(objects.Name(object.Unstructured) + " is not saved: it has finished, and would run again")
 		case isCopy:
-			if byName[sourceOf(object.Unstructured)] == nil {
+			if isFromAbove(object.Unstructured, byName) {
 				copiesFromAbove.Insert(object.GetUID())
+			} else {
+				s.addCopy(object, byName)
 			}
-			s.addCopy(object, byName)
 			c.warnOfPolicyLeft(object.Unstructured, byName)
 		case isRemade:
 			s.remade = append(s.remade, object)
@@ -104,10 +105,8 @@ func (c *Cluster) survey(ctx context.Context, top string, isRemoving bool, optio
 	return s, found.err("the subtree of " + top + " cannot be saved")
 }
 
+// addCopy notes a copy whose source is in the subtree.
 func (s *survey) addCopy(object listed, byName map[string]*snapshot.Namespace) {
-	if byName[sourceOf(object.Unstructured)] == nil {
-		return
-	}
 	s.remade = append(s.remade, object)
 	namespace := byName[object.GetNamespace()]
 	namespace.Inherits = sets.List(sets.New(namespace.Inherits...).Insert(object.resource.String()))
